@@ -1,0 +1,33 @@
+"""The errors that einweave raises. Each is also the built-in error that NumPy users expect."""
+
+
+class EinweaveError(Exception):
+    """The base of every error that einweave raises on purpose."""
+
+
+class ArgumentError(EinweaveError, ValueError):
+    """An equation, path, option or operand has a value that cannot be used."""
+
+
+class ShapeError(ArgumentError):
+    """Shapes disagree with the labels or with each other."""
+
+
+class FileFormatError(ArgumentError):
+    """A file cannot be read, is malformed or is ambiguous."""
+
+
+class ArgumentTypeError(EinweaveError, TypeError):
+    """An argument is the wrong kind of object, or has a dtype that cannot be used."""
+
+
+class IntegerOverflowError(EinweaveError, OverflowError):
+    """An exact integer result does not fit its dtype."""
+
+
+class MemoryLimitError(EinweaveError, MemoryError):
+    """A plan needs more memory than it may use."""
+
+
+class DeviceError(EinweaveError, RuntimeError):
+    """A device is absent or unusable, or arrays are on different devices."""

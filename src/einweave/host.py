@@ -1,0 +1,69 @@
+"""What this machine offers: threads, memory and a folder for compiled kernels."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import TypeVar
+
+from einweave.errors import ArgumentError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+THREADS_VARIABLE = "EINWEAVE_THREADS"
+MOST_THREADS = 4096
+
+
+def thread_count() -> int:
+    """The threads to use: EINWEAVE_THREADS, or else every core that this process may run on."""
+    setting = os.environ.get(THREADS_VARIABLE)
+    if not setting:
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+    if not setting.isdecimal() or not 1 <= int(setting) <= MOST_THREADS:
+        raise ArgumentError(
+            f"{THREADS_VARIABLE} is {setting!r}; set it to a whole number from 1 to {MOST_THREADS}"
+        )
+    return int(setting)
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Apply a function that releases the GIL to every item, and keep the order.
+
+    No call is still running when this returns or raises, so the caller may free what they use.
+    `function` must not call `parallel_map` itself.
+    """
+    threads = thread_count()
+    if threads == 1 or len(items) < 2:
+        return [function(item) for item in items]
+    pool = _pool(threads, os.getpid())
+    futures = []
+    try:
+        for item in items:
+            futures.append(pool.submit(function, item))
+        return [future.result() for future in futures]
+    finally:
+        wait([future for future in futures if not future.cancel()])
+
+
+@functools.lru_cache(maxsize=1)
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    # Keyed by process because threads do not survive a fork.
+    return ThreadPoolExecutor(threads, thread_name_prefix="einweave")
+
+
+def free_bytes() -> int:
+    """The memory that can be allocated without swapping."""
+    import psutil
+
+    return int(psutil.virtual_memory().available)
+
+
+def cache_folder() -> Path:
+    """Where compiled kernels are kept: EINWEAVE_CACHE, or else the user's cache folder."""
+    import platformdirs
+
+    return Path(os.environ.get("EINWEAVE_CACHE") or platformdirs.user_cache_dir("einweave"))

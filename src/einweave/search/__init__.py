@@ -1,0 +1,6 @@
+"""From a network to a contraction tree. The search sees labels, extents and rates, never data."""
+
+from einweave.search.cost import Rates, StepCost, step_costs
+from einweave.search.tree import Tree
+
+__all__ = ["Rates", "StepCost", "Tree", "step_costs"]

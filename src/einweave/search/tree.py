@@ -1,0 +1,38 @@
+"""A contraction tree, and the labels that it gives each tensor."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from einweave.network import Label, Network
+
+
+@dataclass(frozen=True)
+class Tree:
+    """An order of contraction.
+
+    Tensors are numbered: the operands first, then the result of each step in turn. A step names
+    the one or two tensors that it consumes. There is at least one, and the last gives the output.
+    """
+
+    network: Network
+    steps: tuple[tuple[int, ...], ...]
+
+    @cached_property
+    def labels(self) -> tuple[tuple[Label, ...], ...]:
+        """Each tensor's distinct labels. A step sums those that nothing else needs."""
+        labels = [tuple(dict.fromkeys(term)) for term in self.network.inputs]
+        holders = Counter(label for term in labels for label in term)
+        holders.update(set(self.network.output))
+        for step in self.steps:
+            held = Counter(label for tensor in step for label in labels[tensor])
+            kept = tuple(label for label, count in held.items() if holders[label] > count)
+            for label in kept:
+                holders[label] -= held[label] - 1
+            labels.append(kept)
+        return tuple(labels)
+
+    def step_labels(self, index: int) -> tuple[Label, ...]:
+        """All the labels of one step, kept and summed."""
+        terms = (self.labels[tensor] for tensor in self.steps[index])
+        return tuple(dict.fromkeys(label for term in terms for label in term))
