@@ -1,0 +1,81 @@
+"""A network in the course of being contracted, for searches that merge one pair at a time."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+from einweave.network import Label, Network
+
+# Steps of two tensors each, numbered as in a Tree.
+Pairs: TypeAlias = list[tuple[int, int]]
+
+
+class Forest:
+    """The steps taken so far, and the tensors that they leave.
+
+    Labels become integers in order of appearance, so nothing depends on how they hash. Those
+    that cannot affect the order are dropped: a label of extent 1, or one on a single operand.
+    """
+
+    def __init__(self, network: Network) -> None:
+        holders: dict[Label, dict[int, None]] = {}
+        for tensor, term in enumerate(network.inputs):
+            for label in term:
+                holders.setdefault(label, {})[tensor] = None
+        output = set(network.output)
+        numbers: dict[Label, int] = {}
+        for label, tensors in holders.items():
+            if network.sizes[label] > 1 and (len(tensors) > 1 or label in output):
+                numbers[label] = len(numbers)
+
+        def renamed(term: Iterable[Label]) -> frozenset[int]:
+            return frozenset(numbers[label] for label in term if label in numbers)
+
+        self.extents = [network.sizes[label] for label in numbers]
+        self.output = renamed(network.output)
+        # The live tensors on each label, oldest first.
+        self.holders = [holders[label] for label in numbers]
+        # The labels of each live tensor.
+        self.live = dict(enumerate(map(renamed, network.inputs)))
+        self.operands = len(network.inputs)
+        self.pairs: Pairs = []
+
+    def elements(self, labels: Iterable[int]) -> int:
+        return math.prod(map(self.extents.__getitem__, labels))
+
+    def result(self, first: int, second: int) -> frozenset[int]:
+        """The labels that merging two live tensors would leave."""
+        left, right = self.live[first], self.live[second]
+        summed = [label for label in left & right if len(self.holders[label]) == 2]
+        return (left | right) - (frozenset(summed) - self.output)
+
+    def merge(self, first: int, second: int) -> int:
+        """Contract two live tensors, and return the number of the result."""
+        merged = self.operands + len(self.pairs)
+        self.pairs.append((first, second))
+        self.live[merged] = self.result(first, second)
+        for tensor in (first, second):
+            for label in self.live.pop(tensor):
+                del self.holders[label][tensor]
+        for label in self.live[merged]:
+            self.holders[label][merged] = None
+        return merged
+
+    def part(self, tensors: Sequence[int]) -> Network:
+        """Some live tensors as a network, whose output is what the rest need of them."""
+        inputs = tuple(tuple(sorted(self.live[tensor])) for tensor in tensors)
+        outside: dict[Label, int] = {}
+        sizes: dict[Label, int] = {}
+        for term in inputs:
+            for label in term:
+                everywhere = len(self.holders[label]) + (label in self.output)
+                outside[label] = outside.get(label, everywhere) - 1
+                sizes[label] = self.extents[label]
+        return Network(inputs, tuple(label for label in outside if outside[label]), sizes)
+
+    def merge_part(self, tensors: Sequence[int], pairs: Pairs) -> int:
+        """Follow steps that were found for `part(tensors)`, and return the last result."""
+        numbers = list(tensors)
+        for first, second in pairs:
+            numbers.append(self.merge(numbers[first], numbers[second]))
+        return numbers[-1]

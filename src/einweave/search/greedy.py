@@ -1,0 +1,60 @@
+"""A quick order: always merge the two neighbours whose result frees the most memory.
+
+The rule is opt_einsum's. A heap holds the candidate pairs, so the time is nearly linear.
+"""
+
+import heapq
+from itertools import islice
+
+from einweave.network import Network
+from einweave.search.forest import Forest, Pairs
+
+# A label on thousands of tensors would offer millions of pairs, so each tensor considers only
+# this many of a label's holders. Ordinary labels have fewer.
+PARTNERS_PER_LABEL = 6
+
+
+def greedy_pairs(network: Network) -> Pairs:
+    forest = Forest(network)
+    _merge_neighbours(forest)
+    merge_smallest_first(forest)
+    return forest.pairs
+
+
+def partners(forest: Forest, tensor: int) -> list[int]:
+    """Live tensors that share a label with this one, in ascending order."""
+    found: set[int] = set()
+    for label in forest.live[tensor]:
+        found.update(islice(reversed(forest.holders[label]), PARTNERS_PER_LABEL))
+    return sorted(found - {tensor})
+
+
+def merge_smallest_first(forest: Forest) -> None:
+    """Join whatever is left by outer products, as a Huffman code joins its symbols."""
+    heap = [(forest.elements(labels), tensor) for tensor, labels in forest.live.items()]
+    heapq.heapify(heap)
+    while len(heap) > 1:
+        merged = forest.merge(heapq.heappop(heap)[1], heapq.heappop(heap)[1])
+        heapq.heappush(heap, (forest.elements(forest.live[merged]), merged))
+
+
+def _merge_neighbours(forest: Forest) -> None:
+    elements = {tensor: forest.elements(labels) for tensor, labels in forest.live.items()}
+
+    def candidate(first: int, second: int) -> tuple[int, int, int]:
+        made = forest.elements(forest.result(first, second))
+        return made - elements[first] - elements[second], first, second
+
+    neighbours = {
+        (min(tensor, other), max(tensor, other))
+        for tensor in forest.live
+        for other in partners(forest, tensor)
+    }
+    heap = sorted(candidate(*pair) for pair in neighbours)
+    while heap:
+        _, first, second = heapq.heappop(heap)
+        if first in forest.live and second in forest.live:
+            merged = forest.merge(first, second)
+            elements[merged] = forest.elements(forest.live[merged])
+            for other in partners(forest, merged):
+                heapq.heappush(heap, candidate(other, merged))
