@@ -2,21 +2,21 @@
 
 import math
 import numbers
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 
 from einweave.errors import ArgumentError, ArgumentTypeError
 from einweave.network import Network
 from einweave.search.arrange import arrange
+from einweave.search.budget import Budget
 from einweave.search.cost import Rates
 from einweave.search.forest import Pairs
-from einweave.search.greedy import greedy_pairs
+from einweave.search.methods import METHODS, find_pairs
 from einweave.search.objective import Objective
-from einweave.search.optimal import optimal_pairs
 from einweave.search.paths import ask_optimiser, follow_path
 from einweave.search.tree import Tree
 
-METHODS = ("auto", "greedy", "optimal", "anneal")
 CHOICES = "use 'auto', 'greedy', 'optimal', 'anneal', a path or an opt_einsum optimiser"
 
 
@@ -41,10 +41,11 @@ def find_tree(
     if 0 in network.sizes.values():
         sized = replace(network, sizes={label: n or 1 for label, n in network.sizes.items()})
 
+    deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+
     def search(part: Network, method: str = "auto") -> Pairs:
-        if method == "optimal" or (method != "greedy" and len(part.inputs) <= 10):
-            return optimal_pairs(part, objective)
-        return greedy_pairs(part)
+        budget = Budget(deadline, thrifty=method == "auto" or time_limit is None)
+        return find_pairs(part, method, objective, budget, int(seed))
 
     if method := _method(optimize):
         steps = arrange(sized, search(sized, method), objective)

@@ -1,0 +1,194 @@
+"""Starting trees, by eliminating one label at a time.
+
+To eliminate a label is to merge all the tensors that hold it. The next label is the one with the
+least *priority*: the size of the step that eliminates it, plus a bias that the caller chooses.
+With no bias this is the minimum-degree rule of sparse Cholesky, and like George and Liu's
+quotient graph it works in place, since a merged tensor has no more labels than its parts had.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from einweave.search.anneal.compiled import Floats, Integers, kernel, subroutine
+from einweave.search.anneal.hypergraph import Hypergraph
+
+END = -1
+NEVER = np.inf
+# Weighing a label on many tensors after every step would take quadratic time. It waits until
+# merges have left it on this few, or until nothing else is left.
+CROWD = 64
+POSTPONED = 1e15
+
+
+class _State(NamedTuple):
+    """A hypergraph in the course of elimination. Nodes are numbered as a Tree's tensors are."""
+
+    children: Integers
+    merged_into: Integers  # A union-find forest, whose roots are the live nodes.
+    size: Integers
+    first_entry: Integers  # A node's labels are a linked list of positions in graph.labels.
+    next_entry: Integers
+    holders: Integers  # As in the graph, but shortened as they merge.
+    holder_stops: Integers
+    degree: Integers  # The live nodes on each label, and the output. One means summed.
+    priority: Floats
+    winner: Integers  # A tournament tree over the priorities.
+    node_mark: Integers
+    label_mark: Integers
+    bucket: Integers
+    counters: Integers
+
+
+NODES, MARK = range(2)
+
+
+def eliminate(graph: Hypergraph, bias: Floats, thrift: float) -> Integers:
+    """Each node's two children, with the root last.
+
+    `thrift` is the share of a label's largest holder that is not charged to it. Near 1, the rule
+    looks at growth instead of size, as minimum fill does.
+    """
+    tensors, labels = len(graph.label_starts) - 1, len(graph.weights)
+    nodes = 2 * tensors - 1
+    state = _State(
+        children=np.zeros((nodes, 2), np.int64),
+        merged_into=np.arange(nodes),
+        size=np.zeros(nodes, np.int64),
+        first_entry=np.full(nodes, END),
+        next_entry=np.empty_like(graph.labels),
+        holders=graph.holders.copy(),
+        holder_stops=graph.holder_starts[1:].copy(),
+        degree=np.diff(graph.holder_starts) + graph.in_output,
+        priority=np.full(labels + 1, NEVER),
+        winner=np.full(2 * labels + 2, labels),
+        node_mark=np.zeros(nodes, np.int64),
+        label_mark=np.zeros(labels, np.int64),
+        bucket=np.empty(nodes, np.int64),
+        counters=np.array([tensors, 0]),
+    )
+    _eliminate(graph, state, bias, thrift)
+    return state.children
+
+
+@kernel
+def _eliminate(graph: Hypergraph, state: _State, bias: Floats, thrift: float) -> None:
+    for tensor in range(state.counters[NODES]):
+        for entry in range(graph.label_starts[tensor], graph.label_starts[tensor + 1]):
+            state.next_entry[entry] = state.first_entry[tensor]
+            state.first_entry[tensor] = entry
+            state.size[tensor] += graph.weights[graph.labels[entry]]
+    for label in range(len(graph.weights)):
+        _set_priority(state, label, bias[label] + _weigh(graph, state, label, thrift))
+
+    while state.priority[state.winner[1]] < NEVER:
+        label = state.winner[1]
+        _set_priority(state, label, NEVER)
+        if state.degree[label] == 1:
+            continue
+        _merge_bucket(graph, state, _gather_holders(graph, state, label))
+        entry = state.first_entry[state.counters[NODES] - 1]
+        while entry != END:
+            label = graph.labels[entry]
+            _set_priority(state, label, bias[label] + _weigh(graph, state, label, thrift))
+            entry = state.next_entry[entry]
+
+    count = 0
+    for node in range(state.counters[NODES]):
+        if state.merged_into[node] == node:
+            state.bucket[count] = node
+            count += 1
+    _merge_bucket(graph, state, count)
+
+
+@subroutine
+def _weigh(graph: Hypergraph, state: _State, label: int, thrift: float) -> float:
+    """The weight of all the labels that share a tensor with this one, less the discount."""
+    if graph.in_output[label]:
+        return NEVER
+    if state.degree[label] > CROWD:
+        return POSTPONED
+    total = largest = 0
+    count = _gather_holders(graph, state, label)
+    mark = state.counters[MARK]
+    for index in range(count):
+        node = state.bucket[index]
+        largest = max(largest, state.size[node])
+        entry = state.first_entry[node]
+        while entry != END:
+            other = graph.labels[entry]
+            total += graph.weights[other] * (state.label_mark[other] != mark)
+            state.label_mark[other] = mark
+            entry = state.next_entry[entry]
+    return total - thrift * largest
+
+
+@subroutine
+def _gather_holders(graph: Hypergraph, state: _State, label: int) -> int:
+    """Put a label's live holders in the bucket and count them. Takes a fresh mark."""
+    state.counters[MARK] += 1
+    start, count = graph.holder_starts[label], 0
+    for index in range(start, state.holder_stops[label]):
+        node = state.holders[index]
+        while state.merged_into[node] != node:
+            state.merged_into[node] = state.merged_into[state.merged_into[node]]
+            node = state.merged_into[node]
+        if state.node_mark[node] != state.counters[MARK]:
+            state.node_mark[node] = state.counters[MARK]
+            state.bucket[count] = state.holders[start + count] = node
+            count += 1
+    state.holder_stops[label] = start + count
+    return count
+
+
+@subroutine
+def _merge_bucket(graph: Hypergraph, state: _State, count: int) -> None:
+    """Merge the nodes in the bucket, so that the largest is touched only once."""
+    bucket, last = state.bucket, count - 1
+    for index in range(last):
+        if state.size[bucket[index]] > state.size[bucket[last]]:
+            bucket[index], bucket[last] = bucket[last], bucket[index]
+    largest = bucket[last]
+    for step in range(last):
+        second = bucket[2 * step + 1] if step < last - 1 else largest
+        bucket[last + step] = _merge(graph, state, bucket[2 * step], second)
+
+
+@subroutine
+def _merge(graph: Hypergraph, state: _State, first: int, second: int) -> int:
+    node = state.counters[NODES]
+    state.counters[NODES] += 1
+    state.counters[MARK] += 1
+    mark = state.counters[MARK]
+    state.children[node, 0], state.children[node, 1] = first, second
+    state.merged_into[first] = state.merged_into[second] = node
+
+    entry = state.first_entry[second]
+    while entry != END:
+        state.label_mark[graph.labels[entry]] = mark
+        entry = state.next_entry[entry]
+    for child in (first, second):
+        entry = state.first_entry[child]
+        while entry != END:
+            label, following = graph.labels[entry], state.next_entry[entry]
+            if child == first and state.label_mark[label] == mark:
+                state.degree[label] -= 1
+            elif state.degree[label] > 1:
+                state.next_entry[entry] = state.first_entry[node]
+                state.first_entry[node] = entry
+                state.size[node] += graph.weights[label]
+            entry = following
+    return int(node)
+
+
+@subroutine
+def _set_priority(state: _State, label: int, priority: float) -> None:
+    state.priority[label] = priority
+    match = len(state.priority) + label
+    state.winner[match] = label
+    while match > 1:
+        rival = state.winner[match ^ 1]
+        if state.priority[rival] < state.priority[label]:
+            label = rival
+        match >>= 1
+        state.winner[match] = label

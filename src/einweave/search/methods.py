@@ -1,0 +1,54 @@
+"""The ways to order a network, and the choice among them that "auto" makes."""
+
+from einweave.network import Network
+from einweave.search.budget import BRIEF_RUN_SECONDS, Budget
+from einweave.search.cost import step_costs
+from einweave.search.forest import Forest, Pairs
+from einweave.search.greedy import greedy_pairs
+from einweave.search.objective import Objective
+from einweave.search.optimal import optimal_pairs, optimal_seconds
+from einweave.search.simplify import simplify
+from einweave.search.tree import Tree
+
+METHODS = ("auto", "greedy", "optimal", "anneal")
+
+# Up to here the exact search takes about as long as the rest of planning.
+ALWAYS_EXACT_OPERANDS = 7
+# Up to here it is quicker than loading the annealer.
+NEVER_ANNEALED_OPERANDS = 14
+# A plan is cached and tends to run more than once.
+EXPECTED_RUNS = 3
+
+
+def find_pairs(
+    network: Network, method: str, objective: Objective, budget: Budget, seed: int
+) -> Pairs:
+    operands = len(network.inputs)
+    if method == "greedy":
+        return greedy_pairs(network)
+    if method == "optimal" or operands <= (ALWAYS_EXACT_OPERANDS if method == "auto" else 3):
+        return optimal_pairs(network, objective)
+
+    forest = Forest(network)
+    simplify(forest)
+    tensors = list(forest.live)
+    core = forest.part(tensors)
+    pairs = greedy_pairs(core)
+    if method == "auto":
+        run_seconds = _avoidable_seconds(Tree(core, tuple(pairs)), objective)
+        if optimal_seconds(operands) <= min(EXPECTED_RUNS * run_seconds, budget.seconds_left()):
+            return optimal_pairs(network, objective)
+        if operands > NEVER_ANNEALED_OPERANDS and run_seconds > BRIEF_RUN_SECONDS:
+            method = "anneal"
+    if method == "anneal" and budget.seconds_left() > 0:
+        from einweave.search.anneal import anneal_pairs
+
+        pairs = anneal_pairs(core, pairs, objective, budget, seed)
+    forest.merge_part(tensors, pairs)
+    return forest.pairs
+
+
+def _avoidable_seconds(tree: Tree, objective: Objective) -> float:
+    """The predicted run without its launches, of which every order has as many."""
+    launch = objective.device.seconds_per_step
+    return sum(cost.seconds - launch for cost in step_costs(tree, objective.device))
