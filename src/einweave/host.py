@@ -1,6 +1,8 @@
 """What this machine offers: threads, memory and a folder for compiled kernels."""
 
+import contextlib
 import functools
+import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,6 +16,7 @@ Result = TypeVar("Result")
 
 THREADS_VARIABLE = "EINWEAVE_THREADS"
 MOST_THREADS = 4096
+DIGEST_BYTES = 32
 
 
 def thread_count() -> int:
@@ -67,3 +70,21 @@ def cache_folder() -> Path:
     import platformdirs
 
     return Path(os.environ.get("EINWEAVE_CACHE") or platformdirs.user_cache_dir("einweave"))
+
+
+def cached_on_disk(source: str, compile_source: Callable[[], bytes]) -> bytes:
+    """Compile once per machine. `source` must spell out everything that the result depends on."""
+    path = cache_folder() / "kernels" / hashlib.sha256(source.encode()).hexdigest()
+    # A cache that is missing, damaged or read-only costs time and nothing else.
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        digest, code = stored[:DIGEST_BYTES], stored[DIGEST_BYTES:]
+        if digest == hashlib.sha256(code).digest():
+            return code
+    code = compile_source()
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.urandom(8).hex()}")
+        draft.write_bytes(hashlib.sha256(code).digest() + code)
+        draft.replace(path)
+    return code

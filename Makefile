@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The CUDA extra that suits the driver, if nvidia-smi finds one.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *([0-9]+).*/\2/p')
+GPU := $(if $(filter 12,$(CUDA)),cuda12,$(if $(filter-out 9 10 11,$(CUDA)),cuda13))
+
+.PHONY: demo test benchmark
+
+demo: .venv/installed-demo
+	$(BIN)/einweave solve independent-set src/einweave/data/regular3_200.edges
+
+test: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q -n auto
+
+benchmark: .venv/installed-bench
+	$(BIN)/python -m benchmarks
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+comma := ,
+space := $() $()
+extras = $(subst $(space),$(comma),$(strip $(GPU) $(filter-out demo,$*)))
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".$(if $(extras),[$(extras)])"
+	touch $@

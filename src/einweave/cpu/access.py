@@ -1,0 +1,151 @@
+"""Moves vectors between registers and tensors, whatever the offsets of their lanes."""
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import NDArray
+
+from einweave.cpu.emitter import I32, I64, Int, Pointer, Value
+from einweave.cpu.vectors import Vector, Vectors, type_suffix
+
+
+class Access(enum.Enum):
+    """How a vector's lanes lie in memory. The offsets themselves arrive as data."""
+
+    DENSE = enum.auto()  # side by side
+    SPLAT = enum.auto()  # all at one element
+    WINDOW = enum.auto()  # within one register's length: a masked move, and a permute to load
+    SPREAD = enum.auto()  # anywhere: one lane at a time
+
+    @staticmethod
+    def to_load(lanes: NDArray[np.int64], can_permute: bool) -> "Access":
+        if (lanes == np.arange(len(lanes))).all():
+            return Access.DENSE
+        if not lanes.any():
+            return Access.SPLAT
+        return Access.WINDOW if can_permute and np.ptp(lanes) < len(lanes) else Access.SPREAD
+
+    @staticmethod
+    def to_store(lanes: NDArray[np.int64], can_mask: bool) -> "Access":
+        if (lanes != np.minimum(np.arange(len(lanes)), lanes[-1])).any():
+            return Access.SPREAD
+        if lanes[-1] == len(lanes) - 1:
+            return Access.DENSE
+        return Access.WINDOW if can_mask else Access.SPREAD
+
+
+def load_dense(vectors: Vectors, at: Pointer) -> Vector:
+    return _separate(vectors, at.load(_run_type(vectors)))
+
+
+def store_dense(vectors: Vectors, at: Pointer, vector: Vector) -> None:
+    at.store(_interleave(vectors, vector))
+
+
+def loader(vectors: Vectors, access: Access, lanes: Pointer) -> Callable[[Pointer], Vector]:
+    """Emit what is the same for every load with these lane offsets, and return the load itself."""
+    builder, parts = vectors.builder, range(vectors.machine.width)
+    if access is Access.DENSE:
+        return lambda at: load_dense(vectors, at)
+    if access is Access.SPLAT:
+        return lambda at: [vectors.splat((at.scalars() + i).load(vectors.scalar)) for i in parts]
+    if access is Access.WINDOW:
+        return _window_loader(vectors, lanes)
+
+    def gather(at: Pointer) -> Vector:
+        vector = [vectors.register(ir.Undefined) for _ in parts]
+        for lane in range(vectors.lanes):
+            element = (at + lanes[lane]).scalars()
+            for i in parts:
+                scalar = (element + i).load(vectors.scalar)
+                vector[i] = builder.insert_element(vector[i], scalar, I32(lane))
+        return vector
+
+    return gather
+
+
+def storer(vectors: Vectors, access: Access, lanes: Pointer) -> Callable[[Pointer, Vector], None]:
+    """As `loader`, for stores. Spare lanes repeat the last, so storing them too is harmless."""
+    if access is Access.DENSE:
+        return lambda at, vector: store_dense(vectors, at, vector)
+    if access is Access.WINDOW:
+        mask = _mask(vectors, lanes[vectors.lanes - 1] + 1)
+        name = f"llvm.masked.store.{type_suffix(_run_type(vectors))}.p0"
+
+        def store_masked(at: Pointer, vector: Vector) -> None:
+            run = _interleave(vectors, vector)
+            vectors.emitter.call(name, ir.VoidType(), run, at.value, I32(1), mask)
+
+        return store_masked
+
+    def scatter(at: Pointer, vector: Vector) -> None:
+        for lane in range(vectors.lanes):
+            element = (at + lanes[lane]).scalars()
+            for i, register in enumerate(vector):
+                (element + i).store(vectors.builder.extract_element(register, I32(lane)))
+
+    return scatter
+
+
+def _window_loader(vectors: Vectors, lanes: Pointer) -> Callable[[Pointer], Vector]:
+    builder, call, run = vectors.builder, vectors.emitter.call, _run_type(vectors)
+    offsets = lanes.load(ir.VectorType(I64, vectors.lanes))
+    low, high = (
+        Int(builder, call(f"llvm.vector.reduce.{end}.{type_suffix(offsets.type)}", I64, offsets))
+        for end in ("smin", "smax")
+    )
+    # The mask keeps the load from running off the end of a user's array.
+    mask = _mask(vectors, high - low + 1)
+
+    permute = vectors.emitter.target.permute_for(vectors.machine.scalar.itemsize)
+    assert permute is not None
+    unit_bytes, intrinsic = permute
+    per_scalar = vectors.machine.scalar.itemsize // unit_bytes
+    units = ir.VectorType(ir.IntType(8 * unit_bytes), vectors.lanes * per_scalar)
+    picks = builder.sub(offsets, vectors.splat(low.value))
+    picks = builder.trunc(
+        vectors.shuffle(picks, [i // per_scalar for i in range(units.count)]), units
+    )
+    picks = builder.mul(picks, units([per_scalar] * units.count))
+    picks = builder.add(picks, units([i % per_scalar for i in range(units.count)]))
+
+    def load(at: Pointer) -> Vector:
+        name = f"llvm.masked.load.{type_suffix(run)}.p0"
+        window = call(name, run, (at + low).value, I32(1), mask, run(None))
+        return [
+            builder.bitcast(
+                call(f"llvm.{intrinsic}", units, builder.bitcast(register, units), picks),
+                vectors.register,
+            )
+            for register in _separate(vectors, window)
+        ]
+
+    return load
+
+
+def _run_type(vectors: Vectors) -> Any:
+    return ir.VectorType(vectors.scalar, vectors.lanes * vectors.machine.width)
+
+
+def _mask(vectors: Vectors, elements: Int) -> Value:
+    """Selects the scalars of a run's first elements."""
+    count, width = _run_type(vectors).count, vectors.machine.width
+    element_of = ir.VectorType(I32, count)([i // width for i in range(count)])
+    limit = vectors.splat(vectors.builder.trunc(elements.value, I32), count)
+    return vectors.builder.icmp_signed("<", element_of, limit)
+
+
+def _separate(vectors: Vectors, run: Value) -> Vector:
+    width = vectors.machine.width
+    return [vectors.shuffle(run, range(i, run.type.count, width)) for i in range(width)]
+
+
+def _interleave(vectors: Vectors, vector: Vector) -> Value:
+    count, width = _run_type(vectors).count, len(vector)
+    run, *others = (vectors.shuffle(x, [i // width for i in range(count)]) for x in vector)
+    for part, other in enumerate(others, 1):
+        run = vectors.shuffle(run, [i + count * (i % width == part) for i in range(count)], other)
+    return run

@@ -1,0 +1,140 @@
+"""Which kernel runs a step on the CPU, and how its axes are shared among the kernel's levels."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from einweave.cpu.target import Target, target
+from einweave.schedule.arena import aligned
+from einweave.schedule.matrix import MatrixProduct, as_matrix_product
+from einweave.schedule.nest import Nest, by_locality, halves, nest_of, streaming_order, take, trips
+from einweave.schedule.program import Swap
+from einweave.schedule.split import LONGEST_TILED_SUM, Split, split_for_streaming, split_for_work
+from einweave.schedule.step import Geometry
+from einweave.search import Rates
+from einweave.semiring import Arithmetic
+
+TINY_WORK = 1 << 12  # Multiply-adds that cost less than the call: one plain kernel serves them all.
+FAT_TERMS, FAT_SIDE = 32, 32  # From here up, packing is repaid.
+BLAS_SIDE = 16
+# Independent of the thread count, so that the order of summation is too.
+BUSY_STREAMING_OUTPUTS, BUSY_TILED_OUTPUTS = 1 << 10, 1 << 18
+TILED_PARTS = (1 << 10, LONGEST_TILED_SUM)  # the shortest and longest parts of a split sum
+COSTLY_FORMULA = 24  # instructions; beyond this, sharing loads saves nothing
+STREAMING_TILE_SIDE = 4
+# A stretch of b's panels takes half of a 1 MiB second-level cache.
+STRETCH_BYTES, BLOCK_SIDE, SMALLEST_BLOCK_SIDE = 1024, 512, 64
+TASKS_PER_THREAD = 4
+
+VECTOR_INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 4e9, 1.6e10  # of one core
+INTERPRETED_PER_SECOND, SECONDS_PER_CALL = 3e7, 3e-6
+
+
+class Streaming(NamedTuple):
+    lanes: Nest
+    rows: Nest
+    columns: Nest
+    terms: Nest
+    inner: Nest
+    outer: Nest
+
+
+class Tiled(NamedTuple):
+    rows: Nest
+    columns: Nest
+    terms: Nest
+    inner: Nest
+    outer: Nest
+
+
+Kernel = Streaming | Tiled | MatrixProduct
+
+
+def rates(arithmetic: Arithmetic, threads: int) -> Rates:
+    """What typical cores achieve. Nothing is timed, so that plans repeat."""
+    if not arithmetic.is_native:
+        return Rates(INTERPRETED_PER_SECOND, INTERPRETED_PER_SECOND, 10 * SECONDS_PER_CALL)
+    machine = arithmetic.machine
+    lanes = target().vector_bytes // machine.scalar.itemsize
+    return Rates(
+        threads * lanes * VECTOR_INSTRUCTIONS_PER_SECOND / max(1, machine.multiply_add.cost),
+        math.sqrt(threads) * BYTES_PER_SECOND / machine.element_bytes,  # Cores share the bus.
+        SECONDS_PER_CALL,
+    )
+
+
+@dataclass(frozen=True)
+class Rules:
+    target: Target
+    arithmetic: Arithmetic
+    threads: int
+
+    @property
+    def lanes(self) -> int:
+        return self.target.vector_bytes // self.arithmetic.machine.scalar.itemsize
+
+    @property
+    def totals_in_registers(self) -> int:
+        """How many vectors of sums a tile holds: a power of two, in half of the registers."""
+        machine = self.arithmetic.machine
+        if machine.multiply_add.cost > COSTLY_FORMULA:
+            return 1
+        return 1 << max(1, self.target.registers // 2 // machine.width).bit_length() - 1
+
+    @property
+    def register_tile(self) -> tuple[int, int]:
+        rows = min(self.lanes, max(1, self.totals_in_registers // 2))
+        return rows, self.totals_in_registers // rows
+
+    @property
+    def stretch(self) -> int:
+        return max(FAT_TERMS, min(256, STRETCH_BYTES // self.arithmetic.element_bytes))
+
+    def scratch_bytes(self, kernel: Kernel) -> int:
+        if not isinstance(kernel, Tiled):
+            return 0
+        rows = aligned(trips(kernel.rows), self.lanes)
+        columns = aligned(trips(kernel.columns), self.lanes * self.register_tile[1])
+        terms = trips(kernel.terms)
+        panels = (rows + columns) * (min(terms, self.stretch) + 1)
+        sums = (rows if terms > self.stretch else self.register_tile[0]) * columns
+        return aligned((panels + sums) * self.arithmetic.element_bytes)
+
+    def choose(self, geometry: Geometry) -> Kernel | Split | Swap:
+        if self.arithmetic.suits_blas and (product := as_matrix_product(geometry, BLAS_SIDE)):
+            return product
+        side = min(geometry.rows, geometry.columns)
+        if side >= FAT_SIDE and geometry.terms >= FAT_TERMS and self.totals_in_registers > 1:
+            return self._tiled(geometry)
+        return self._streaming(geometry)
+
+    def _streaming(self, geometry: Geometry) -> Streaming | Split | Swap:
+        if geometry.b_elements > geometry.a_elements:
+            return Swap()
+        is_tiny = geometry.outputs * geometry.terms <= TINY_WORK
+        if not is_tiny and (
+            split := split_for_streaming(geometry, self.lanes, BUSY_STREAMING_OUTPUTS)
+        ):
+            return split
+        room = 1 if is_tiny else self.totals_in_registers
+        lanes, rest = take(nest_of(geometry.kept), self.lanes, fill=True)
+        columns, rest = take(rest, min(room, STREAMING_TILE_SIDE), lambda loop: loop.is_column)
+        room = min(room // trips(columns), STREAMING_TILE_SIDE)
+        rows, rest = take(by_locality(rest), room, lambda loop: loop.is_row)
+        tasks = halves(streaming_order(rest, geometry))
+        return Streaming(lanes, rows, columns, nest_of(geometry.summed), *tasks)
+
+    def _tiled(self, geometry: Geometry) -> Tiled | Split | Swap:
+        rest = nest_of(geometry.kept)
+        if next(loop for loop in rest if loop.is_row or loop.is_column).is_row:
+            return Swap()  # Vectors run along columns, so those should be the result's fastest.
+        if split := split_for_work(geometry, BUSY_TILED_OUTPUTS, TILED_PARTS):
+            return split
+        columns, rest = take(rest, BLOCK_SIDE, lambda loop: loop.is_column)
+        rest = tuple(sorted(rest, key=lambda loop: loop.step * abs(loop.axis.a)))
+        height = BLOCK_SIDE
+        wanted_tasks = 1 if self.threads == 1 else TASKS_PER_THREAD * self.threads
+        while height > SMALLEST_BLOCK_SIDE and trips(rest) < height * wanted_tasks:
+            height //= 2
+        rows, rest = take(rest, height, lambda loop: loop.is_row)
+        return Tiled(rows, columns, nest_of(geometry.summed), *halves(rest))

@@ -1,0 +1,50 @@
+"""The vector instructions that CPU kernels are compiled for."""
+
+import functools
+import os
+from typing import NamedTuple
+
+from einweave.errors import ArgumentError
+
+VECTORS_VARIABLE = "EINWEAVE_VECTORS"
+
+
+class Target(NamedTuple):
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+    # LLVM has no portable permute with run-time indices: (bytes that one index moves, intrinsic).
+    permutes: tuple[tuple[int, str], ...] = ()
+
+    def permute_for(self, scalar_bytes: int) -> tuple[int, str] | None:
+        return next((each for each in self.permutes if each[0] <= scalar_bytes), None)
+
+
+def target() -> Target:
+    """The widest vectors that this CPU has, or those that EINWEAVE_VECTORS names."""
+    targets = available_targets()
+    name = os.environ.get(VECTORS_VARIABLE) or next(iter(targets))
+    if name not in targets:
+        raise ArgumentError(
+            f"{VECTORS_VARIABLE} is {name!r}; this CPU can run {', '.join(targets)}"
+        )
+    return targets[name]
+
+
+@functools.cache
+def available_targets() -> dict[str, Target]:
+    from llvmlite import binding
+
+    has = binding.get_host_cpu_features()
+    targets = {}
+    if all(has.get(f"avx512{part}") for part in ("f", "bw", "dq", "vl")):
+        permutes = [(4, "x86.avx512.permvar.si.512"), (2, "x86.avx512.permvar.hi.512")]
+        if has.get("avx512vbmi"):
+            permutes.append((1, "x86.avx512.permvar.qi.512"))
+        targets["avx512"] = Target(binding.get_host_cpu_name(), has.flatten(), 64, 32, (*permutes,))
+    if has.get("avx2") and has.get("fma"):
+        targets["avx2"] = Target("x86-64", "+avx2,+fma", 32, 16, ((4, "x86.avx2.permd"),))
+    # The architecture's baseline: SSE2 with 16 registers, or NEON with 32.
+    targets["portable"] = Target("", "", 16, 16 if has.get("sse2") else 32)
+    return targets

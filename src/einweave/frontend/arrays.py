@@ -1,0 +1,104 @@
+"""Users' arrays: what kind they are, where they live, and how to make more like them."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from einweave.errors import ArgumentError, DeviceError
+from einweave.frontend.device import CPU, Device, Gpu
+from einweave.gpu.source import WIDEST_LOAD_BYTES
+from einweave.network import Shape
+from einweave.schedule.layout import dense_strides
+from einweave.semiring import Array
+
+
+class Form(NamedTuple):
+    """All that a program depends on in an array."""
+
+    shape: Shape
+    strides: tuple[int, ...]  # in bytes
+    dtype: np.dtype[Any]
+    misalignment: int
+
+    @staticmethod
+    def dense(shape: Shape, dtype: np.dtype[Any]) -> "Form":
+        return Form(shape, c_strides(shape, dtype.itemsize), dtype, 0)
+
+
+def c_strides(shape: Shape, unit: int) -> tuple[int, ...]:
+    return tuple(unit * stride for stride in reversed(dense_strides(reversed(shape))))
+
+
+def forms(arrays: Sequence[Array], home: Device) -> tuple[tuple[Any, ...], ...]:
+    """The fields of each array's Form. Plain tuples are quicker to make, on every call."""
+    if isinstance(home, Gpu):
+        return tuple(
+            [(x.shape, x.strides, x.dtype, x.data.ptr % WIDEST_LOAD_BYTES) for x in arrays]
+        )
+    return tuple([(x.shape, x.strides, x.dtype, not x.flags.aligned) for x in arrays])
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or _is_on_gpu(value)
+
+
+def _is_on_gpu(value: object) -> bool:
+    cupy = sys.modules.get("cupy")  # Nobody holds a CuPy array without having imported CuPy.
+    return cupy is not None and isinstance(value, cupy.ndarray)
+
+
+def device_of(value: Any) -> Device:
+    return Gpu(value.device.id) if _is_on_gpu(value) else CPU
+
+
+def gather(operands: Sequence[Any]) -> tuple[list[Array], Device]:
+    """The operands as arrays of one library, and the device that they live on."""
+    kinds = set(map(type, operands))
+    if kinds == {np.ndarray}:
+        return list(operands), CPU
+    gpus = {x.data.device_id for x in operands if _is_on_gpu(x)} if "cupy" in sys.modules else ()
+    if not gpus:
+        return [_host_array(*each) for each in enumerate(operands)], CPU
+    home = Gpu(min(gpus))
+    if len(kinds) == len(gpus) == 1:
+        return list(operands), home
+    arrays = []
+    for position, operand in enumerate(operands):
+        if device_of(operand) != home:
+            if _is_on_gpu(operand) or _host_array(position, operand).ndim:
+                raise DeviceError(
+                    f"operand {position} is on {device_of(operand)} but others are on {home};"
+                    " move them to one device with cupy.asarray or cupy.asnumpy"
+                )
+            operand = moved(np.asarray(operand), home)
+        arrays.append(operand)
+    return arrays, home
+
+
+def _host_array(position: int, operand: Any) -> Array:
+    try:
+        return np.asarray(operand)
+    except ValueError as error:
+        raise ArgumentError(f"operand {position} is not an array: {error}") from None
+
+
+def library(device: Device) -> Any:
+    return sys.modules["cupy"] if isinstance(device, Gpu) else np
+
+
+def working_on(device: Device) -> contextlib.AbstractContextManager[Any]:
+    """While this lasts, the device's library allocates on that device."""
+    if isinstance(device, Gpu):
+        return library(device).cuda.Device(device.index)  # type: ignore[no-any-return]
+    return contextlib.nullcontext()
+
+
+def moved(array: Array, device: Device) -> Array:
+    """The array on another device. One of the two must be the CPU."""
+    if isinstance(device, Gpu):
+        with working_on(device):
+            return library(device).asarray(array)
+    return array.get(order="A")

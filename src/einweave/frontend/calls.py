@@ -1,0 +1,194 @@
+"""The two ways in: `plan`, and `einsum`, which plans, remembers the plan, and runs it."""
+
+import functools
+import numbers
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
+from einweave.frontend import arrays
+from einweave.frontend.device import CPU, Device, named_device, quicker_device
+from einweave.frontend.dtypes import Casting, settle
+from einweave.frontend.job import Job
+from einweave.frontend.planned import MemoryLimit, Plan, check_is_array
+from einweave.network import Equation, Shape, bind, split_arguments
+from einweave.search import find_tree
+from einweave.semiring import Array, Semiring, as_semiring
+from einweave.units import parse_bytes
+
+MOST_CACHED_PLANS = 256
+
+
+class _Options(NamedTuple):
+    semiring: Semiring
+    dtype: DTypeLike | None
+    casting: Casting
+    order: str | None
+    device: str | None
+    memory_limit: MemoryLimit
+    optimize: Any
+    minimize: str = "time"
+    time_limit: float | None = None
+    seed: int = 0
+
+
+def einsum(
+    *arguments: Any,
+    out: Array | None = None,
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    casting: Casting = "safe",
+    optimize: Any = "auto",
+    semiring: str | Semiring = "sum-product",
+    device: str | None = None,
+    memory_limit: MemoryLimit = None,
+) -> Array:
+    """Evaluate an Einstein sum, as `numpy.einsum` does, in any semiring and on any device.
+
+    Takes an equation and its operands, or each operand followed by its labels and then perhaps the
+    output's. The result is the operands' kind of array, on their device, and never a view of one.
+
+    `semiring` is a name such as "max-plus", or a `Semiring`. `device` is "cpu", "gpu", "gpu:1" or
+    "auto"; by default the work runs where the operands are. `memory_limit` is a number of bytes,
+    "512 MiB" or "80%". `optimize` is as for `plan`.
+    """
+    equation, operands = split_arguments(arguments)
+    operands, home = arrays.gather(operands)
+    check_is_array(out)
+    if device != "auto":
+        named_device(device, home).require()  # before what may be a long search
+    options = _Options(
+        as_semiring(semiring), dtype, casting, order, device, memory_limit, _frozen(optimize)
+    )
+    forms, out_dtypes = arrays.forms(operands, home), () if out is None else (out.dtype,)
+    shapes, dtypes = tuple([x[0] for x in forms]), tuple([x[2] for x in forms]) + out_dtypes
+    make = _cached_plan if _is_hashable(options) else _make_plan
+    return make(equation, shapes, dtypes, home, options)._run(operands, home, out)
+
+
+def plan(
+    *arguments: Any,
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    casting: Casting = "safe",
+    semiring: str | Semiring = "sum-product",
+    device: str | None = None,
+    memory_limit: MemoryLimit = None,
+    optimize: Any = "auto",
+    minimize: str = "time",
+    time_limit: float | None = None,
+    seed: int = 0,
+) -> Plan:
+    """Plan a contraction, to inspect it or to run it many times.
+
+    Takes the arguments of `einsum`. With `dtype`, a tuple of integers stands for an operand of
+    that shape. Planning allocates no tensors and needs no GPU.
+
+    `optimize` is "auto", "greedy", "optimal", "anneal", a path or an opt_einsum optimiser.
+    `minimize` is "time", "multiply-adds" or "memory". Without `time_limit`, in seconds, the same
+    `seed` always gives the same order.
+    """
+    equation, operands = split_arguments(arguments)
+    forms, home = _forms_or_shapes(operands, dtype)
+    options = _Options(
+        *(as_semiring(semiring), dtype, casting, order, device, memory_limit),
+        *(optimize, minimize, time_limit, seed),
+    )
+    shapes, dtypes = tuple(form[0] for form in forms), tuple(form[2] for form in forms)
+    planned = _make_plan(equation, shapes, dtypes, home, options, forms)
+    if memory_limit is not None:
+        planned._check_limit(planned.cost.peak_bytes)
+    return planned
+
+
+def _forms_or_shapes(
+    operands: Sequence[Any], dtype: DTypeLike | None
+) -> tuple[tuple[tuple[Any, ...], ...], Device]:
+    shapes = {
+        position: tuple(map(int, operand))
+        for position, operand in enumerate(operands)
+        if isinstance(operand, tuple) and all(isinstance(n, numbers.Integral) for n in operand)
+    }
+    for position, shape in shapes.items():
+        if dtype is None:
+            raise ArgumentTypeError(f"operand {position} is a shape, {shape}; pass dtype= as well")
+        if min(shape, default=0) < 0:
+            raise ShapeError(f"operand {position} has a negative extent in its shape {shape}")
+    given, home = arrays.gather([x for i, x in enumerate(operands) if i not in shapes])
+    rest = iter(arrays.forms(given, home))
+    return tuple(
+        arrays.Form.dense(shapes[i], np.dtype(dtype)) if i in shapes else next(rest)
+        for i in range(len(operands))
+    ), home
+
+
+def _make_plan(
+    equation: str | Equation,
+    shapes: tuple[Shape, ...],
+    operand_dtypes: tuple[np.dtype[Any], ...],
+    home: Device,
+    options: _Options,
+    forms: tuple[tuple[Any, ...], ...] = (),
+) -> Plan:
+    semiring = options.semiring
+    element_shape = semiring._operations.element_shape
+    network, axes = bind(equation, _without_components(shapes, semiring))
+    result_shape = tuple(network.sizes[label] for label in network.output) + element_shape
+    dtypes = settle(operand_dtypes, options.dtype, options.casting, semiring)
+    for position in range(len(shapes)):
+        dtypes.check_operand(position, operand_dtypes[position])
+    order = "K" if options.order is None else str(options.order).upper()
+    if order not in ("C", "F", "A", "K"):
+        raise ArgumentError(f"order is {options.order!r}; pass 'C', 'F', 'A' or 'K'")
+    if options.memory_limit is not None:
+        parse_bytes(options.memory_limit, CPU.free_bytes)
+
+    arithmetic = semiring._coding(dtypes.result, ()).arithmetic
+    if options.device == "auto":
+        device = quicker_device(network, arithmetic, home)
+    else:
+        device = named_device(options.device, home)
+    tree = find_tree(
+        network,
+        device.search_rates(arithmetic),
+        optimize=options.optimize,
+        minimize=options.minimize,
+        time_limit=options.time_limit,
+        seed=options.seed,
+    )
+    job = Job(tree, shapes, axes, result_shape, semiring, dtypes, device)
+    return Plan(job, forms, home, order, options.memory_limit)
+
+
+_cached_plan = functools.lru_cache(MOST_CACHED_PLANS)(_make_plan)
+
+
+def _without_components(shapes: Sequence[Shape], semiring: Semiring) -> Sequence[Shape]:
+    components = semiring._operations.element_shape
+    if not components:
+        return shapes
+    for position, shape in enumerate(shapes):
+        if shape[-1:] != components:
+            raise ShapeError(
+                f"operand {position} has shape {shape}, but {semiring} needs an extra last axis of"
+                f" {components[0]} for the components of an element; see numpy.stack(..., axis=-1)"
+            )
+    return [shape[:-1] for shape in shapes]
+
+
+def _frozen(optimize: Any) -> Any:
+    """A path as nested tuples, so that it can be part of a cache's key."""
+    if isinstance(optimize, list | tuple):
+        return tuple(tuple(entry) if isinstance(entry, list) else entry for entry in optimize)
+    return optimize
+
+
+def _is_hashable(value: Hashable) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True

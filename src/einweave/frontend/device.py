@@ -1,0 +1,131 @@
+"""The devices that users name, and what each one means for planning and running."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from einweave import host
+from einweave.cpu import rules as cpu_rules
+from einweave.cpu.interpreter import InterpretedProgram
+from einweave.errors import ArgumentError, DeviceError
+from einweave.gpu import rules as gpu_rules
+from einweave.gpu import runtime
+from einweave.gpu.compiler import nvrtc
+from einweave.gpu.program import GpuProgram
+from einweave.network import Network
+from einweave.schedule.step import Step
+from einweave.search import Rates, find_tree, step_costs
+from einweave.semiring import Arithmetic, Array
+
+NEGLIGIBLE_SECONDS = 1e-3  # Work this short is not worth looking for a GPU.
+
+
+class Program(Protocol):
+    peak_bytes: int
+
+    def run(self, operands: Sequence[Array], result: Array) -> None: ...
+
+
+@dataclass(frozen=True)
+class Cpu:
+    def __str__(self) -> str:
+        return "cpu"
+
+    def require(self) -> None:
+        pass
+
+    def free_bytes(self) -> int:
+        return host.free_bytes()
+
+    def rates(self, arithmetic: Arithmetic) -> Rates:
+        return cpu_rules.rates(arithmetic, host.thread_count())
+
+    def search_rates(self, arithmetic: Arithmetic) -> Rates:
+        """One core's, so that the tree and with it the result's bits do not depend on threads."""
+        return cpu_rules.rates(arithmetic, 1)
+
+    def program(
+        self, steps: list[Step], arithmetic: Arithmetic, operands: int, host_bytes: list[int] | None
+    ) -> Program:
+        if not arithmetic.is_native:
+            return InterpretedProgram(steps, arithmetic)
+        from einweave.cpu.program import CpuProgram  # Loading LLVM takes longer than the rest.
+
+        return CpuProgram(steps, arithmetic)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+
+    def __str__(self) -> str:
+        return f"gpu:{self.index}" if self.index else "gpu"
+
+    def require(self) -> None:
+        """Raise a DeviceError with the remedy, unless this GPU can run kernels."""
+        runtime.properties(self.index)
+        nvrtc()
+
+    @property
+    def properties(self) -> runtime.Properties:
+        try:
+            return runtime.properties(self.index)
+        except DeviceError:  # Planning needs no GPU. Running will report what is wrong.
+            return runtime.NOMINAL
+
+    def free_bytes(self) -> int:
+        self.require()
+        return runtime.free_bytes(self.index)
+
+    def rates(self, arithmetic: Arithmetic) -> Rates:
+        if not arithmetic.is_native:
+            raise DeviceError(f"a GPU cannot compute in {arithmetic.dtype}; pass device='cpu'")
+        return gpu_rules.rates(arithmetic, self.properties)
+
+    search_rates = rates
+
+    def program(
+        self, steps: list[Step], arithmetic: Arithmetic, operands: int, host_bytes: list[int] | None
+    ) -> Program:
+        rules = gpu_rules.Rules(self.properties, arithmetic)
+        return GpuProgram(steps, rules, self.index, operands, host_bytes)
+
+
+Device = Cpu | Gpu
+CPU = Cpu()
+
+
+def named_device(name: object, home: Device) -> Device:
+    """The device that `device=` names, for operands that live on `home`."""
+    if name is None or (name == "gpu" and isinstance(home, Gpu)):
+        return home
+    if name == "cpu":
+        return CPU
+    if isinstance(name, str) and (match := re.fullmatch(r"gpu(?::([0-9]{1,4}))?", name)):
+        return Gpu(int(match[1] or 0))
+    raise ArgumentError(f"device is {name!r}; pass 'cpu', 'gpu', 'gpu:1' and so on, or 'auto'")
+
+
+def quicker_device(network: Network, arithmetic: Arithmetic, home: Device) -> Device:
+    """Where a greedy tree is predicted to finish first, transfers counted."""
+    if isinstance(home, Gpu) or not arithmetic.is_native:
+        return home
+    tree = find_tree(network, CPU.search_rates(arithmetic), optimize="greedy")
+
+    def seconds(device: Device) -> float:
+        return sum(cost.seconds for cost in step_costs(tree, device.rates(arithmetic)))
+
+    on_cpu, gpu = seconds(CPU), Gpu(0)
+    if on_cpu < NEGLIGIBLE_SECONDS or why_unusable(gpu):
+        return CPU
+    moved = sum(map(network.elements, (*network.inputs, network.output))) * arithmetic.element_bytes
+    return gpu if moved < (on_cpu - seconds(gpu)) * gpu_rules.HOST_BYTES_PER_SECOND else CPU
+
+
+def why_unusable(device: Device) -> str | None:
+    try:
+        device.require()
+    except DeviceError as error:
+        return str(error)
+    return None

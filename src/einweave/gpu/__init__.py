@@ -1,0 +1,1 @@
+"""Runs a schedule on an NVIDIA GPU, with kernels that NVRTC compiles and with cuBLAS."""

@@ -1,0 +1,70 @@
+"""Compiles kernels with NVRTC, once per machine.
+
+CuPy's own compiler would flush subnormal numbers to zero, and so disagree with the CPU.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+from einweave import host
+from einweave.errors import DeviceError
+from einweave.gpu import runtime
+from einweave.gpu.source import kernel_source
+from einweave.semiring import Machine
+
+
+class Variant(NamedTuple):
+    """One of the files in kernels/, and the constants that shape it."""
+
+    name: str
+    shape: tuple[tuple[str, int], ...] = ()
+
+    @staticmethod
+    def of(name: str, **shape: int) -> "Variant":
+        return Variant(name, tuple(shape.items()))
+
+
+@functools.lru_cache(maxsize=1024)
+def load_kernel(variant: Variant, machine: Machine, offset_bytes: int, gpu: int) -> Any:
+    """A function to launch, in the context of this GPU, which must be the current one."""
+    module = runtime.cupy().cuda.Module()
+    module.load(compile_kernel(variant, machine, offset_bytes, runtime.properties(gpu).capability))
+    return module.get_function("step")
+
+
+def compile_kernel(variant: Variant, machine: Machine, offset_bytes: int, capability: int) -> bytes:
+    """Machine code for GPUs of this capability. It needs no GPU."""
+    source = kernel_source(variant.name, machine, offset_bytes, dict(variant.shape))
+    options = [b"--std=c++17", b"--gpu-architecture=sm_%d" % capability]
+    key = f"{nvrtc().nvrtcVersion()[1:]} {options}\n{source}"
+    return host.cached_on_disk(key, lambda: _compile(source, options))
+
+
+@functools.cache
+def nvrtc() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError) as error:
+        raise runtime.missing_library("NVRTC", error) from None
+    return nvrtc
+
+
+def _compile(source: str, options: list[bytes]) -> bytes:
+    api = nvrtc()
+    _, program = api.nvrtcCreateProgram(source.encode(), b"step.cu", 0, [], [])
+    try:
+        (status,) = api.nvrtcCompileProgram(program, len(options), options)
+        if status != api.nvrtcResult.NVRTC_SUCCESS:
+            log = bytearray(api.nvrtcGetProgramLogSize(program)[1])
+            api.nvrtcGetProgramLog(program, log)
+            raise DeviceError(
+                "NVRTC could not compile a kernel; a GPU newer than NVRTC needs the newest CUDA"
+                f" extra. It said:\n{log[:-1].decode(errors='replace')}"
+            )
+        code = bytearray(api.nvrtcGetCUBINSize(program)[1])
+        api.nvrtcGetCUBIN(program, code)
+        return bytes(code)
+    finally:
+        api.nvrtcDestroyProgram(program)

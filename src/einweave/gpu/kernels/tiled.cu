@@ -1,0 +1,134 @@
+// The kernel for fat steps, which are bound by arithmetic. A block of 16 x 16 threads computes a
+// tile of the result, ROWS x COLUMNS elements a thread. While it works on DEPTH terms in shared
+// memory, the next DEPTH are on their way. Tables are padded to whole tiles by repeating their last
+// offset, so a ragged tile only repeats work.
+
+struct Nests { Nest rows, columns, terms, inner, outer; };
+
+constexpr int SIDE = 16, TILE_ROWS = SIDE * ROWS, TILE_COLUMNS = SIDE * COLUMNS;
+
+// Elements that move in one instruction.
+template <int LENGTH> struct alignas(LENGTH * sizeof(Element)) Run { Element at[LENGTH]; };
+
+// Where a thread's i-th row or column lies in the tile. Runs interleave to avoid bank conflicts.
+__device__ inline int position(int thread, int i) { return (i / RUN * SIDE + thread) * RUN + i % RUN; }
+
+template <typename T> __device__ inline void start_copy(T* to, const T* from) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned shared = __cvta_generic_to_shared(to);
+  if constexpr (sizeof(T) == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(shared), "l"(from));
+  else if constexpr (sizeof(T) >= 4)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(shared), "l"(from), "n"(sizeof(T)));
+  else
+#endif
+    *to = *from;
+}
+
+__device__ inline void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  __syncthreads();
+}
+
+enum Reading { ALONG_TERMS, ALONG_SIDE, IN_RUNS };
+
+// Brings DEPTH terms of one operand into shared memory, with neighbouring threads laid along
+// whichever of the two directions is contiguous in that operand.
+template <int WIDTH, int READING> struct Reader {
+  static constexpr int LENGTH = READING == IN_RUNS ? RUN : 1;
+  static constexpr int ACROSS = READING == ALONG_TERMS ? THREADS / 8 : WIDTH / LENGTH;
+  static constexpr int DOWN = THREADS / ACROSS, EACH = WIDTH / LENGTH / ACROSS;
+  using Stage = Element[DEPTH][WIDTH + RUN];
+
+  const int across = READING == ALONG_TERMS ? threadIdx.x / DOWN : threadIdx.x % ACROSS;
+  const int down = READING == ALONG_TERMS ? threadIdx.x % DOWN : threadIdx.x / ACROSS;
+  const Element* starts[EACH];
+
+  __device__ Reader(const Element* operand, const Offset* side) {
+    #pragma unroll
+    for (int i = 0; i < EACH; i++) starts[i] = operand + __ldg(side + (across + i * ACROSS) * LENGTH);
+  }
+
+  __device__ void start(Stage& stage, const Offset* terms) const {
+    #pragma unroll
+    for (int k = 0; k < DEPTH; k += DOWN) {
+      const Offset term = __ldg(terms + down + k);
+      #pragma unroll
+      for (int i = 0; i < EACH; i++)
+        start_copy((Run<LENGTH>*)&stage[down + k][(across + i * ACROSS) * LENGTH],
+                   (const Run<LENGTH>*)(starts[i] + term));
+    }
+  }
+};
+
+template <int COUNT>
+__device__ inline void read_line(Element (&mine)[COUNT], const Element* line, int thread) {
+  #pragma unroll
+  for (int i = 0; i < COUNT; i += RUN) {
+    const Run<RUN> run = *(const Run<RUN>*)(line + position(thread, i));
+    #pragma unroll
+    for (int j = 0; j < RUN; j++) mine[i + j] = run.at[j];
+  }
+}
+
+__device__ inline void write_tile(const Totals<ROWS, COLUMNS>& totals, Element* c,
+                                  const Offset* rows, const Offset* columns, int y, int x) {
+  constexpr int LENGTH = WRITES_RUNS ? RUN : 1;
+  #pragma unroll
+  for (int i = 0; i < ROWS; i++) {
+    Element* row = c + __ldg(rows + position(y, i));
+    #pragma unroll
+    for (int j = 0; j < COLUMNS; j += LENGTH) {
+      Run<LENGTH> run;
+      #pragma unroll
+      for (int k = 0; k < LENGTH; k++) run.at[k] = totals.at[i][j + k];
+      *(Run<LENGTH>*)(row + __ldg(columns + position(x, j))) = run;
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
+step(const Element* __restrict__ a, const Element* __restrict__ b, Element* __restrict__ c,
+     const Nests nests) {
+  using ReaderA = Reader<TILE_ROWS, A_READING>;
+  using ReaderB = Reader<TILE_COLUMNS, B_READING>;
+  __shared__ __align__(16) ReaderA::Stage a_stages[2];
+  __shared__ __align__(16) ReaderB::Stage b_stages[2];
+
+  const unsigned across = (unsigned)(nests.columns.trips + TILE_COLUMNS - 1) / TILE_COLUMNS;
+  const unsigned down = (unsigned)(nests.rows.trips + TILE_ROWS - 1) / TILE_ROWS;
+  const int column = blockIdx.x % across * TILE_COLUMNS, row = blockIdx.x / across % down * TILE_ROWS;
+  const Origin origin(nests.inner, nests.outer, blockIdx.x / across / down);
+  const ReaderA from_a(a + origin.a, nests.rows.a + row);
+  const ReaderB from_b(b + origin.b, nests.columns.b + column);
+  const int x = threadIdx.x % SIDE, y = threadIdx.x / SIDE, terms = nests.terms.trips;
+
+  Totals<ROWS, COLUMNS> totals;
+  const auto start_stage = [&](int stage, int first) {
+    from_a.start(a_stages[stage], nests.terms.a + first);
+    from_b.start(b_stages[stage], nests.terms.b + first);
+  };
+  const auto add_term = [&](int stage, int k) {
+    Element a_line[ROWS], b_line[COLUMNS];
+    read_line(a_line, a_stages[stage][k], y);
+    read_line(b_line, b_stages[stage][k], x);
+    totals.add_products(a_line, b_line);
+  };
+
+  int stage = 0, first = 0;
+  start_stage(0, 0);
+  for (; first + DEPTH <= terms; first += DEPTH, stage ^= 1) {
+    finish_copies();
+    if (first + DEPTH < terms) start_stage(stage ^ 1, first + DEPTH);
+    #pragma unroll UNROLL
+    for (int k = 0; k < DEPTH; k++) add_term(stage, k);
+  }
+  if (first < terms) {
+    finish_copies();
+    #pragma unroll 1
+    for (int k = 0; k < terms - first; k++) add_term(stage, k);
+  }
+  write_tile(totals, c + origin.c, nests.rows.c + row, nests.columns.c + column, y, x);
+}

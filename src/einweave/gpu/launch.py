@@ -1,0 +1,81 @@
+"""Turns a kernel's nests into a compiled variant and the shape of its grid."""
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from einweave.gpu.compiler import Variant
+from einweave.gpu.rules import THREADS, TILE_THREADS, WARP, Rules, Streaming, Tiled
+from einweave.schedule.arena import aligned
+from einweave.schedule.nest import offsets, trips
+
+TINY = Variant("tiny")
+STAGE_BYTES = 64  # of each row and column, so that two stages fit in 48 KiB of shared memory
+UNROLLED_INSTRUCTIONS = 2048  # A longer loop body falls out of the instruction cache.
+
+
+class Reading(enum.IntEnum):
+    """As in tiled.cu."""
+
+    ALONG_TERMS, ALONG_SIDE, IN_RUNS = range(3)
+
+
+class Grid(NamedTuple):
+    variant: Variant
+    blocks: int
+    threads: int
+
+
+def grid(kernel: Streaming | Tiled, rules: Rules, is_aligned: bool) -> Grid:
+    """`is_aligned` says that all three tensors start where the widest loads may."""
+    blocks = trips(kernel.inner + kernel.outer)
+    rows, columns = trips(kernel.rows), trips(kernel.columns)
+    if isinstance(kernel, Streaming):
+        variant = Variant.of("streaming", THREADS=THREADS, ROWS=rows, COLUMNS=columns)
+        return Grid(variant, blocks, aligned(trips(kernel.threads), WARP))
+
+    height, width = rules.thread_tile(rows, columns)
+    blocks *= -(-rows // (TILE_THREADS * height)) * -(-columns // (TILE_THREADS * width))
+    tables = [offsets(nest) for nest in kernel]
+
+    def is_in_runs(tensor: int, side: int) -> bool:
+        others = (table[tensor] for i, table in enumerate(tables) if i != side)
+        return (
+            is_aligned
+            and _is_in_runs(tables[side][tensor], rules.run)
+            and not any((other % rules.run).any() for other in others)
+        )
+
+    def reading(operand: int) -> Reading:
+        if is_in_runs(operand, operand):
+            return Reading.IN_RUNS
+        along_side, along_terms = (abs(tables[i][operand, 1]) for i in (operand, 2))
+        return Reading.ALONG_TERMS if along_terms < along_side else Reading.ALONG_SIDE
+
+    machine = rules.arithmetic.machine
+    depth = max(8, STAGE_BYTES // max(4, machine.element_bytes))
+    unroll = UNROLLED_INSTRUCTIONS // (height * width * max(1, machine.multiply_add.cost))
+    variant = Variant.of(
+        "tiled",
+        THREADS=THREADS,
+        ROWS=height,
+        COLUMNS=width,
+        DEPTH=depth,
+        UNROLL=min(depth, 1 << unroll.bit_length() - 1),
+        RUN=rules.run,
+        A_READING=reading(0),
+        B_READING=reading(1),
+        WRITES_RUNS=is_in_runs(2, 1),
+    )
+    return Grid(variant, blocks, THREADS)
+
+
+def _is_in_runs(side: NDArray[np.int64], run: int) -> bool:
+    if len(side) % run:
+        return False
+    starts = side[::run, None]
+    return bool(
+        (side.reshape(-1, run) == starts + np.arange(run)).all() and not (starts % run).any()
+    )

@@ -1,0 +1,177 @@
+"""Which kernel runs a step on the GPU, and how its axes are shared among the kernel's levels."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from einweave.gpu.runtime import Properties
+from einweave.gpu.source import WIDEST_LOAD_BYTES
+from einweave.schedule.matrix import LARGEST_BLAS_INTEGER, MatrixProduct, as_matrix_product
+from einweave.schedule.nest import Nest, by_locality, halves, nest_of, streaming_order, take, trips
+from einweave.schedule.program import Swap
+from einweave.schedule.split import LONGEST_TILED_SUM, Split, split_for_streaming, split_for_work
+from einweave.schedule.step import Buffer, Geometry, Step
+from einweave.search import Rates
+from einweave.semiring import Arithmetic
+
+WARP, THREADS, TILE_THREADS = 32, 256, 16
+TINY_OUTPUTS, TINY_TERMS, TINY_WORK = (
+    1024,
+    32,
+    1 << 13,
+)  # what one block does within a launch's time
+FAT_TERMS, FAT_SIDE = 16, 48  # From here up, shared memory is repaid.
+BLAS_SIDE, BLAS_WORK = 16, 1 << 22
+COSTLY_FORMULA = 24  # instructions; beyond this, sharing loads saves nothing
+TOTAL_REGISTERS = 64  # half of a thread's registers at two blocks a multiprocessor
+STREAMING_TILE_SIDE = 8
+LONGEST_TILED_SIDE = 4096  # bounds the tables; the rest of a side joins the grid
+TILED_PARTS = (128, LONGEST_TILED_SUM)  # the shortest and longest parts of a split sum
+SECTOR_BYTES = 32
+
+ACHIEVED = 0.75  # the share of a GPU's peak rates that whole networks reach
+SECONDS_PER_LAUNCH = 3e-6
+HOST_BYTES_PER_SECOND = 5e9  # to and from pageable memory
+
+
+class Tiny(NamedTuple):
+    outputs: Nest
+    terms: Nest
+
+
+class Streaming(NamedTuple):
+    threads: Nest
+    rows: Nest
+    columns: Nest
+    terms: Nest
+    inner: Nest
+    outer: Nest
+
+
+class Tiled(NamedTuple):
+    rows: Nest
+    columns: Nest
+    terms: Nest
+    inner: Nest
+    outer: Nest
+
+
+Kernel = Tiny | Streaming | Tiled | MatrixProduct
+
+
+def rates(arithmetic: Arithmetic, gpu: Properties) -> Rates:
+    """Rates from the GPU's properties. Nothing is timed, so that plans repeat."""
+    machine = arithmetic.machine
+    lanes = 128.0
+    if machine.scalar.itemsize == 8:  # Only data-centre GPUs have many float64 units.
+        lanes /= 2 if machine.scalar.kind != "f" or gpu.capability in (80, 90, 100) else 32
+    instructions = max(1, machine.multiply_add.cost // (2 if arithmetic.suits_blas else 1))
+    return Rates(
+        ACHIEVED * gpu.multiprocessors * lanes * gpu.cycles_per_second / instructions,
+        ACHIEVED * gpu.bytes_per_second / machine.element_bytes,
+        SECONDS_PER_LAUNCH,
+    )
+
+
+@dataclass(frozen=True)
+class Rules:
+    gpu: Properties
+    arithmetic: Arithmetic
+
+    @property
+    def busy_threads(self) -> int:
+        return self.gpu.multiprocessors * 2 * THREADS
+
+    @property
+    def totals_in_registers(self) -> int:
+        machine = self.arithmetic.machine
+        if machine.multiply_add.cost > COSTLY_FORMULA:
+            return 1
+        return max(1, TOTAL_REGISTERS * 4 // (machine.width * max(4, machine.scalar.itemsize)))
+
+    @property
+    def run(self) -> int:
+        """The elements that the tiled kernel moves in one instruction."""
+        return min(4, WIDEST_LOAD_BYTES // self.arithmetic.element_bytes)
+
+    def thread_tile(self, rows: int, columns: int) -> tuple[int, int]:
+        """Eight by eight where the registers allow and that wastes less than a quarter."""
+
+        def side(extent: int, room: int) -> int:
+            padding = -extent % (8 * TILE_THREADS)
+            return 8 if room >= 8 and 4 * padding <= extent else 4
+
+        height = side(rows, self.totals_in_registers // 4)
+        return height, side(columns, self.totals_in_registers // height)
+
+    def choose(self, geometry: Geometry) -> Kernel | Split | Swap:
+        outputs, terms = geometry.outputs, geometry.terms
+        if outputs <= TINY_OUTPUTS and terms <= TINY_TERMS and outputs * terms <= TINY_WORK:
+            return Tiny(*map(nest_of, geometry))
+        if self.arithmetic.suits_blas and terms >= FAT_TERMS and outputs * terms >= BLAS_WORK:
+            product = as_matrix_product(geometry, BLAS_SIDE)
+            if product and _is_one_call(geometry):
+                return product
+        can_tile = (
+            self.totals_in_registers >= 16 and not WIDEST_LOAD_BYTES % self.arithmetic.element_bytes
+        )
+        if can_tile and terms >= FAT_TERMS and min(geometry.rows, geometry.columns) >= FAT_SIDE:
+            return self._tiled(geometry)
+        return self._streaming(geometry)
+
+    def _streaming(self, geometry: Geometry) -> Streaming | Split | Swap:
+        if geometry.b_elements > geometry.a_elements:
+            return Swap()
+        if split := split_for_streaming(geometry, WARP, 4 * self.busy_threads):
+            return split
+        room = min(self.totals_in_registers, max(1, geometry.outputs // self.busy_threads))
+        room = 1 << room.bit_length() - 1
+        warp, rest = take(nest_of(geometry.kept), WARP)
+        width = min(STREAMING_TILE_SIDE, 1 << room.bit_length() // 2)
+        columns, rest = take(rest, width, lambda loop: loop.is_column)
+        height = min(STREAMING_TILE_SIDE, room // trips(columns))
+        rows, rest = take(by_locality(rest), height, lambda loop: loop.is_row)
+        warps, rest = take(streaming_order(rest, geometry), THREADS // trips(warp))
+        return Streaming(warp + warps, rows, columns, nest_of(geometry.summed), *halves(rest))
+
+    def _tiled(self, geometry: Geometry) -> Tiled | Split | Swap:
+        rest = nest_of(geometry.kept)
+        if next(loop for loop in rest if loop.is_row or loop.is_column).is_row:
+            return Swap()  # Threads run along columns, so those should be the result's fastest.
+        tile = math.prod(self.thread_tile(geometry.rows, geometry.columns))
+        if split := split_for_work(geometry, tile * self.busy_threads, TILED_PARTS):
+            return split
+        # A sector's worth of the result comes first, and then each side follows its operand.
+        sector = max(1, SECTOR_BYTES // self.arithmetic.element_bytes)
+        first, rest = take(rest, sector, lambda loop: loop.is_column)
+        rest = tuple(sorted(rest, key=lambda loop: loop.step * abs(loop.axis.a + loop.axis.b)))
+        room = LONGEST_TILED_SIDE // trips(first)
+        columns, rest = take(rest, room, lambda loop: loop.is_column)
+        rows, rest = take(rest, LONGEST_TILED_SIDE, lambda loop: loop.is_row)
+        return Tiled(rows, first + columns, nest_of(geometry.summed), *halves(rest))
+
+
+def _is_one_call(geometry: Geometry) -> bool:
+    """cuBLAS takes one batch axis beside the rows and columns."""
+    return len(geometry.kept) <= 3 and all(
+        min(axis) >= 0 and axis.extent <= LARGEST_BLAS_INTEGER for axis in geometry.kept
+    )
+
+
+def into_stages(launches: Iterable[tuple[Step, Kernel]]) -> list[list[tuple[Step, Kernel]]]:
+    """Gather the tiny steps that need no larger one into waves, which run first."""
+    waves: list[list[tuple[Step, Kernel]]] = []
+    later = []
+    ready_after: dict[Buffer, float] = {}
+    for step, kernel in launches:
+        wave = max(ready_after.get(place.buffer, 0) for place in (step.a, step.b, step.c))
+        if not isinstance(kernel, Tiny) or wave == math.inf:
+            ready_after[step.c.buffer] = math.inf
+            later.append([(step, kernel)])
+            continue
+        if wave == len(waves):
+            waves.append([])
+        waves[int(wave)].append((step, kernel))
+        ready_after[step.c.buffer] = wave + 1
+    return waves + later

@@ -1,0 +1,97 @@
+"""Renders a semiring as the few lines of CUDA that go in front of a kernel's source file."""
+
+from collections.abc import Mapping
+from importlib import resources
+
+import numpy as np
+
+from einweave.semiring import LIBRARY_CALLS, Formula, Instruction, Machine
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+_WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "left_shift": "<<"}
+_OPERATORS = _WRAPPING | {
+    "divide": "/",
+    "right_shift": ">>",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "bitwise_xor": "^",
+    "logical_and": "&&",
+    "logical_or": "||",
+    "logical_xor": "!=",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
+WIDEST_LOAD_BYTES = 16
+
+
+def alignment(element_bytes: int) -> int:
+    """The widest load that moves an element in whole pieces."""
+    return min(element_bytes & -element_bytes, WIDEST_LOAD_BYTES)
+
+
+def kernel_source(name: str, machine: Machine, offset_bytes: int, shape: Mapping[str, int]) -> str:
+    size, kind = machine.scalar.itemsize, machine.scalar.kind
+    if kind == "f":
+        scalar = "float" if size == 4 else "double"
+    else:
+        scalar = f"{'signed' if kind == 'i' else 'unsigned'} {_INTEGERS[size]}"
+    zero = ", ".join(_constant(machine, part) for part in machine.zero)
+    files = resources.files("einweave.gpu") / "kernels"
+    return "\n".join(
+        [
+            f"using Scalar = {scalar};",
+            f"using Word = unsigned {_INTEGERS[max(size, 4)]};",
+            f"using Offset = {_INTEGERS[offset_bytes]};",
+            *(f"constexpr int {constant} = {int(value)};" for constant, value in shape.items()),
+            f"struct alignas({alignment(machine.element_bytes)}) Element"
+            f" {{ Scalar part[{machine.width}]; }};",
+            f"__device__ inline Element zero() {{ return {{{{{zero}}}}}; }}",
+            "__device__ __forceinline__ Element multiply_add(Element total, Element a, Element b) {",
+            *_statements(machine, machine.multiply_add),
+            "}",
+            (files / "common.cuh").read_text("utf-8"),
+            (files / f"{name}.cu").read_text("utf-8"),
+        ]
+    )
+
+
+def _statements(machine: Machine, formula: Formula) -> list[str]:
+    lines: list[str] = []
+
+    def emit(instruction: Instruction, arguments: list[str]) -> str:
+        name, kind = f"v{len(lines)}", "bool" if instruction.is_condition else "Scalar"
+        lines.append(f"  const {kind} {name} = {_expression(machine, instruction, arguments)};")
+        return name
+
+    inputs = [f"{x}.part[{i}]" for x in ("total", "a", "b") for i in range(machine.width)]
+    outputs = ", ".join(formula.render(inputs, emit))
+    return [*lines, f"  return {{{{{outputs}}}}};"]
+
+
+def _expression(machine: Machine, instruction: Instruction, arguments: list[str]) -> str:
+    operation, is_float = instruction.operation, machine.scalar.kind == "f"
+    if operation == "constant":
+        return _constant(machine, instruction.literal)
+    if operation == "where":
+        return "{} ? {} : {}".format(*arguments)
+    if operation in LIBRARY_CALLS or operation in ("fmax", "fmin"):
+        return f"{operation if is_float else operation[1:]}({', '.join(arguments)})"
+    x, y = arguments
+    if operation == "remainder":
+        return f"{x} % {y} + ({x} % {y} < 0 ? {y} : 0)"
+    if operation in _WRAPPING and not is_float:  # Signed overflow is undefined in C++.
+        x, y = f"Word({x})", f"Word({y})"
+    return f"{x} {_OPERATORS[operation]} {y}"
+
+
+def _constant(machine: Machine, literal: float) -> str:
+    """Spelled by its bits, which is exact and covers the infinities."""
+    size = machine.scalar.itemsize
+    bits = int(np.array(literal, machine.scalar).view(f"u{size}"))
+    if machine.scalar.kind != "f":
+        return f"Scalar({bits:#x}ull)"
+    return f"__uint_as_float({bits:#x}u)" if size == 4 else f"__longlong_as_double({bits:#x}ull)"

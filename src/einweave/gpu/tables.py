@@ -1,0 +1,75 @@
+"""The constant data of a GPU program, in one block: offset tables and the records of tiny steps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from einweave.gpu.rules import Kernel, Tiled, Tiny
+from einweave.schedule.matrix import MatrixProduct
+from einweave.schedule.nest import Nest, offsets, trips
+from einweave.schedule.program import Program
+from einweave.schedule.arena import aligned
+
+WIDEST_TILE, VECTOR_ENTRIES = 128, 4
+TINY_STEP_WORDS = 14  # sizeof(TinyStep) / 8
+
+
+class Tables:
+    """Where each part lies. Its size is known before any of it is made."""
+
+    def __init__(self, program: Program[Kernel], element_bytes: int) -> None:
+        self._program = program
+        nests = {
+            (nest, _padding(kernel))
+            for kernel in program.kernels
+            if not isinstance(kernel, MatrixProduct)
+            for nest in kernel
+        }
+        self.offset_bytes = 4 if max(map(_reach, program.kernels), default=0) < 2**31 else 8
+        self._starts: dict[tuple[Nest, int], int] = {}
+        end = aligned(element_bytes)  # The semiring's one comes first.
+        for nest, padding in nests:
+            self._starts[nest, padding] = end
+            end += 3 * aligned(trips(nest), padding) * self.offset_bytes
+        self._tiny = [x for stage in program.stages for x in stage if isinstance(x.kernel, Tiny)]
+        self.tiny_start = end
+        self.size_bytes = end + 8 * TINY_STEP_WORDS * len(self._tiny)
+
+    def describe(self, kernel: Sequence[Nest], address: int) -> list[int]:
+        """The words of a kernel's Nest records, for a block at this device address."""
+        words = []
+        for nest in kernel:
+            start = address + self._starts[nest, _padding(kernel)]
+            length = aligned(trips(nest), _padding(kernel)) * self.offset_bytes
+            words += [start, start + length, start + 2 * length, trips(nest)]
+        return words
+
+    def contents(self, one: bytes, address: int) -> NDArray[np.uint8]:
+        block = np.zeros(self.size_bytes, np.uint8)
+        block[: len(one)] = np.frombuffer(one, np.uint8)
+        for (nest, padding), start in self._starts.items():
+            table = offsets(nest, padding).astype(f"i{self.offset_bytes}").ravel().view(np.uint8)
+            block[start : start + table.size] = table
+        records = [
+            [*(word for at in addresses for word in at), *self.describe(kernel, address)]
+            for kernel, addresses in self._tiny
+        ]
+        block[self.tiny_start :] = np.array(records, np.int64).ravel().view(np.uint8)
+        return block
+
+
+def _padding(kernel: Sequence[Nest]) -> int:
+    return WIDEST_TILE if isinstance(kernel, Tiled) else VECTOR_ENTRIES
+
+
+def _reach(kernel: Kernel) -> int:
+    """A bound on the offsets that a kernel adds up. A cut axis counts once for each piece."""
+    if isinstance(kernel, MatrixProduct):
+        return 0
+    spans = [
+        [abs(stride) * min((count - 1) * step, extent - step) for stride in strides]
+        for nest in kernel
+        for (extent, *strides), step, count in nest
+    ]
+    return max(map(sum, zip(*spans, strict=True)), default=0)

@@ -1,0 +1,191 @@
+"""Reads NumPy's einsum language, as a string or interleaved lists, and binds it to shapes."""
+
+import numbers
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
+from einweave.network.network import Label, Network
+
+Term = tuple[Label, ...]
+Shape = tuple[int, ...]
+
+QUOTED_CHARACTERS = 60  # Of a long equation, an error quotes the part around the fault.
+
+
+@dataclass(frozen=True)
+class EllipsisAxis:
+    """The label of an axis under `...`, counted from the right as broadcasting does."""
+
+    from_right: int
+
+    def __repr__(self) -> str:
+        return f"...[{-self.from_right}]"
+
+
+class Equation(NamedTuple):
+    """Terms as written: they may hold an `Ellipsis`, and the output may be left implicit."""
+
+    inputs: tuple[Term, ...]
+    output: Term | None
+
+
+class BoundEquation(NamedTuple):
+    """A network, and which axes of each operand its labels name. The rest are broadcast."""
+
+    network: Network
+    axes: tuple[tuple[int, ...], ...]
+
+
+def split_arguments(arguments: Sequence[Any]) -> tuple[str | Equation, Sequence[Any]]:
+    """Separate einsum's positional arguments into an equation and the operands."""
+    if arguments and isinstance(arguments[0], str):
+        return arguments[0], arguments[1:]
+    if len(arguments) < 2:
+        raise ArgumentError(
+            "pass an equation and its operands, or operands and their labels in turn"
+        )
+    inputs = tuple(map(_read_labels, arguments[1::2]))
+    output = _read_labels(arguments[-1]) if len(arguments) % 2 else None
+    return Equation(inputs, output), arguments[: 2 * len(inputs) : 2]
+
+
+def _read_labels(labels: Any) -> Term:
+    try:
+        term = tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
+        hash(term)
+    except TypeError:
+        raise ArgumentTypeError(
+            "the first argument must be an equation string, or each operand must be followed by"
+            f" a list of hashable labels; found {type(labels).__name__} instead"
+        ) from None
+    return term
+
+
+def parse(text: str) -> Equation:
+    left, arrow, right = text.partition("->")
+    inputs, start = [], 0
+    for term in left.split(","):
+        inputs.append(_parse_term(text, start, start + len(term)))
+        start += len(term) + 1
+    output = _parse_term(text, len(text) - len(right), len(text)) if arrow else None
+    return Equation(tuple(inputs), output)
+
+
+def _parse_term(text: str, position: int, end: int) -> Term:
+    labels: list[Label] = []
+    while position < end:
+        character = text[position]
+        if text.startswith("...", position, end):
+            labels.append(...)
+            position += 2
+        # Tools that generate equations number their labels through all of Unicode.
+        elif character.isalpha() or not character.isascii():
+            labels.append(character)
+        elif not character.isspace():
+            near = text[max(0, position - QUOTED_CHARACTERS) : position + QUOTED_CHARACTERS]
+            raise ArgumentError(
+                f"unexpected {character!r} at column {position + 1} of the equation {near!r};"
+                " an equation has letters, '...', commas and one '->'"
+            )
+        position += 1
+    return tuple(labels)
+
+
+def bind(equation: str | Equation, shapes: Sequence[Shape]) -> BoundEquation:
+    """Expand ellipses, settle each label's extent, and spell out the output."""
+    inputs, output = parse(equation) if isinstance(equation, str) else equation
+    if len(inputs) != len(shapes):
+        raise ArgumentError(
+            f"the equation has terms for {len(inputs)} operands, but {len(shapes)} were passed"
+        )
+    terms = [_expand_input(*each) for each in zip(range(len(shapes)), inputs, shapes, strict=True)]
+    sizes = _extents(terms, shapes)
+    axes = tuple(
+        tuple(axis for axis, label in enumerate(term) if shape[axis] == sizes[label])
+        for term, shape in zip(terms, shapes, strict=True)
+    )
+    labelled = tuple(
+        tuple(term[axis] for axis in kept) for term, kept in zip(terms, axes, strict=True)
+    )
+    return BoundEquation(Network(labelled, _expand_output(output, terms, sizes), sizes), axes)
+
+
+def spell(term: Iterable[Label]) -> str:
+    """A term as an equation would write it, with spaces if any label is not one letter."""
+    names = ["..." if label is ... else str(label) for label in term]
+    is_letters = all(name == "..." or (len(name) == 1 and name.isalpha()) for name in names)
+    return ("" if is_letters else " ").join(names)
+
+
+def _with_ellipsis(term: Term, rank: int) -> Term:
+    if term.count(...) > 1:
+        raise ArgumentError(f"the term {spell(term)!r} has more than one '...'")
+    at = term.index(...)
+    return (*term[:at], *map(EllipsisAxis, range(rank, 0, -1)), *term[at + 1 :])
+
+
+def _expand_input(position: int, term: Term, shape: Shape) -> Term:
+    named = len(term) - term.count(...)
+    if ... in term and named <= len(shape):
+        return _with_ellipsis(term, len(shape) - named)
+    if named != len(shape):
+        raise ShapeError(
+            f"operand {position} has {len(shape)} axes (shape {shape}) but {named} labels"
+            f" ({spell(term)!r}); give each axis a label, or use '...' for the rest"
+        )
+    return term
+
+
+def _extents(terms: Sequence[Term], shapes: Sequence[Shape]) -> dict[Label, int]:
+    def describe(position: int) -> str:
+        return f"operand {position} (shape {shapes[position]}, {spell(terms[position])!r})"
+
+    sizes: dict[Label, int] = {}
+    source: dict[Label, int] = {}
+    for position, (term, shape) in enumerate(zip(terms, shapes, strict=True)):
+        own: dict[Label, int] = {}
+        for label, extent in zip(term, shape, strict=True):
+            if own.setdefault(label, extent) != extent:
+                raise ShapeError(
+                    f"label {label!r} has extents {own[label]} and {extent} in"
+                    f" {describe(position)}; a diagonal needs equal ones"
+                )
+            if sizes.get(label, 1) == 1:
+                sizes[label], source[label] = extent, position
+            elif extent not in (1, sizes[label]):
+                raise ShapeError(
+                    f"label {label!r} has extent {sizes[label]} in {describe(source[label])}"
+                    f" but {extent} in {describe(position)}"
+                )
+    return sizes
+
+
+def _expand_output(output: Term | None, terms: Sequence[Term], sizes: dict[Label, int]) -> Term:
+    rank = sum(isinstance(label, EllipsisAxis) for label in sizes)
+    if output is None:
+        counts = Counter(label for term in terms for label in term)
+        once = [x for x, count in counts.items() if count == 1 and not isinstance(x, EllipsisAxis)]
+        output = (..., *_in_implicit_order(once))
+    if ... in output:
+        output = _with_ellipsis(output, rank)
+    elif rank:
+        raise ShapeError(
+            f"'...' stands for {rank} axes of the operands, but the output {spell(output)!r}"
+            " lacks it; add '...' to the output, or label those axes to sum them"
+        )
+    for label in output:
+        if label not in sizes:
+            raise ArgumentError(f"the output has label {label!r}, which no operand has")
+    return output
+
+
+def _in_implicit_order(labels: list[Any]) -> list[Label]:
+    if not any(all(isinstance(x, kind) for x in labels) for kind in (str, numbers.Real)):
+        raise ArgumentError(
+            "an implicit output is sorted, so its labels must be all strings or all numbers;"
+            " pass the output's labels as the last argument"
+        )
+    return sorted(labels)

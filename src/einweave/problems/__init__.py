@@ -1,0 +1,1 @@
+"""Combinatorial problems as tensor networks, and readers for the files that they come in."""

@@ -1,0 +1,58 @@
+"""A problem file as numbered lines, and errors that point into it."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+from einweave.errors import FileFormatError
+from einweave.units import format_bytes
+
+LARGEST_FILE_BYTES = 256 << 20
+QUOTED_CHARACTERS = 60
+
+_COMMENT = re.compile(r"(?:^|\s)(?:#|%|//).*")
+_NUMBER = re.compile(
+    r"[+-]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?"
+)
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+@dataclass(frozen=True)
+class TextFile:
+    name: str
+    lines: list[Line]  # without comments and blank lines
+
+    @staticmethod
+    def read(path: Path) -> "TextFile":
+        try:
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(LARGEST_FILE_BYTES + 1)
+        except OSError as error:
+            raise FileFormatError(f"cannot read {path}: {error.strerror}") from None
+        except UnicodeDecodeError:
+            raise FileFormatError(f"{path} is not UTF-8 text; save it again as that") from None
+        if len(text) > LARGEST_FILE_BYTES:
+            raise FileFormatError(f"{path} is over the limit of {format_bytes(LARGEST_FILE_BYTES)}")
+        if "\0" in text:
+            raise FileFormatError(f"{path} is not UTF-8 text; save it again as that")
+        stripped = (_COMMENT.sub("", line).strip() for line in text.split("\n"))
+        lines = [Line(*each) for each in enumerate(stripped, 1) if each[1].strip(',; \t"')]
+        return TextFile(str(path), lines)
+
+    def error(self, line: Line, problem: str) -> FileFormatError:
+        quote = line.text[:QUOTED_CHARACTERS]
+        return FileFormatError(f"{self.name}, line {line.number} ({quote!r}): {problem}")
+
+
+def as_number(word: str) -> int | float | None:
+    """The value of a decimal number, as an int if it is whole. Anything else gives None."""
+    if not _NUMBER.fullmatch(word):
+        return None
+    value = Decimal(word)
+    return int(value) if value == value.to_integral_value() else float(value)

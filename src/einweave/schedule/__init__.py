@@ -1,0 +1,1 @@
+"""From a tree to steps with layouts, kernels' loop nests and offsets in one arena."""

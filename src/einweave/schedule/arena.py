@@ -1,0 +1,61 @@
+"""Places temporaries in one block of memory, sharing it between those that never live together."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+ALIGNMENT = 128  # A GPU's cache line, and two of a CPU's.
+# Packing takes quadratic time, and only the largest tensors decide the peak.
+MOST_PACKED = 512
+
+
+class Lifetime(NamedTuple):
+    size_bytes: int
+    first: int
+    last: int
+
+
+def aligned(size_bytes: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size_bytes // alignment) * alignment
+
+
+def place(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
+    """Each tensor's offset in bytes, and the size of the arena."""
+    lifetimes = [life._replace(size_bytes=aligned(life.size_bytes)) for life in lifetimes]
+    by_size = sorted(range(len(lifetimes)), key=lambda i: -lifetimes[i].size_bytes)
+    starts = [0] * len(lifetimes)
+    top = _pack(lifetimes, by_size[:MOST_PACKED], starts)
+    return starts, _recycle(lifetimes, by_size[MOST_PACKED:], starts, top)
+
+
+def _pack(lifetimes: Sequence[Lifetime], tensors: Sequence[int], starts: list[int]) -> int:
+    """Put each tensor in turn at the lowest offset that is free for its whole life."""
+    placed: list[tuple[int, int, int, int]] = []
+    for tensor in tensors:
+        size, first, last = lifetimes[tensor]
+        start = 0
+        for low, high, _, _ in sorted(x for x in placed if x[2] <= last and first <= x[3]):
+            if start + size <= low:
+                break
+            start = max(start, high)
+        starts[tensor] = start
+        placed.append((start, start + size, first, last))
+    return max((high for _, high, _, _ in placed), default=0)
+
+
+def _recycle(
+    lifetimes: Sequence[Lifetime], tensors: Sequence[int], starts: list[int], top: int
+) -> int:
+    """Sweep through time above `top`, handing each dead tensor's block to the next of its class."""
+    births = [(lifetimes[tensor].first, False, tensor) for tensor in tensors]
+    deaths = [(lifetimes[tensor].last, True, tensor) for tensor in tensors]
+    free: defaultdict[int, list[int]] = defaultdict(list)
+    for _, dies, tensor in sorted(births + deaths):
+        block = 1 << (lifetimes[tensor].size_bytes - 1).bit_length()
+        if dies:
+            free[block].append(starts[tensor])
+        elif free[block]:
+            starts[tensor] = free[block].pop()
+        else:
+            starts[tensor], top = top, top + block
+    return top

@@ -1,0 +1,104 @@
+"""Gives every tensor of a tree a layout, so that no step needs a transpose.
+
+An intermediate keeps its labels in the order in which they will be summed, soonest outermost, with
+the output's labels innermost. A step's summed labels are then outermost in both of its operands,
+and its result merges their remaining labels in order: neighbouring outputs read neighbouring
+inputs. Users' operands are read where they lie.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from einweave.network import Label, Network
+from einweave.schedule.step import (
+    FIRST_OPERAND_SLOT,
+    ONE,
+    RESULT,
+    Axis,
+    Buffer,
+    Geometry,
+    Place,
+    Step,
+    temporary,
+)
+from einweave.search import Tree
+
+Strides = tuple[int, ...]
+
+
+class _Tensor(NamedTuple):
+    place: Place
+    strides: Mapping[Label, int]
+
+    def fastest_first(self) -> list[Label]:
+        return sorted(self.strides, key=lambda label: abs(self.strides[label]))
+
+
+def dense_strides(extents: Iterable[int]) -> Strides:
+    """The strides that pack these extents, given fastest first."""
+    strides, stride = [], 1
+    for extent in extents:
+        strides.append(stride)
+        stride *= extent
+    return tuple(strides)
+
+
+def lay_out(tree: Tree, operands: Sequence[Strides], result: Strides) -> list[Step]:
+    """The steps of a tree, for operands and a dense result with these strides in elements."""
+    network = tree.network
+    outputs = network.elements(network.output)
+    if 0 in network.sizes.values():
+        return [_fill_with_zero(outputs)] if outputs else []
+    tensors = [
+        _Tensor(Place(Buffer(slot)), _by_label(labels, strides))
+        for slot, (labels, strides) in enumerate(
+            zip(network.inputs, operands, strict=True), FIRST_OPERAND_SLOT
+        )
+    ]
+    final = _Tensor(RESULT, _by_label(network.output, result))
+    rank = _inner_to_outer(tree, tensors, final)
+    for labels in tree.labels[len(operands) : -1]:
+        order = sorted(labels, key=rank.__getitem__)
+        strides = dense_strides(network.sizes[label] for label in order)
+        place = temporary(network.elements(order))
+        tensors.append(_Tensor(place, dict(zip(order, strides, strict=True))))
+    tensors.append(final)
+    steps = [
+        _step(network, [tensors[i] for i in consumed], made)
+        for consumed, made in zip(tree.steps, tensors[len(operands) :], strict=True)
+    ]
+    if network.elements(final.strides) < outputs:  # The last step writes only a diagonal.
+        steps.insert(-1, _fill_with_zero(outputs))
+    return steps
+
+
+def _by_label(labels: Sequence[Label], strides: Strides) -> dict[Label, int]:
+    by_label = dict.fromkeys(labels, 0)
+    for label, stride in zip(labels, strides, strict=True):
+        by_label[label] += stride
+    return by_label
+
+
+def _inner_to_outer(tree: Tree, operands: Sequence[_Tensor], final: _Tensor) -> dict[Label, int]:
+    """Rank labels by how late they are summed. Those summed together follow a user's operand."""
+    order = dict.fromkeys(final.fastest_first())
+    for index in reversed(range(len(tree.steps))):
+        for tensor in tree.steps[index]:
+            if tensor < len(operands):
+                order.update(dict.fromkeys(operands[tensor].fastest_first()))
+        order.update(dict.fromkeys(tree.step_labels(index)))
+    return {label: rank for rank, label in enumerate(order)}
+
+
+def _step(network: Network, consumed: Sequence[_Tensor], made: _Tensor) -> Step:
+    a, b = consumed if len(consumed) == 2 else (consumed[0], _Tensor(ONE, {}))
+    kept: list[Axis] = []
+    summed: list[Axis] = []
+    for label in {**a.strides, **b.strides}:
+        axis = Axis(network.sizes[label], *(x.strides.get(label, 0) for x in (a, b, made)))
+        (kept if label in made.strides else summed).append(axis)
+    return Step(a.place, b.place, made.place, Geometry.of(kept, summed))
+
+
+def _fill_with_zero(outputs: int) -> Step:
+    return Step(ONE, ONE, RESULT, Geometry.of([Axis(outputs, 0, 0, 1)], [Axis(0, 0, 0, 0)]))

@@ -1,0 +1,103 @@
+"""Factors a step's axes into loop nests, which kernels receive as tables of offsets.
+
+A kernel has levels (lanes, register tile, block, grid), and each takes its share of the axes. Where
+a share does not divide an axis, the last piece moves back to end where the axis ends. A few outputs
+are then computed twice, to the same bits, and no kernel needs code for ragged edges.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from einweave.schedule.step import Axis, Geometry
+
+TRIPS_PER_REPEAT = 8  # An axis is left whole if cutting it would repeat more than one trip in this.
+CACHED_ELEMENTS = 1 << 15  # An operand this small stays in cache whatever the order of loops.
+REUSE = 32  # How often to use a cached piece of a large operand before moving on.
+
+
+class Loop(NamedTuple):
+    """Visits `trips` positions of an axis, `step` apart."""
+
+    axis: Axis
+    step: int
+    trips: int
+
+    @property
+    def is_row(self) -> bool:
+        return self.axis.a != 0 and self.axis.b == 0
+
+    @property
+    def is_column(self) -> bool:
+        return self.axis.a == 0 and self.axis.b != 0
+
+
+Nest = tuple[Loop, ...]  # fastest loop first
+
+
+def nest_of(axes: Iterable[Axis]) -> Nest:
+    return tuple(Loop(axis, 1, axis.extent) for axis in axes)
+
+
+def trips(nest: Nest) -> int:
+    return math.prod(loop.trips for loop in nest)
+
+
+def take(
+    nest: Nest, room: int, where: Callable[[Loop], bool] = lambda _: True, *, fill: bool = False
+) -> tuple[Nest, Nest]:
+    """Split off the first loops that fit in `room` trips, the last perhaps in part.
+
+    With `fill`, unused room is as costly as repeated work, as it is for vector lanes.
+    """
+    taken: list[Loop] = []
+    rest: list[Loop] = []
+    for loop in nest:
+        if room < 2 or not where(loop):
+            rest.append(loop)
+        elif loop.trips <= room:
+            taken.append(loop)
+            room //= loop.trips
+        else:
+            pieces = -(-loop.trips // room)
+            piece = room if fill else -(-loop.trips // pieces)
+            if fill or pieces * piece <= loop.trips + loop.trips // TRIPS_PER_REPEAT:
+                taken.append(loop._replace(trips=piece))
+                loop = Loop(loop.axis, loop.step * piece, pieces)
+            rest.append(loop)
+            room = 1
+    return tuple(taken), tuple(rest)
+
+
+def halves(nest: Nest) -> tuple[Nest, Nest]:
+    """An inner and an outer nest, whose two tables are far shorter than one would be."""
+    return take(nest, 2 * math.isqrt(trips(nest)))
+
+
+def by_locality(nest: Nest) -> Nest:
+    """Put first the loops that stay closest in a or in c, so that cache lines are used whole."""
+    return tuple(sorted(nest, key=lambda x: x.step * min(abs(x.axis.a) or x.axis.c, x.axis.c)))
+
+
+def streaming_order(nest: Nest, geometry: Geometry) -> Nest:
+    """Order loops by locality, after those that reuse what was just read of a large a."""
+    room = REUSE if geometry.a_elements > CACHED_ELEMENTS else 1
+    reusing, rest = take(by_locality(nest), room, lambda loop: loop.is_column)
+    return reusing + by_locality(rest)
+
+
+def offsets(nest: Nest, multiple: int = 1) -> NDArray[np.int64]:
+    """Rows a, b and c of offsets, a column a trip. The last repeats up to a multiple in length."""
+    table = np.zeros((3, 1), np.int64)
+    for (extent, *strides), step, count in nest:
+        positions = np.minimum(np.arange(count) * step, extent - step)
+        table = (np.outer(strides, positions)[:, :, None] + table[:, None, :]).reshape(3, -1)
+    return np.concatenate([table] + [table[:, -1:]] * (-table.shape[1] % multiple), axis=1)
+
+
+def table_length(nests: Sequence[Nest], multiple: int) -> int:
+    """The entries in the offsets of these nests, without making them."""
+    return sum(3 * multiple * -(-trips(nest) // multiple) for nest in nests)

@@ -1,0 +1,127 @@
+"""The one step that every contraction is made of:
+
+    c[kept] = add over summed of multiply(a[kept, summed], b[kept, summed])
+
+Each axis has a stride in each tensor. A diagonal adds strides, a broadcast has stride zero, a
+step on one tensor multiplies by one, and a sum of no terms fills with zero.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+# A run supplies one base address per slot.
+ARENA_SLOT, RESULT_SLOT, ONE_SLOT, FIRST_OPERAND_SLOT = range(4)
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A tensor's memory. Only those in the arena need to say how many elements they hold."""
+
+    slot: int
+    elements: int = 0
+
+
+class Place(NamedTuple):
+    buffer: Buffer
+    offset: int = 0  # in elements
+
+    def moved(self, elements: int) -> "Place":
+        return Place(self.buffer, self.offset + elements)
+
+
+ONE = Place(Buffer(ONE_SLOT))
+RESULT = Place(Buffer(RESULT_SLOT))
+
+
+def temporary(elements: int) -> Place:
+    return Place(Buffer(ARENA_SLOT, elements))
+
+
+class Axis(NamedTuple):
+    """An extent, and the stride in elements along it in each tensor."""
+
+    extent: int
+    a: int
+    b: int
+    c: int
+
+    def swapped(self) -> "Axis":
+        return Axis(self.extent, self.b, self.a, self.c)
+
+
+def volume(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
+class Geometry(NamedTuple):
+    """A step's axes, fastest first. Steps with the same geometry share a kernel and its tables."""
+
+    kept: tuple[Axis, ...]
+    summed: tuple[Axis, ...]
+
+    @staticmethod
+    def of(kept: Iterable[Axis], summed: Iterable[Axis]) -> "Geometry":
+        """Order kept axes as the result has them and summed ones as the larger operand does."""
+        loose = Geometry(tuple(kept), tuple(summed))
+        follow_b = loose.b_elements > loose.a_elements
+
+        def sum_order(axis: Axis) -> tuple[float, int]:
+            lead, other = (axis.b, axis.a) if follow_b else (axis.a, axis.b)
+            return abs(lead) or math.inf, abs(other)
+
+        return Geometry(
+            _merged(sorted(loose.kept, key=lambda axis: axis.c)),
+            _merged(sorted(loose.summed, key=sum_order)),
+        )
+
+    def swapped(self) -> "Geometry":
+        return Geometry(*(tuple(map(Axis.swapped, axes)) for axes in self))
+
+    @property
+    def outputs(self) -> int:
+        return volume(self.kept)
+
+    @property
+    def terms(self) -> int:
+        return volume(self.summed)
+
+    @property
+    def rows(self) -> int:
+        """The outputs that share each element of b."""
+        return volume(axis for axis in self.kept if axis.a and not axis.b)
+
+    @property
+    def columns(self) -> int:
+        """The outputs that share each element of a."""
+        return volume(axis for axis in self.kept if axis.b and not axis.a)
+
+    @property
+    def a_elements(self) -> int:
+        return volume(axis for axis in self.kept + self.summed if axis.a)
+
+    @property
+    def b_elements(self) -> int:
+        return volume(axis for axis in self.kept + self.summed if axis.b)
+
+
+def _merged(axes: Iterable[Axis]) -> tuple[Axis, ...]:
+    """Drop axes of extent one, and join neighbours that run on in all three tensors."""
+    merged: list[Axis] = []
+    for axis in axes:
+        if merged and axis[1:] == tuple(stride * merged[-1].extent for stride in merged[-1][1:]):
+            merged[-1] = merged[-1]._replace(extent=merged[-1].extent * axis.extent)
+        elif axis.extent != 1:
+            merged.append(axis)
+    return tuple(merged)
+
+
+class Step(NamedTuple):
+    a: Place
+    b: Place
+    c: Place
+    geometry: Geometry
+
+    def swapped(self) -> "Step":
+        return Step(self.b, self.a, self.c, self.geometry.swapped())

@@ -1,0 +1,126 @@
+"""A semiring's operations in one dtype: all that a kernel needs to know about numbers."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from einweave.errors import ArgumentTypeError
+from einweave.semiring.formula import Formula
+from einweave.semiring.trace import Tracer, literal, scalar_of
+
+Operation = Callable[[Any, Any], Any]
+
+
+class Operations(NamedTuple):
+    """Functions on numbers, or on tuples of numbers if `zero` and `one` are tuples."""
+
+    add: Operation
+    multiply: Operation
+    zero: Any
+    one: Any
+
+    @property
+    def element_shape(self) -> tuple[int, ...]:
+        """The trailing axis in which arrays hold a tuple's components, if there is one."""
+        return (len(self.zero),) if isinstance(self.zero, tuple) else ()
+
+    def components(self, element: Any) -> tuple[Any, ...]:
+        is_tuple = isinstance(element, tuple | list)
+        if ((len(element),) if is_tuple else ()) != self.element_shape:
+            raise ArgumentTypeError(
+                f"a semiring's one, and what its functions return, must be shaped like its zero,"
+                f" {self.zero!r}"
+            )
+        return tuple(element) if is_tuple else (element,)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Operations on elements of `width` machine scalars, which kernels are compiled from."""
+
+    zero: tuple[float, ...]
+    one: tuple[float, ...]
+    add: Formula  # (total, term) -> total
+    multiply_add: Formula  # (total, a, b) -> total
+
+    @property
+    def scalar(self) -> np.dtype[Any]:
+        return self.add.scalar
+
+    @property
+    def width(self) -> int:
+        return len(self.zero)
+
+    @property
+    def element_bytes(self) -> int:
+        return self.width * self.scalar.itemsize
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:  # Kernels are looked up by this at every launch.
+        return hash((self.zero, self.one, self.add, self.multiply_add))
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """Operations, and the dtype in which every step does them."""
+
+    operations: Operations
+    dtype: np.dtype[Any]
+
+    @property
+    def element_bytes(self) -> int:
+        return self.dtype.itemsize * (self.operations.element_shape or (1,))[0]
+
+    @property
+    def is_ordinary(self) -> bool:
+        return self.operations == (np.add, np.multiply, 0, 1)
+
+    @property
+    def suits_blas(self) -> bool:
+        return self.is_ordinary and self.dtype.char in "fdFD"
+
+    @property
+    def is_native(self) -> bool:
+        """Whether kernels can hold the dtype. They cannot hold objects or extended precision."""
+        return self.dtype.char not in "OgG"
+
+    @property
+    def machine(self) -> Machine:
+        return _trace(self.operations, self.dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _trace(operations: Operations, dtype: np.dtype[Any]) -> Machine:
+    add, multiply, zero, one = operations
+    parts = dtype.itemsize // scalar_of(dtype).itemsize
+    count = len(operations.components(zero))
+
+    def constant(element: Any) -> tuple[float, ...]:
+        values = operations.components(element)
+        if dtype.kind == "c":
+            values = tuple(part for value in values for part in (value.real, value.imag))
+        return tuple(literal(value, dtype) for value in values)
+
+    def formula(function: Callable[..., Any], arity: int) -> Formula:
+        tracer = Tracer(dtype)
+        numbers = [tracer.element(i * parts) for i in range(arity * count)]
+        if operations.element_shape:
+            result = function(
+                *(tuple(numbers[i : i + count]) for i in range(0, len(numbers), count))
+            )
+        else:
+            result = function(*numbers)
+        return tracer.formula(operations.components(result))
+
+    def multiply_add(total: Any, a: Any, b: Any) -> Any:
+        product = multiply(a, b)
+        operations.components(product)
+        return add(total, product)
+
+    return Machine(constant(zero), constant(one), formula(add, 2), formula(multiply_add, 3))

@@ -1,0 +1,148 @@
+"""The semirings that count exactly: integers modulo p, and (max, count) pairs."""
+
+import functools
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from einweave.errors import ArgumentError, ArgumentTypeError, IntegerOverflowError
+from einweave.semiring.arithmetic import Arithmetic, Operations
+from einweave.semiring.definition import Array, Coding, Semiring
+from einweave.semiring.integers import (
+    INT64,
+    LARGEST_MODULUS,
+    LIMB_BITS,
+    Infinity,
+    encode_residues,
+    narrow,
+    residues,
+    wide_product,
+)
+from einweave.semiring.ordered import Ordered
+
+MINUS_INFINITY = Infinity(-1)
+# Integer counts stick here rather than wrap, so a count that ends below it is exact.
+FULL_COUNT = 2 ** (2 * LIMB_BITS) - 1
+
+
+def _checked_modulus(modulus: int) -> int:
+    if not isinstance(modulus, numbers.Integral) or not 2 <= modulus <= LARGEST_MODULUS:
+        raise ArgumentError(f"the modulus must be an integer from 2 to 2^61, not {modulus!r}")
+    return int(modulus)
+
+
+def _dtype_for_residues(semiring: Semiring, common: np.dtype[Any], modulus: int) -> np.dtype[Any]:
+    if common.kind not in "biuO":
+        raise ArgumentTypeError(f"{semiring} needs integer operands, not {common}")
+    holds_residues = common.kind in "iu" and modulus - 1 <= np.iinfo(common).max
+    return common if holds_residues else INT64
+
+
+@dataclass(frozen=True)
+class ResidueCoding(Coding):
+    modulus: int
+    changes_values = True
+
+    def encode(self, operand: Array, target: Array) -> None:
+        encode_residues(operand, target, self.modulus)
+
+
+class Modulo(Semiring):
+    """Integers modulo `modulus`, which need not be prime. Results lie in `range(modulus)`."""
+
+    def __init__(self, modulus: int) -> None:
+        self._modulus = _checked_modulus(modulus)
+        super().__init__(*residues(self._modulus), name=f"Modulo({modulus})")
+
+    def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
+        return _dtype_for_residues(self, common, self._modulus)
+
+    def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+        return ResidueCoding(Arithmetic(self._operations, INT64), dtype, self._modulus)
+
+
+def _saturating_product(x: Any, y: Any) -> Any:
+    high, low = wide_product(x, y)
+    return np.where(high > 0, FULL_COUNT, low)
+
+
+_PLAIN_COUNTS = Operations(np.add, np.multiply, 0, 1)
+_SATURATING_COUNTS = Operations(lambda x, y: np.fmin(x + y, FULL_COUNT), _saturating_product, 0, 1)
+
+
+@functools.lru_cache(maxsize=256)
+def _max_count(counts: Operations, minus_infinity: float) -> Operations:
+    finite_above = minus_infinity / 2
+
+    def add(x: Any, y: Any) -> Any:
+        best = np.fmax(x[0], y[0])
+        return best, counts.add(np.where(x[0] == best, x[1], 0), np.where(y[0] == best, y[1], 0))
+
+    def multiply(x: Any, y: Any) -> Any:
+        value = x[0] + y[0]
+        return value, np.where(value > finite_above, counts.multiply(x[1], y[1]), 0)
+
+    return Operations(add, multiply, (minus_infinity, 0), (0, 1))
+
+
+@dataclass(frozen=True)
+class PairCoding(Coding):
+    """Integer (max, count) pairs."""
+
+    modulus: int | None
+    changes_values = True
+
+    def encode(self, operand: Array, target: Array) -> None:
+        MINUS_INFINITY.encode(operand[..., 0], target[..., 0])
+        counts = target[..., 1]
+        if self.modulus:
+            encode_residues(operand[..., 1], counts, self.modulus)
+            return
+        np.copyto(counts, operand[..., 1], casting="unsafe")
+        if ((counts < 0) | (counts >= FULL_COUNT)).any():
+            raise ArgumentError("an operand has a count outside 0 to 2^62; counts come second")
+
+    def decode(self, result: Array) -> Array:
+        if self.result_dtype.kind not in "iu":
+            return super().decode(result)
+        if (result[..., 1] == FULL_COUNT).any():
+            raise IntegerOverflowError(
+                "a count overflows 2^62; use MaxCount(modulus=p) with several p for the exact"
+                " count, or dtype=float for an approximate one"
+            )
+        decoded = np.empty_like(result, dtype=self.result_dtype)
+        decoded[..., :1] = MINUS_INFINITY.decode(result[..., :1], self.result_dtype)
+        decoded[..., 1:] = narrow(result[..., 1:], self.result_dtype)
+        return decoded
+
+
+class MaxCount(Ordered):
+    """Pairs of a max-plus value and the number of terms that reach it, in a last axis of two.
+
+    With a `modulus`, counts are residues and never overflow.
+    """
+
+    def __init__(self, modulus: int | None = None) -> None:
+        self._modulus = None if modulus is None else _checked_modulus(modulus)
+        name = f"MaxCount(modulus={modulus})" if modulus else "MaxCount()"
+        super().__init__(*_max_count(_PLAIN_COUNTS, -math.inf), name=name)
+
+    def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
+        if self._modulus:
+            return _dtype_for_residues(self, common, self._modulus)
+        return INT64 if common.kind == "b" else super()._result_dtype(common)
+
+    def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+        if dtype.kind in "iu":
+            working = MINUS_INFINITY.working_dtype(INT64, [pairs[..., 0] for pairs in operands])
+            counts = residues(self._modulus) if self._modulus else _SATURATING_COUNTS
+            operations = _max_count(counts, MINUS_INFINITY.stored(working))
+            return PairCoding(Arithmetic(operations, working), dtype, self._modulus)
+        plain = super()._coding(dtype, operands)
+        if any(operand.dtype.kind in "iu" for operand in operands):
+            return PairCoding(plain.arithmetic, dtype, None)
+        return plain

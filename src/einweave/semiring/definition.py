@@ -1,0 +1,86 @@
+"""A semiring as its author writes it, and how users' arrays are coded into its arithmetic."""
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from einweave.errors import ArgumentTypeError
+from einweave.semiring.arithmetic import Arithmetic, Operation, Operations
+from einweave.semiring.trace import NeedsFloatsError
+
+Array: TypeAlias = Any  # From NumPy or CuPy: NumPy's functions dispatch to either.
+
+MOST_COMPONENTS = 32  # An element must fit in registers.
+
+
+@dataclass(frozen=True)
+class Coding:
+    """The way into an arithmetic and out again. This one only casts."""
+
+    arithmetic: Arithmetic
+    result_dtype: np.dtype[Any]
+
+    changes_values: ClassVar[bool] = False
+
+    def encode(self, operand: Array, target: Array) -> None:
+        np.copyto(target, operand, casting="unsafe")
+
+    def decode(self, result: Array) -> Array:
+        """The finished result, which may reuse the memory of the raw one."""
+        return result.astype(self.result_dtype, order="K", copy=False)
+
+
+class Semiring:
+    """A sum and a product to contract with.
+
+    `add` and `multiply` take two elements and are written with operators and NumPy's elementwise
+    functions. Both must be commutative and associative, `multiply` must distribute over `add`,
+    and `zero` and `one` must be their identities. If those are tuples, so is every element, and
+    arrays hold the components in one extra, last axis.
+    """
+
+    def __init__(
+        self, add: Operation, multiply: Operation, zero: Any, one: Any, name: str = "custom"
+    ) -> None:
+        if not (callable(add) and callable(multiply)):
+            raise ArgumentTypeError(
+                "a semiring's add and multiply must be functions of two elements"
+            )
+        zero, one = (tuple(x) if isinstance(x, list) else x for x in (zero, one))
+        self._operations = Operations(add, multiply, zero, one)
+        self._name = name
+        constants = self._operations.components(zero) + self._operations.components(one)
+        if not 0 < len(constants) <= 2 * MOST_COMPONENTS or not all(
+            isinstance(x, numbers.Number | np.bool_) and x == x for x in constants
+        ):
+            raise ArgumentTypeError(
+                f"a semiring's zero and one must be numbers, or tuples of 1 to {MOST_COMPONENTS}"
+                f" numbers, not {zero!r} and {one!r}"
+            )
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((self._name, self._operations))
+
+    def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
+        """The dtype of a result whose operands promote to `common`."""
+        arithmetic = self._coding(common, ()).arithmetic
+        try:
+            if arithmetic.is_native:
+                _ = arithmetic.machine
+        except NeedsFloatsError:
+            return np.dtype(np.float64)
+        return common
+
+    def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+        """How to get a result of `dtype`. The operands' values may call for a wider arithmetic."""
+        working = np.dtype(np.float32) if dtype == np.float16 else dtype
+        return Coding(Arithmetic(self._operations, working), dtype)

@@ -1,0 +1,130 @@
+"""Exact integer arithmetic from machine words: infinities, wide products and residues.
+
+Kernels add integers without checks. That is safe because the operands' ranges are checked first:
+an infinity is stored just short of a quarter of the way round the dtype, where two of them still add without
+wrapping, and finite sums are shown to stay within an eighth, where they cannot be taken for one.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from einweave.errors import IntegerOverflowError
+from einweave.semiring.arithmetic import Operations
+from einweave.semiring.definition import Array
+
+INT64 = np.dtype(np.int64)
+LIMB_BITS = 31  # Two limbs make 62 bits, and sums of their products stay below 2^63.
+LARGEST_MODULUS = 2**61
+
+
+@dataclass(frozen=True)
+class Infinity:
+    """The zero of max-plus (`sign` is -1) or min-plus (+1) among integers."""
+
+    sign: int
+
+    def spelling(self, dtype: np.dtype[Any]) -> int | None:
+        """The value that users write for it. Unsigned dtypes have no minus infinity."""
+        if dtype.kind == "i" or (dtype.kind == "u" and self.sign > 0):
+            return int(np.iinfo(dtype).max if self.sign > 0 else np.iinfo(dtype).min)
+        return None
+
+    def stored(self, working: np.dtype[Any]) -> float:
+        """The value that kernels use for it."""
+        if working.kind == "i":
+            return self.sign * ((1 << 8 * working.itemsize - 2) - 1)
+        return self.sign * math.inf
+
+    def largest_finite(self, operand: Array) -> int:
+        """The greatest magnitude among an operand's finite values."""
+        if not operand.size:
+            return 0
+        low, high, infinity = int(operand.min()), int(operand.max()), self.spelling(operand.dtype)
+        if infinity in (low, high):
+            return self.largest_finite(np.where(operand == infinity, 0, operand))
+        return max(-low, high)
+
+    def working_dtype(self, dtype: np.dtype[Any], operands: list[Array]) -> np.dtype[Any]:
+        """The narrowest dtype, no narrower than `dtype`, in which no sum can overflow."""
+        reach = sum(map(self.largest_finite, operands))
+        for size in (2, 4, 8):
+            if size >= dtype.itemsize and reach < 2 ** (8 * size - 3):
+                return np.dtype(f"i{size}")
+        raise IntegerOverflowError(
+            f"sums of these operands could reach {reach:,} and overflow the 2^61 that integer"
+            f" tropical arithmetic allows; write infinity as {self.spelling(INT64)} in int64,"
+            " or pass dtype=float or dtype=object"
+        )
+
+    def encode(self, operand: Array, target: Array) -> None:
+        np.copyto(target, operand, casting="unsafe")
+        infinity = self.spelling(operand.dtype)
+        if infinity is not None:
+            np.copyto(target, self.stored(target.dtype), where=operand == infinity)
+
+    def decode(self, raw: Array, dtype: np.dtype[Any]) -> Array:
+        is_infinite = self.sign * raw > abs(self.stored(raw.dtype)) // 2
+        np.copyto(raw, 0, where=is_infinite)
+        infinity = self.spelling(dtype)
+        result = narrow(raw, dtype, reserved=infinity)
+        if infinity is not None:
+            np.copyto(result, dtype.type(infinity), where=is_infinite)
+        elif is_infinite.any():
+            raise IntegerOverflowError(
+                f"a result is minus infinity, which overflows {dtype}; pass a signed dtype="
+            )
+        return result
+
+
+def narrow(raw: Array, dtype: np.dtype[Any], reserved: int | None = None) -> Array:
+    """Cast exact integers, refusing any that `dtype` cannot hold or holds as `reserved`."""
+    limits = np.iinfo(dtype)
+    if raw.size and raw.dtype != dtype:
+        for value in (int(raw.min()), int(raw.max())):
+            if value == reserved or not limits.min <= value <= limits.max:
+                raise IntegerOverflowError(
+                    f"the result holds {value:,}, which overflows {dtype}; pass dtype='int64'"
+                )
+    return raw.astype(dtype, order="K", copy=False)
+
+
+def wide_product(x: Any, y: Any) -> tuple[Any, Any]:
+    """The high and low 62 bits of a product of non-negative numbers below 2^62."""
+    mask = 2**LIMB_BITS - 1
+    x_high, x_low, y_high, y_low = x >> LIMB_BITS, x & mask, y >> LIMB_BITS, y & mask
+    low = x_low * y_low
+    middle = x_high * y_low + x_low * y_high + (low >> LIMB_BITS)
+    return x_high * y_high + (middle >> LIMB_BITS), (middle & mask) << LIMB_BITS | low & mask
+
+
+@functools.lru_cache(maxsize=256)
+def residues(modulus: int) -> Operations:
+    """Addition and multiplication of int64 residues. Large moduli use Barrett's reduction."""
+    bits = (modulus - 1).bit_length()
+
+    def reduce_once(x: Any) -> Any:
+        return np.where(x >= modulus, x - modulus, x)
+
+    def shifted_product(x: Any, y: Any, shift: int) -> Any:
+        high, low = wide_product(x, y)
+        return high << (2 * LIMB_BITS - shift) | low >> shift
+
+    def multiply(x: Any, y: Any) -> Any:
+        if bits <= LIMB_BITS:
+            return x * y % modulus
+        quotient = shifted_product(shifted_product(x, y, bits - 1), 4**bits // modulus, bits + 1)
+        return reduce_once(reduce_once(x * y - quotient * modulus))
+
+    return Operations(lambda x, y: reduce_once(x + y), multiply, 0, 1)
+
+
+def encode_residues(operand: Array, target: Array, modulus: int) -> None:
+    if operand.dtype.kind == "O":
+        np.copyto(target, operand % modulus, casting="unsafe")
+    else:
+        wide = np.uint64 if operand.dtype.kind == "u" else np.int64
+        np.remainder(operand, wide(modulus), out=target, casting="unsafe")

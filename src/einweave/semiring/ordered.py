@@ -1,0 +1,113 @@
+"""The semirings whose sum is a maximum or a minimum. In all of them NaN counts as zero."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from einweave.errors import ArgumentError, ArgumentTypeError, IntegerOverflowError
+from einweave.semiring.arithmetic import Arithmetic, Operations
+from einweave.semiring.definition import Array, Coding, Semiring
+from einweave.semiring.integers import INT64, Infinity, narrow
+
+
+class Ordered(Semiring):
+    def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
+        if common.kind == "c":
+            raise ArgumentTypeError(
+                f"{self} compares values, and {common} has no order; pass real operands"
+            )
+        return common
+
+
+@dataclass(frozen=True)
+class TropicalCoding(Coding):
+    """Integer operands, whose infinities are respelled for the working dtype."""
+
+    infinity: Infinity
+    changes_values = True
+
+    def encode(self, operand: Array, target: Array) -> None:
+        self.infinity.encode(operand, target)
+
+    def decode(self, result: Array) -> Array:
+        if self.result_dtype.kind not in "iu":
+            return super().decode(result)
+        return self.infinity.decode(result, self.result_dtype)
+
+
+class Tropical(Ordered):
+    """Max-plus or min-plus."""
+
+    def __init__(self, name: str, infinity: Infinity) -> None:
+        best = np.fmin if infinity.sign > 0 else np.fmax
+        super().__init__(best, np.add, infinity.sign * math.inf, 0, name)
+        self._infinity = infinity
+
+    def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
+        return INT64 if common.kind == "b" else super()._result_dtype(common)
+
+    def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+        if dtype.kind in "iu":
+            working = self._infinity.working_dtype(dtype, list(operands))
+            operations = self._operations._replace(zero=self._infinity.stored(working))
+            return TropicalCoding(Arithmetic(operations, working), dtype, self._infinity)
+        plain = super()._coding(dtype, operands)
+        if any(operand.dtype.kind in "iu" for operand in operands):
+            return TropicalCoding(plain.arithmetic, dtype, self._infinity)
+        return plain
+
+
+@dataclass(frozen=True)
+class NarrowingCoding(Coding):
+    def decode(self, result: Array) -> Array:
+        return narrow(result, self.result_dtype)
+
+
+class MaxTimes(Ordered):
+    def __init__(self) -> None:
+        super().__init__(np.fmax, np.multiply, 0, 1, "max-times")
+
+    def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+        for position, operand in enumerate(operands):
+            if operand.dtype.kind not in "bu" and (operand < 0).any():
+                raise ArgumentError(
+                    f"operand {position} has a negative value, and max-times is a semiring only"
+                    " on values from zero up"
+                )
+        if dtype.kind not in "iu":
+            return super()._coding(dtype, operands)
+        reach = 1
+        for operand in operands:
+            reach *= max(1, int(operand.max())) if operand.size else 1
+            if reach >= 2**64:
+                raise IntegerOverflowError(
+                    "products of these operands could overflow 64 bits; pass dtype=float or"
+                    " dtype=object, or use max-plus on logarithms"
+                )
+        working = dtype if reach <= np.iinfo(dtype).max else np.dtype(np.uint64)
+        return NarrowingCoding(Arithmetic(self._operations, working), dtype)
+
+
+def _least(x: Any, y: Any) -> Any:
+    # The inner fmax turns NaN into zero, and compilers share it along a tile's row or column.
+    return np.fmin(np.fmax(x, -math.inf), np.fmax(y, -math.inf))
+
+
+@functools.cache
+def _integer_max_min(dtype: np.dtype[Any]) -> Operations:
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return Operations(np.fmax, np.fmin, low, high)
+
+
+class MaxMin(Ordered):
+    def __init__(self) -> None:
+        super().__init__(np.fmax, _least, -math.inf, math.inf, "max-min")
+
+    def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+        if dtype.kind in "biu":
+            return Coding(Arithmetic(_integer_max_min(dtype), dtype), dtype)
+        return super()._coding(dtype, operands)

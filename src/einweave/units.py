@@ -1,0 +1,48 @@
+"""Amounts of memory, time and work, as people write and read them."""
+
+import math
+import numbers
+import re
+from collections.abc import Callable
+
+from einweave.errors import ArgumentError
+
+_PREFIXES = "KMGTPE"
+_AMOUNT = re.compile(
+    rf"\s*(\d{{1,30}}(?:\.\d*)?|\.\d+)\s*(?:(%)|(?:([{_PREFIXES}])(i)?)?B?)\s*", re.IGNORECASE
+)
+
+
+def parse_bytes(amount: int | float | str, free_bytes: Callable[[], int]) -> int:
+    """Read a number of bytes, "512 MiB", "2GB", or "80%" of what is free."""
+    if isinstance(amount, str) and (match := _AMOUNT.fullmatch(amount)):
+        number, percent, prefix, binary = match.groups()
+        if percent and float(number) <= 100:
+            return int(float(number) / 100 * free_bytes())
+        if not percent:
+            power = _PREFIXES.index(prefix.upper()) + 1 if prefix else 0
+            return int(float(number) * (1024 if binary else 1000) ** power)
+    if isinstance(amount, numbers.Real) and not isinstance(amount, bool) and 0 <= amount < math.inf:
+        return int(amount)
+    raise ArgumentError(
+        f"memory_limit is {amount!r}; pass a number of bytes, a size such as '512 MiB' or '2GB',"
+        " or a share of free memory such as '80%'"
+    )
+
+
+def format_bytes(count: int) -> str:
+    power = max(0, count.bit_length() - 1) // 10
+    if power > len(_PREFIXES):
+        return f"{format_count(count)} B"
+    return f"{count / 1024**power:.4g} {_PREFIXES[power - 1]}iB" if power else f"{count} B"
+
+
+def format_count(count: int) -> str:
+    """Small counts in full, and large ones as a power of two."""
+    return f"{count:,}" if count < 10**6 else f"2^{math.log2(count):.2f}"
+
+
+def format_seconds(seconds: float) -> str:
+    units = {"years": 31_557_600, "days": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
+    name, length = next(((n, x) for n, x in units.items() if seconds >= x), ("µs", 1e-6))
+    return f"{float(f'{seconds / length:.3g}'):g} {name}"

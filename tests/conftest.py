@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from einweave.frontend.device import Gpu, why_unusable
+
+SHARED = Path(os.environ.get("EINWEAVE_TEST_DATA", Path(__file__).parents[2] / "shared"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := why_unusable(Gpu(0))):
+        pytest.skip(reason)
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def shared():
+    """A folder of public networks and problems, which are not ours to distribute."""
+    if not (SHARED / "problems").is_dir():
+        pytest.skip("set EINWEAVE_TEST_DATA to the folder of public data")
+    return SHARED

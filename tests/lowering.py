@@ -1,0 +1,36 @@
+"""Lowers an equation to a device's kernels without running it."""
+
+import numpy as np
+
+from einweave.cpu.rules import Rules as CpuRules
+from einweave.cpu.target import target
+from einweave.frontend.arrays import c_strides
+from einweave.gpu.runtime import NOMINAL
+from einweave.network import Network
+from einweave.schedule.layout import lay_out
+from einweave.schedule.program import choose_kernels
+from einweave.search import Rates, find_tree
+from einweave.semiring import as_semiring
+
+
+def arithmetic_of(case):
+    return as_semiring(case.semiring)._coding(np.dtype(case.dtype), ()).arithmetic
+
+
+def steps_of(equation, sizes):
+    inputs, output = equation.split("->")
+    network = Network(tuple(map(tuple, inputs.split(","))), tuple(output), sizes)
+    *operands, result = (
+        c_strides([sizes[c] for c in term], 1) for term in (*network.inputs, network.output)
+    )
+    return lay_out(find_tree(network, Rates(1e10, 1e9, 1e-6), optimize="greedy"), operands, result)
+
+
+def kernels_of(equation, sizes, rules):
+    return [kernel for _, kernel in choose_kernels(steps_of(equation, sizes), rules.choose)]
+
+
+def kernel_families(equation, sizes, case, kind):
+    arithmetic = arithmetic_of(case)
+    rules = kind(target(), arithmetic, 1) if kind is CpuRules else kind(NOMINAL, arithmetic)
+    return [type(kernel).__name__ for kernel in kernels_of(equation, sizes, rules)]
