@@ -17,6 +17,8 @@ from einweave.search.objective import Objective
 from einweave.search.paths import ask_optimiser, follow_path
 from einweave.search.tree import Tree
 
+# What follows the search must fit in the time limit too.
+FINISHING_SECONDS_PER_OPERAND = 1e-5
 CHOICES = "use 'auto', 'greedy', 'optimal', 'anneal', a path or an opt_einsum optimiser"
 
 
@@ -42,6 +44,7 @@ def find_tree(
         sized = replace(network, sizes={label: n or 1 for label, n in network.sizes.items()})
 
     deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+    deadline -= FINISHING_SECONDS_PER_OPERAND * len(network.inputs)
 
     def search(part: Network, method: str = "auto") -> Pairs:
         budget = Budget(deadline, thrifty=method == "auto" or time_limit is None)

@@ -43,11 +43,15 @@ class Forest:
     def elements(self, labels: Iterable[int]) -> int:
         return math.prod(map(self.extents.__getitem__, labels))
 
+    def summed(self, shared: Iterable[int]) -> list[int]:
+        """Those of a pair's shared labels that nothing else needs."""
+        holders, output = self.holders, self.output
+        return [label for label in shared if len(holders[label]) == 2 and label not in output]
+
     def result(self, first: int, second: int) -> frozenset[int]:
         """The labels that merging two live tensors would leave."""
         left, right = self.live[first], self.live[second]
-        summed = [label for label in left & right if len(self.holders[label]) == 2]
-        return (left | right) - (frozenset(summed) - self.output)
+        return (left | right).difference(self.summed(left & right))
 
     def merge(self, first: int, second: int) -> int:
         """Contract two live tensors, and return the number of the result."""
@@ -73,9 +77,8 @@ class Forest:
                 sizes[label] = self.extents[label]
         return Network(inputs, tuple(label for label in outside if outside[label]), sizes)
 
-    def merge_part(self, tensors: Sequence[int], pairs: Pairs) -> int:
-        """Follow steps that were found for `part(tensors)`, and return the last result."""
-        numbers = list(tensors)
-        for first, second in pairs:
-            numbers.append(self.merge(numbers[first], numbers[second]))
-        return numbers[-1]
+
+def renumbered(pairs: Pairs, tensors: Sequence[int], first_result: int) -> Pairs:
+    """Steps that were found for some tensors alone, in the numbering of the whole network."""
+    numbers = [*tensors, *range(first_result, first_result + len(pairs))]
+    return [(numbers[first], numbers[second]) for first, second in pairs]

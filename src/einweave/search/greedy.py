@@ -1,6 +1,7 @@
 """A quick order: always merge the two neighbours whose result frees the most memory.
 
-The rule is opt_einsum's. A heap holds the candidate pairs, so the time is nearly linear.
+The rule is opt_einsum's, with ties going to the cheaper step. A heap holds the candidate pairs, so
+the time is nearly linear.
 """
 
 import heapq
@@ -12,24 +13,26 @@ from einweave.search.forest import Forest, Pairs
 # A label on thousands of tensors would offer millions of pairs, so each tensor considers only
 # this many of a label's holders. Ordinary labels have fewer.
 PARTNERS_PER_LABEL = 6
+# A tensor with more labels than this could never be stored, and need not be placed with care.
+MOST_LABELS = 40
 
 
 def greedy_pairs(network: Network) -> Pairs:
     forest = Forest(network)
     _merge_neighbours(forest)
-    merge_smallest_first(forest)
+    _merge_smallest_first(forest)
     return forest.pairs
 
 
 def partners(forest: Forest, tensor: int) -> list[int]:
     """Live tensors that share a label with this one, in ascending order."""
     found: set[int] = set()
-    for label in forest.live[tensor]:
+    for label in islice(forest.live[tensor], MOST_LABELS):
         found.update(islice(reversed(forest.holders[label]), PARTNERS_PER_LABEL))
     return sorted(found - {tensor})
 
 
-def merge_smallest_first(forest: Forest) -> None:
+def _merge_smallest_first(forest: Forest) -> None:
     """Join whatever is left by outer products, as a Huffman code joins its symbols."""
     heap = [(forest.elements(labels), tensor) for tensor, labels in forest.live.items()]
     heapq.heapify(heap)
@@ -41,9 +44,11 @@ def merge_smallest_first(forest: Forest) -> None:
 def _merge_neighbours(forest: Forest) -> None:
     elements = {tensor: forest.elements(labels) for tensor, labels in forest.live.items()}
 
-    def candidate(first: int, second: int) -> tuple[int, int, int]:
-        made = forest.elements(forest.result(first, second))
-        return made - elements[first] - elements[second], first, second
+    def candidate(first: int, second: int) -> tuple[int, int, int, int]:
+        shared = forest.live[first] & forest.live[second]
+        multiply_adds = elements[first] * elements[second] // forest.elements(shared)
+        made = multiply_adds // forest.elements(forest.summed(shared))
+        return made - elements[first] - elements[second], multiply_adds, first, second
 
     neighbours = {
         (min(tensor, other), max(tensor, other))
@@ -52,7 +57,7 @@ def _merge_neighbours(forest: Forest) -> None:
     }
     heap = sorted(candidate(*pair) for pair in neighbours)
     while heap:
-        _, first, second = heapq.heappop(heap)
+        _, _, first, second = heapq.heappop(heap)
         if first in forest.live and second in forest.live:
             merged = forest.merge(first, second)
             elements[merged] = forest.elements(forest.live[merged])

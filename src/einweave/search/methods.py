@@ -1,9 +1,9 @@
 """The ways to order a network, and the choice among them that "auto" makes."""
 
 from einweave.network import Network
-from einweave.search.budget import BRIEF_RUN_SECONDS, Budget
+from einweave.search.budget import Budget
 from einweave.search.cost import step_costs
-from einweave.search.forest import Forest, Pairs
+from einweave.search.forest import Forest, Pairs, renumbered
 from einweave.search.greedy import greedy_pairs
 from einweave.search.objective import Objective
 from einweave.search.optimal import optimal_pairs, optimal_seconds
@@ -12,12 +12,14 @@ from einweave.search.tree import Tree
 
 METHODS = ("auto", "greedy", "optimal", "anneal")
 
-# Up to here the exact search takes about as long as the rest of planning.
-ALWAYS_EXACT_OPERANDS = 7
-# Up to here it is quicker than loading the annealer.
+# Up to here the exact search takes no longer than a greedy one and its pricing.
+ALWAYS_EXACT_OPERANDS = 6
+# Up to here it takes less time than loading the annealer.
 NEVER_ANNEALED_OPERANDS = 14
-# A plan is cached and tends to run more than once.
+# A plan is cached, and tends to run more than once.
 EXPECTED_RUNS = 3
+# A run this short would have to be repeated a hundred times to repay the least annealing.
+BRIEF_RUN_SECONDS = 0.003
 
 
 def find_pairs(
@@ -26,7 +28,7 @@ def find_pairs(
     operands = len(network.inputs)
     if method == "greedy":
         return greedy_pairs(network)
-    if method == "optimal" or operands <= (ALWAYS_EXACT_OPERANDS if method == "auto" else 3):
+    if method == "optimal" or operands <= ALWAYS_EXACT_OPERANDS:
         return optimal_pairs(network, objective)
 
     forest = Forest(network)
@@ -40,12 +42,12 @@ def find_pairs(
             return optimal_pairs(network, objective)
         if operands > NEVER_ANNEALED_OPERANDS and run_seconds > BRIEF_RUN_SECONDS:
             method = "anneal"
-    if method == "anneal" and budget.seconds_left() > 0:
-        from einweave.search.anneal import anneal_pairs
+    if method == "anneal" and (seconds_left := budget.seconds_left()) > 0:
+        from einweave.search import anneal
 
-        pairs = anneal_pairs(core, pairs, objective, budget, seed)
-    forest.merge_part(tensors, pairs)
-    return forest.pairs
+        anneal.load_kernels()
+        pairs = anneal.improve(core, pairs, objective, budget.after_loading(seconds_left), seed)
+    return forest.pairs + renumbered(pairs, tensors, operands + len(forest.pairs))
 
 
 def _avoidable_seconds(tree: Tree, objective: Objective) -> float:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from einweave.errors import ArgumentError, ArgumentTypeError
 from einweave.network import Network
 from einweave.search.arrange import Steps, lowest_operand_first
-from einweave.search.forest import Forest, Pairs
+from einweave.search.forest import Forest, Pairs, renumbered
 from einweave.search.tree import Tree
 
 Optimiser: TypeAlias = Callable[[list[frozenset[str]], frozenset[str], dict[str, int], None], Any]
@@ -76,10 +76,11 @@ def follow_path(network: Network, path: Iterable[Any], search: Callable[[Network
             in_forest.append(tensors[0])
             continue
         pairs = search(forest.part(tensors)) if len(tensors) > 2 else [(0, 1)]
-        in_forest.append(forest.merge_part(tensors, pairs))
-        for first, second in forest.pairs[-len(pairs) :]:
+        for first, second in renumbered(pairs, tensors, len(in_tree)):
+            forest.merge(first, second)
             in_tree.append(operands + len(steps))
             steps.append((in_tree[first], in_tree[second]))
+        in_forest.append(len(in_tree) - 1)
     return lowest_operand_first(operands, steps or [(0,)])
 
 

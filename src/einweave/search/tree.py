@@ -25,11 +25,11 @@ class Tree:
         holders = Counter(label for term in labels for label in term)
         holders.update(set(self.network.output))
         for step in self.steps:
-            held = Counter(label for tensor in step for label in labels[tensor])
-            kept = tuple(label for label, count in held.items() if holders[label] > count)
-            for label in kept:
-                holders[label] -= held[label] - 1
-            labels.append(kept)
+            held = dict.fromkeys(labels[step[0]])
+            for label in labels[step[1]] if len(step) == 2 else ():
+                holders[label] -= label in held
+                held[label] = None
+            labels.append(tuple([label for label in held if holders[label] > 1]))
         return tuple(labels)
 
     def step_labels(self, index: int) -> tuple[Label, ...]:

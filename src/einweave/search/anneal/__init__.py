@@ -1,24 +1,29 @@
-"""Search by simulated annealing. Importing this package imports Numba."""
+"""Search by simulated annealing. Importing this package imports Numba.
+
+From the top down: `pieces` cuts a tree into parts and gives each a `tournament`. That runs trials,
+which take a tree from `starts` (by `elimination`, along one of the `fields`) or from the `leaders`,
+and anneal it by `rotations`. The leaders keep what was gained, by `crossover`.
+"""
+
+import functools
 
 import numpy as np
 
 from einweave.network import Network
-from einweave.search.anneal.tournament import Tournament, pairs_of
-from einweave.search.budget import Budget
-from einweave.search.forest import Pairs
-from einweave.search.objective import Objective
-from einweave.search.progress import progress_line
+from einweave.search.anneal import rotations, starts
+from einweave.search.anneal.crossover import crossover
+from einweave.search.anneal.hypergraph import hypergraph_of
+from einweave.search.anneal.nodes import children_of
+from einweave.search.anneal.pieces import improve
+
+__all__ = ["improve", "load_kernels"]
 
 
-def anneal_pairs(
-    network: Network, pairs: Pairs, objective: Objective, budget: Budget, seed: int
-) -> Pairs:
-    """Improve on a tree for as long as the budget allows."""
-    if len(network.inputs) > 20000 or not network.sizes or len(pairs) < 2:
-        return pairs
-    tournament = Tournament(network, pairs, objective, np.random.default_rng(seed))
-    with progress_line() as show:
-        while budget.allows(tournament.effort, tournament.best.seconds):
-            tournament.play_round(budget)
-            show(tournament.best.multiply_adds, tournament.best.seconds)
-    return pairs_of(tournament.best.children)
+@functools.cache
+def load_kernels() -> None:
+    """Compile every kernel, or read it from disk, by using it on a triangle."""
+    graph = hypergraph_of(Network(((0, 1), (1, 2), (2, 0)), (), dict.fromkeys(range(3), 2)))
+    rng, prices = np.random.default_rng(0), rotations.Prices(1.0, 1.0)
+    children, _ = starts.smoothed_start(graph, children_of([(0, 1), (2, 3)]), rng)
+    rotations.anneal(rotations.annotated(graph, children, prices), prices, np.ones(1), 0.0, rng)
+    crossover([children], [np.ones(2)], rng)

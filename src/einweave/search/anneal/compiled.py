@@ -14,6 +14,8 @@ from einweave.host import cache_folder
 Function = TypeVar("Function", bound=Callable[..., Any])
 Integers: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
+# Unsigned, so that Numba need not allow for indexing from the end.
+Nodes: TypeAlias = NDArray[np.uint32]
 
 # Python allocates every array, so the loops need no reference counts, which would slow both
 # them and their compilation. There is no fastmath: a seed gives the same tree on any processor.
@@ -43,7 +45,7 @@ def _trailing_zeros(_typing: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], context.get_constant(numba.boolean, True))
 
-    return numba.uint64(word), generate
+    return word(word), generate
 
 
 def _float_from_bits(_typing: Any, bits: Any) -> Any:

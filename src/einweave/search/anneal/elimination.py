@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from einweave.search.anneal.compiled import Floats, Integers, kernel, subroutine
+from einweave.search.anneal.compiled import Floats, Integers, Nodes, kernel, subroutine
 from einweave.search.anneal.hypergraph import Hypergraph
 
 END = -1
@@ -19,12 +19,14 @@ NEVER = np.inf
 # merges have left it on this few, or until nothing else is left.
 CROWD = 64
 POSTPONED = 1e15
+# A mark is taken for each label weighed, which is most of the work.
+EFFORT_PER_MARK = 1.5e-7
 
 
 class _State(NamedTuple):
     """A hypergraph in the course of elimination. Nodes are numbered as a Tree's tensors are."""
 
-    children: Integers
+    children: Nodes
     merged_into: Integers  # A union-find forest, whose roots are the live nodes.
     size: Integers
     first_entry: Integers  # A node's labels are a linked list of positions in graph.labels.
@@ -34,25 +36,26 @@ class _State(NamedTuple):
     degree: Integers  # The live nodes on each label, and the output. One means summed.
     priority: Floats
     winner: Integers  # A tournament tree over the priorities.
-    node_mark: Integers
+    newest_holder: Integers
+    node_mark: Integers  # Whatever carries the latest mark has been seen in this pass.
     label_mark: Integers
-    bucket: Integers
-    counters: Integers
+    bucket: Integers  # The nodes about to be weighed or merged.
+    counters: Integers  # The nodes made so far, and the latest mark.
 
 
 NODES, MARK = range(2)
 
 
-def eliminate(graph: Hypergraph, bias: Floats, thrift: float) -> Integers:
-    """Each node's two children, with the root last.
+def eliminate(graph: Hypergraph, bias: Floats, thrift: float) -> tuple[Nodes, float]:
+    """Each node's two children with the root last, and the effort that it took.
 
     `thrift` is the share of a label's largest holder that is not charged to it. Near 1, the rule
     looks at growth instead of size, as minimum fill does.
     """
-    tensors, labels = len(graph.label_starts) - 1, len(graph.weights)
+    tensors, labels = graph.tensors, len(graph.weights)
     nodes = 2 * tensors - 1
     state = _State(
-        children=np.zeros((nodes, 2), np.int64),
+        children=np.zeros((nodes, 2), np.uint32),
         merged_into=np.arange(nodes),
         size=np.zeros(nodes, np.int64),
         first_entry=np.full(nodes, END),
@@ -62,13 +65,14 @@ def eliminate(graph: Hypergraph, bias: Floats, thrift: float) -> Integers:
         degree=np.diff(graph.holder_starts) + graph.in_output,
         priority=np.full(labels + 1, NEVER),
         winner=np.full(2 * labels + 2, labels),
+        newest_holder=np.full(labels, END),
         node_mark=np.zeros(nodes, np.int64),
         label_mark=np.zeros(labels, np.int64),
         bucket=np.empty(nodes, np.int64),
         counters=np.array([tensors, 0]),
     )
     _eliminate(graph, state, bias, thrift)
-    return state.children
+    return state.children, EFFORT_PER_MARK * int(state.counters[MARK])
 
 
 @kernel
@@ -78,8 +82,8 @@ def _eliminate(graph: Hypergraph, state: _State, bias: Floats, thrift: float) ->
             state.next_entry[entry] = state.first_entry[tensor]
             state.first_entry[tensor] = entry
             state.size[tensor] += graph.weights[graph.labels[entry]]
-    for label in range(len(graph.weights)):
-        _set_priority(state, label, bias[label] + _weigh(graph, state, label, thrift))
+    for tensor in range(state.counters[NODES]):
+        _reweigh(graph, state, tensor, bias, thrift)
 
     while state.priority[state.winner[1]] < NEVER:
         label = state.winner[1]
@@ -87,11 +91,7 @@ def _eliminate(graph: Hypergraph, state: _State, bias: Floats, thrift: float) ->
         if state.degree[label] == 1:
             continue
         _merge_bucket(graph, state, _gather_holders(graph, state, label))
-        entry = state.first_entry[state.counters[NODES] - 1]
-        while entry != END:
-            label = graph.labels[entry]
-            _set_priority(state, label, bias[label] + _weigh(graph, state, label, thrift))
-            entry = state.next_entry[entry]
+        _reweigh(graph, state, state.counters[NODES] - 1, bias, thrift)
 
     count = 0
     for node in range(state.counters[NODES]):
@@ -102,25 +102,42 @@ def _eliminate(graph: Hypergraph, state: _State, bias: Floats, thrift: float) ->
 
 
 @subroutine
+def _reweigh(graph: Hypergraph, state: _State, node: int, bias: Floats, thrift: float) -> None:
+    """Update the priorities of a new node's labels."""
+    entry = state.first_entry[node]
+    while entry != END:
+        state.newest_holder[graph.labels[entry]] = node
+        entry = state.next_entry[entry]
+    entry = state.first_entry[node]
+    while entry != END:
+        label = graph.labels[entry]
+        _set_priority(state, label, bias[label] + _weigh(graph, state, label, thrift))
+        entry = state.next_entry[entry]
+
+
+@subroutine
 def _weigh(graph: Hypergraph, state: _State, label: int, thrift: float) -> float:
     """The weight of all the labels that share a tensor with this one, less the discount."""
     if graph.in_output[label]:
         return NEVER
     if state.degree[label] > CROWD:
         return POSTPONED
-    total = largest = 0
+    # The newest holder is often far the largest, and its labels are already marked as its own.
+    newest = state.newest_holder[label]
+    total = largest = state.size[newest]
     count = _gather_holders(graph, state, label)
     mark = state.counters[MARK]
     for index in range(count):
         node = state.bucket[index]
         largest = max(largest, state.size[node])
-        entry = state.first_entry[node]
+        entry = END if node == newest else state.first_entry[node]
         while entry != END:
             other = graph.labels[entry]
-            total += graph.weights[other] * (state.label_mark[other] != mark)
+            is_new = (state.label_mark[other] != mark) & (state.newest_holder[other] != newest)
+            total += graph.weights[other] * is_new
             state.label_mark[other] = mark
             entry = state.next_entry[entry]
-    return total - thrift * largest
+    return float(total - thrift * largest)
 
 
 @subroutine
@@ -156,6 +173,7 @@ def _merge_bucket(graph: Hypergraph, state: _State, count: int) -> None:
 
 @subroutine
 def _merge(graph: Hypergraph, state: _State, first: int, second: int) -> int:
+    """Make a node of two others. It takes over their entries, less repeated and summed labels."""
     node = state.counters[NODES]
     state.counters[NODES] += 1
     state.counters[MARK] += 1

@@ -28,6 +28,7 @@ class Hypergraph(NamedTuple):
     holders: Integers  # Label x is on holders[holder_starts[x] : holder_starts[x + 1]].
     weights: Integers
     in_output: NDArray[np.bool_]
+    tensors: int
 
 
 def hypergraph_of(network: Network) -> Hypergraph:
@@ -51,6 +52,7 @@ def hypergraph_of(network: Network) -> Hypergraph:
         holders=flat,
         weights=np.array([round(ONE_BIT * math.log2(n)) for n in bundles.values()], np.int64),
         in_output=np.array([kept for _, kept in bundles], np.bool_),
+        tensors=len(network.inputs),
     )
 
 

@@ -1,198 +1,222 @@
-"""Simulated annealing of one tree by rotations (Kalachev, Panteleev and Yung, 2021).
+"""Simulated annealing of one tree by rotations, after Kalachev, Panteleev and Yung.
 
-A rotation turns ((a, b), c) into ((a, c), b), and changes two steps and one tensor. All three
-follow from the labels that a and c share, so a move is one pass over two bit sets.
+A rotation turns ((a, b), c) into ((a, c), b), which changes two steps and the tensor between
+them. All three follow from the labels that a and c share, so a move is one pass over two bit sets.
+It is judged by the ratio of the two steps' new price to their old, so that cheap parts of the tree
+are annealed as well as dear ones.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from einweave.search.anneal.compiled import (
     Floats,
     Integers,
+    Nodes,
     float_from_bits,
     kernel,
     subroutine,
     trailing_zeros,
 )
 from einweave.search.anneal.hypergraph import FRACTION_BITS, ONE_BIT, Hypergraph
+from einweave.search.anneal.nodes import list_upwards
+from einweave.search.cost import Rates
 
+NO_LIMIT = 1 << 60
+# Counts stop growing here, so that sums of prices stay finite.
 HEAVIEST = 900 * ONE_BIT
-MANTISSAS = np.exp2(np.arange(ONE_BIT) / ONE_BIT).view(np.int64)
-QUANTILES = (np.arange(256) + 0.5) / 256
-U = np.uint64
+# A step's price is multiplied by the square of its excess over the size limit, up to this weight.
+HEAVIEST_PENALTY = 60 * ONE_BIT
+
+# Steps below this share of the price are visited only once in so many sweeps.
+CHEAP_SHARE = 1e-4
+SWEEPS_PER_VISIT = 8
+
+# Measured on one core: a move's fixed part, and its part for each word of a bit set.
+EFFORT_PER_MOVE = 4e-8
+EFFORT_PER_WORD = 8e-10
+
+_FRACTIONAL_POWERS = np.exp2(np.arange(ONE_BIT) / ONE_BIT).view(np.int64)
+_QUANTILES = (np.arange(256) + 0.5) / 256
+# Knuth's linear congruential generator. Only its top bits are used.
+_MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 
 
 class Prices(NamedTuple):
+    """A roofline, and the weight above which a tensor is penalised."""
+
     per_multiply_add: float
     per_element: float
-    size_limit: int
+    size_limit: int = NO_LIMIT
+
+    @classmethod
+    def of(cls, rates: Rates) -> "Prices":
+        return cls(1 / rates.multiply_adds_per_second, 1 / rates.elements_per_second)
 
 
 class State(NamedTuple):
-    children: NDArray[np.uint32]
-    legs: Integers
-    size: Integers
-    work: Integers
-    elements: Floats
+    """A tree, and for each node what a move needs to know."""
+
+    children: Nodes
+    labels: Integers  # A bit set.
+    size: Integers  # The weight of the labels,
+    elements: Floats  # and two to that power.
+    work: Integers  # The weight of all the labels in the step that makes the node.
     price: Floats
-    order: NDArray[np.uint32]
     weights: Integers
+    order: Nodes  # Room to list the steps.
 
 
-def load(graph: Hypergraph, children: Integers, prices: Prices) -> State:
+def annotated(graph: Hypergraph, children: Nodes, prices: Prices) -> State:
     nodes, words = len(children), -(-len(graph.weights) // 64)
     state = State(
-        children.astype(np.uint32),
-        np.zeros((nodes, words), np.int64),
-        np.zeros(nodes, np.int64),
-        np.zeros(nodes, np.int64),
-        np.zeros(nodes),
-        np.zeros(nodes),
-        np.zeros(nodes, np.uint32),
-        graph.weights,
+        children=children.copy(),
+        labels=np.zeros((nodes, words), np.int64),
+        size=np.zeros(nodes, np.int64),
+        elements=np.zeros(nodes),
+        work=np.zeros(nodes, np.int64),
+        price=np.zeros(nodes),
+        weights=graph.weights,
+        order=np.empty(graph.tensors - 1, np.uint32),
     )
-    _annotate(graph, state, prices, np.zeros_like(state.legs))
+    _annotate(graph, state, prices, np.zeros_like(state.labels))
     return state
 
 
-@subroutine
-def _power(weight: int) -> float:
-    weight = min(weight, HEAVIEST)
-    return float_from_bits(MANTISSAS[weight & (ONE_BIT - 1)] + (weight >> FRACTION_BITS << 52))
+def anneal(
+    state: State, prices: Prices, temperatures: Floats, effort: float, rng: np.random.Generator
+) -> None:
+    """Cool a tree in place, with an equal share of the effort at each temperature."""
+    moves = effort / (EFFORT_PER_MOVE + EFFORT_PER_WORD * state.labels.shape[1])
+    # Metropolis's rule, tabulated: a price may grow by a ratio drawn from the current row.
+    tolerances = _QUANTILES ** -temperatures[:, None]
+    _anneal(state, prices, tolerances, int(moves), int(rng.integers(1 << 63)))
+
+
+@kernel
+def _anneal(state: State, prices: Prices, tolerances: Floats, moves: int, random: int) -> None:
+    done = 0
+    while done < moves:
+        # Children go first, so that a subtree can climb many levels in one sweep.
+        list_upwards(state.children, state.order)
+        count = len(state.order)
+        for sweep in range(SWEEPS_PER_VISIT):
+            stage = min(len(tolerances) * done // moves, len(tolerances) - 1)
+            for index in range(count):
+                random = random * _MULTIPLIER + _INCREMENT
+                tolerance = tolerances[stage, random >> 54 & 255]
+                _try_rotation(state, prices, state.order[index], random >> 62 & 3, tolerance)
+            done += count
+            if sweep == 0:
+                count = _keep_dear_steps(state)
 
 
 @subroutine
-def _price(prices: Prices, work: int, moved: float, size: int) -> float:
-    price = max(_power(work) * prices.per_multiply_add, moved * prices.per_element)
-    if size > prices.size_limit:
-        price *= _power(min(2 * (size - prices.size_limit), 60 * ONE_BIT))
-    return price
+def _keep_dear_steps(state: State) -> int:
+    """Move the steps that matter to the front of the order, and count them."""
+    total, count = 0.0, 0
+    for index in range(len(state.order)):
+        total += state.price[state.order[index]]
+    for index in range(len(state.order)):
+        node = state.order[count] = state.order[index]
+        count += state.price[node] >= CHEAP_SHARE * total
+    return count
 
 
 @subroutine
-def _weight(weights: Integers, word: int, bits: int) -> int:
-    total = 0
-    while bits:
-        total += weights[U(64 * word) + trailing_zeros(bits)]
-        bits &= bits - 1
-    return total
+def _try_rotation(state: State, prices: Prices, top: int, choice: int, tolerance: float) -> None:
+    """Propose one of the four rotations top = (inner = (a, b), c) -> (inner = (a, c), b)."""
+    children, labels, size, elements, work, price, _, _ = state
+    leaves = len(state.order) + 1
+    side, pick = choice >> 1, choice & 1
+    side ^= children[top, side] < leaves
+    inner, c = children[top, side], children[top, side ^ 1]
+    if inner < leaves:
+        return
+    a, b = children[inner, pick], children[inner, pick ^ 1]
+
+    shared, summed = _overlap(state, a, c, b, top)
+    inner_work = size[a] + size[c] - shared
+    inner_size = inner_work - summed
+    # The top step has every label of a, b and c but those summed below it.
+    top_work = work[top] + (work[inner] - size[inner]) - summed
+    made = _power(inner_size)
+    inner_price = _price(prices, inner_work, elements[a] + elements[c] + made, inner_size)
+    top_price = _price(prices, top_work, made + elements[b] + elements[top], size[top])
+    if inner_price + top_price > (price[inner] + price[top]) * tolerance:
+        return
+
+    children[inner, pick ^ 1], children[top, side ^ 1] = c, b
+    size[inner], elements[inner] = inner_size, made
+    work[inner], work[top] = inner_work, top_work
+    price[inner], price[top] = inner_price, top_price
+    for word in range(labels.shape[1]):
+        needed = labels[b, word] | labels[top, word]
+        labels[inner, word] = (labels[a, word] | labels[c, word]) & needed
 
 
 @kernel
 def _annotate(graph: Hypergraph, state: State, prices: Prices, outside: Integers) -> None:
-    children, legs, order = state.children, state.legs, state.order
-    nodes, words = legs.shape
-    tensors = nodes // 2 + 1
-    order[0], count = nodes - 1, 1
-    for index in range(tensors - 1):
-        for side in range(2):
-            if children[order[index], side] >= tensors:
-                order[count] = children[order[index], side]
-                count += 1
-    for tensor in range(tensors):
-        for entry in range(graph.label_starts[tensor], graph.label_starts[tensor + 1]):
+    """Fill in a state. A node keeps the labels that occur both below it and outside it."""
+    children, labels, size, elements, work, price, weights, order = state
+    for leaf in range(graph.tensors):
+        for entry in range(graph.label_starts[leaf], graph.label_starts[leaf + 1]):
             label = graph.labels[entry]
-            legs[tensor, label >> 6] |= 1 << (label & 63)
-            outside[nodes - 1, label >> 6] |= graph.in_output[label] << (label & 63)
-            state.size[tensor] += graph.weights[label]
-        state.elements[tensor] = _power(state.size[tensor])
-    for index in range(count - 1, -1, -1):
+            labels[leaf, label >> 6] |= 1 << (label & 63)
+            outside[-1, label >> 6] |= graph.in_output[label] << (label & 63)
+            size[leaf] += weights[label]
+        elements[leaf] = _power(size[leaf])
+
+    list_upwards(children, order)
+    for node in order:
+        a, b = children[node, 0], children[node, 1]
+        for word in range(labels.shape[1]):
+            labels[node, word] = labels[a, word] | labels[b, word]
+    for index in range(len(order) - 1, -1, -1):
         node = order[index]
         a, b = children[node, 0], children[node, 1]
-        for word in range(words):
-            legs[node, word] = legs[a, word] | legs[b, word]
-    for index in range(count):
-        node = order[index]
-        a, b = children[node, 0], children[node, 1]
-        for word in range(words):
-            outside[a, word] = outside[node, word] | legs[b, word]
-            outside[b, word] = outside[node, word] | legs[a, word]
-            legs[node, word] &= outside[node, word]
-    for index in range(count - 1, -1, -1):
-        node = order[index]
+        for word in range(labels.shape[1]):
+            outside[a, word] = outside[node, word] | labels[b, word]
+            outside[b, word] = outside[node, word] | labels[a, word]
+            labels[node, word] &= outside[node, word]
+    for node in order:
         a, b = children[node, 0], children[node, 1]
         shared, summed = _overlap(state, a, b, node, node)
-        state.work[node] = state.size[a] + state.size[b] - shared
-        state.size[node] = state.work[node] - summed
-        state.elements[node] = _power(state.size[node])
-        moved = state.elements[a] + state.elements[b] + state.elements[node]
-        state.price[node] = _price(prices, state.work[node], moved, state.size[node])
+        work[node] = size[a] + size[b] - shared
+        size[node] = work[node] - summed
+        elements[node] = _power(size[node])
+        moved = elements[a] + elements[b] + elements[node]
+        price[node] = _price(prices, work[node], moved, size[node])
 
 
 @subroutine
-def _overlap(state: State, a: int, c: int, b: int, parent: int) -> tuple[int, int]:
-    legs = state.legs
+def _overlap(state: State, first: int, second: int, sibling: int, parent: int) -> tuple[int, int]:
+    """The weight of the labels that two nodes share, and of those that two others do not need."""
+    labels = state.labels
     shared = summed = 0
-    for word in range(legs.shape[1]):
-        bits = legs[a, word] & legs[c, word]
+    for word in range(labels.shape[1]):
+        bits = labels[first, word] & labels[second, word]
         while bits:
             bit = trailing_zeros(bits)
-            weight = state.weights[U(64 * word) + bit]
+            weight = state.weights[64 * word + bit]
             shared += weight
-            summed += weight * (~(legs[b, word] | legs[parent, word]) >> np.int64(bit) & 1)
+            summed += weight * (~(labels[sibling, word] | labels[parent, word]) >> bit & 1)
             bits &= bits - 1
     return shared, summed
 
 
-@kernel
-def anneal(
-    state: State,
-    prices: Prices,
-    hot: float,
-    cold: float,
-    moves: int,
-    random: int,
-    cheap: float,
-    floor: float,
-    slack: Floats,
-) -> None:
-    children, legs, size, work, elements, price, active, _ = state
-    nodes = len(children)
-    tensors = nodes // 2 + 1
-    done = sweep = 0
-    stage = -1
-    while done < moves:
-        if 32 * done // moves > stage:
-            stage = 32 * done // moves
-            temperature = hot * (cold / hot) ** ((stage + 1) / 32)
-            for k in range(256):
-                slack[k] = QUANTILES[k] ** -temperature
-        total = 0.0
-        for p in range(tensors, nodes):
-            total += price[p]
-        tiny = cheap * total if sweep & 1 else 0.0
-        pad = floor * total
-        count = 0
-        for p in range(tensors, nodes):
-            active[count] = p
-            count += price[p] >= tiny
-        for _ in range(7 if sweep & 1 else 1):
-            done += count
-            for index in range(count):
-                p = active[index]
-                random = random * 6364136223846793005 + 1442695040888963407
-                side, pick, draw = random >> 63 & 1, random >> 62 & 1, random >> 54 & 255
-                side ^= children[p, side] < tensors
-                x, c = children[p, side], children[p, side ^ 1]
-                if x < tensors:
-                    continue
-                a, b = children[x, pick], children[x, pick ^ 1]
-                shared, summed = _overlap(state, a, c, b, p)
-                inner = size[a] + size[c] - shared
-                made = inner - summed
-                outer = work[p] + work[x] - size[x] - summed
-                count_made = _power(made)
-                first = _price(prices, inner, elements[a] + elements[c] + count_made, made)
-                second = _price(prices, outer, count_made + elements[b] + elements[p], size[p])
-                if first + second + pad <= (price[x] + price[p] + pad) * slack[draw]:
-                    children[x, pick ^ 1], children[p, side ^ 1] = c, b
-                    price[x], price[p], work[x], work[p] = first, second, inner, outer
-                    size[x], elements[x] = made, count_made
-                    for word in range(legs.shape[1]):
-                        legs[x, word] = (legs[a, word] | legs[c, word]) & (
-                            legs[b, word] | legs[p, word]
-                        )
-        sweep += 1
+@subroutine
+def _price(prices: Prices, work: int, elements_moved: float, size: int) -> float:
+    price = max(_power(work) * prices.per_multiply_add, elements_moved * prices.per_element)
+    if size > prices.size_limit:
+        price *= _power(min(2 * (size - prices.size_limit), HEAVIEST_PENALTY))
+    return price
+
+
+@subroutine
+def _power(weight: int) -> float:
+    """Two to a fixed-point power: the fraction from a table, the rest added to its exponent."""
+    weight = min(weight, HEAVIEST)
+    fraction = _FRACTIONAL_POWERS[weight & (ONE_BIT - 1)]
+    return float_from_bits(fraction + (weight >> FRACTION_BITS << 52))

@@ -1,42 +1,63 @@
-"""Random starting trees, each swept along a different smooth field over the network."""
+"""The trees that trials start from.
+
+Annealing straightens a tree's cuts but cannot carry them far, so most of a result is decided by
+its start. No one kind suits every network: lattices want a sweep, and sparse or dense irregular
+graphs want the smallest step first.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from einweave.search.anneal.compiled import Floats, Integers, kernel
+from einweave.search.anneal.compiled import Floats, Nodes
 from einweave.search.anneal.elimination import eliminate
+from einweave.search.anneal.fields import smoothed, sweep_of
 from einweave.search.anneal.hypergraph import ONE_BIT, Hypergraph
 
 
-def smooth_field(graph: Hypergraph, rng: np.random.Generator, rounds: int) -> Floats:
-    field = rng.normal(size=len(graph.weights))
-    _diffuse(graph, field, field.copy(), np.empty(len(graph.label_starts) - 1), rounds)
-    return field
+class Recipe(NamedTuple):
+    pull: float  # The bits by which the start of the field is preferred to its end.
+    winding: float  # How much each mode counts in the field, relative to the one before.
+    thrift: float  # See `eliminate`.
+    temperature: float  # From which the tree is first cooled.
 
 
-def start(
-    graph: Hypergraph, field: Floats, pull: float, thrift: float, rng: np.random.Generator
-) -> Integers:
-    rank = np.argsort(np.argsort(field, kind="stable")) / len(field)
-    return eliminate(graph, ONE_BIT * (pull * rank + rng.random(len(field))), thrift)
+STRAIGHT_SWEEP = Recipe(pull=3000, winding=0.0, thrift=0.9, temperature=0.4)
+LEAST_GROWTH = Recipe(pull=0, winding=0.0, thrift=0.6, temperature=0.4)
+# Each of these finds the best tree of some benchmark network. The surest come first.
+RECIPES = (
+    STRAIGHT_SWEEP,
+    Recipe(pull=300, winding=0.5, thrift=0.9, temperature=0.4),
+    LEAST_GROWTH,
+    Recipe(pull=0, winding=0.0, thrift=0.0, temperature=0.12),
+    Recipe(pull=3000, winding=0.8, thrift=0.9, temperature=0.4),
+    Recipe(pull=20, winding=0.4, thrift=0.6, temperature=0.4),
+)
+
+# Beyond this many labels the pull grows with the field, or its slope would vanish.
+PULL_SPAN = 2000
+# More smoothing than this leaves nothing of the tree but its direction.
+MOST_SMOOTHING_ROUNDS = 20
 
 
-@kernel
-def _diffuse(
-    graph: Hypergraph, field: Floats, previous: Floats, means: Floats, rounds: int
-) -> None:
-    for done in range(rounds):
-        momentum = done / (done + 5)
-        for tensor in range(len(means)):
-            start, stop = graph.label_starts[tensor], graph.label_starts[tensor + 1]
-            total = 0.0
-            for entry in range(start, stop):
-                total += field[graph.labels[entry]]
-            means[tensor] = total / (stop - start)
-        for label in range(len(field)):
-            start, stop = graph.holder_starts[label], graph.holder_starts[label + 1]
-            total = 0.0
-            for entry in range(start, stop):
-                total += means[graph.holders[entry]]
-            mean = total / (stop - start)
-            field[label] = mean + momentum * (mean - previous[label])
-            previous[label] = mean
+def fresh_start(
+    graph: Hypergraph, modes: Floats, recipe: Recipe, rng: np.random.Generator
+) -> tuple[Nodes, float]:
+    """A tree that follows a random mix of the modes, and the effort that it took."""
+    mix = rng.normal(size=len(modes)) * recipe.winding ** np.arange(len(modes))
+    return _follow(graph, (mix[:, None] * modes).sum(axis=0), recipe, rng)
+
+
+def smoothed_start(
+    graph: Hypergraph, children: Nodes, rng: np.random.Generator
+) -> tuple[Nodes, float]:
+    """A tree like this one, with its cuts pulled taut all at once, and the effort that it took."""
+    field = smoothed(graph, sweep_of(graph, children), int(rng.integers(MOST_SMOOTHING_ROUNDS)))
+    return _follow(graph, field, STRAIGHT_SWEEP, rng)
+
+
+def _follow(
+    graph: Hypergraph, field: Floats, recipe: Recipe, rng: np.random.Generator
+) -> tuple[Nodes, float]:
+    rank = np.argsort(np.argsort(field, kind="stable")) / min(len(field), PULL_SPAN)
+    return eliminate(graph, ONE_BIT * (recipe.pull * rank + rng.random(len(field))), recipe.thrift)

@@ -1,4 +1,8 @@
-"""Many short anneals of one network, and longer ones of the best."""
+"""Many trials on one network: first exploring from fresh starts, then refining the best.
+
+A trial anneals one tree. Trials are drawn a round at a time, each with its own random stream, so
+the result is the same on any number of threads.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,117 +11,108 @@ import numpy as np
 
 from einweave.host import parallel_map
 from einweave.network import Network
-from einweave.search.anneal import rotations, starts
-from einweave.search.anneal.compiled import Integers
+from einweave.search.anneal import fields, rotations, starts
+from einweave.search.anneal.compiled import Floats, Nodes
 from einweave.search.anneal.hypergraph import ONE_BIT, hypergraph_of
-from einweave.search.budget import Budget
+from einweave.search.anneal.leaders import MOST_LINES, Entrant, Leaders
+from einweave.search.anneal.nodes import children_of
+from einweave.search.budget import LEAST_EFFORT, Budget
 from einweave.search.forest import Pairs
 from einweave.search.objective import Objective
 
-UNLIMITED = 1 << 60
-K = {
-    "length": 0.01,
-    "fresh": 4,
-    "reheats": 2,
-    "long": 3.0,
-    "keep": 4,
-    "lo": -1.1,
-    "hi": -0.1,
-    "cold": 0.02,
-    "cheap": 1e-5,
-    "floor": 0.0,
-}
+# The shares of the budget at which fresh starts begin to give way, and have ended.
+EXPLORATION = (0.2, 0.5)
+# The share at which the lines being refined have narrowed to one.
+ENDGAME = 0.85
+
+# A trial of a one-second search. A search four times as long has twice as many, twice as long.
+FRESH_EFFORT = 0.005
+REFINING_EFFORT = 0.01
+# Compiled code sees neither Ctrl-C nor the deadline.
+LONGEST_EFFORT = 0.3
+# More rounds choose better, and larger ones fill more cores.
+ROUNDS = 25
+SMALLEST_ROUND = 4
+
+# A mild reheat mends details and a strong one moves cuts, so refinements draw from a range.
+REHEATS = (0.1, 0.9)
+COLD = 0.02
+STAGES = 32
+# How often a refinement smooths its tree first.
+SMOOTHING_CHANCE = 0.15
 
 
-class Entrant(NamedTuple):
-    largest_tensor: int
-    price: float
-    seconds: float
-    multiply_adds: float
-    children: Integers
+class _Trial(NamedTuple):
+    line: int
+    parent: Nodes | None
+    effort: float
+    rng: np.random.Generator
 
 
 class Tournament:
+    """The search of a network of three or more tensors, from a tree that it will not worsen."""
+
     def __init__(
         self, network: Network, pairs: Pairs, objective: Objective, rng: np.random.Generator
     ) -> None:
         self._graph = hypergraph_of(network)
         self._objective = objective
         self._rng = rng
-        self._prices = rotations.Prices(
-            1 / objective.prices.multiply_adds_per_second,
-            1 / objective.prices.elements_per_second,
-            UNLIMITED,
-        )
+        self._leaders = Leaders(self._graph, objective, children_of(pairs))
+        self._fresh_starts = 0
+        self._modes: Floats = np.empty(0)
         self.effort = 0.0
-        self._pool = [self._judge(np.array([(0, 0)] * len(network.inputs) + pairs))]
 
     @property
     def best(self) -> Entrant:
-        return self._pool[0]
+        return self._leaders.entrants[0]
 
-    def play_round(self, budget: Budget) -> None:
-        per_move = (25 + len(self._graph.weights) / 64) * 1e-9
-        length = min(0.05, K["length"] * math.sqrt(max(self.effort, 0.1)))
+    def play_round(self, spent: float, budget: Budget) -> None:
+        """Run some trials, now that this share of the budget is spent."""
+        if not self._fresh_starts:
+            self._modes = fields.slow_modes(self._graph, self._rng)
+        expected_effort = self.effort / spent if self.effort else LEAST_EFFORT
+        scale = min(math.sqrt(expected_effort), LONGEST_EFFORT / REFINING_EFFORT)
+        count = max(SMALLEST_ROUND, int(expected_effort / (ROUNDS * scale * REFINING_EFFORT)))
+        trials = [self._draw(spent, scale, rng) for rng in self._rng.spawn(count)]
 
-        def trial(job: tuple[Entrant | None, int, np.random.Generator]) -> Entrant:
-            parent, turn, rng = job
-            if budget.seconds_left() <= 0:
-                return parent or self.best
-            if parent is None:
-                field = starts.smooth_field(self._graph, rng, int(rng.integers(10, 100)))
-                children = starts.start(self._graph, field, (3000, 0, 30, 300)[turn % 4], 0.0, rng)
-            else:
-                children = parent.children
-            prices = self._prices
-            if self._objective.memory_first:
-                prices = prices._replace(size_limit=self.best.largest_tensor - ONE_BIT * (turn % 2))
-            state = rotations.load(self._graph, children, prices)
-            moves = int(length * (K["long"] if parent else 1) / per_move)
-            hot = 10 ** rng.uniform(K["lo"], K["hi"])
-            rotations.anneal(
-                state,
-                prices,
-                hot,
-                K["cold"],
-                moves,
-                int(rng.integers(2**63)),
-                K["cheap"],
-                K["floor"],
-                np.empty(256),
-            )
-            entrant = self._judge(state.children.astype(np.int64))
-            return parent if parent and parent[:2] <= entrant[:2] else entrant
+        def run(trial: _Trial) -> tuple[Entrant, float] | None:
+            return self._run(trial) if budget.seconds_left() > 0 else None
 
-        parents = [self._pool[0], self._pool[self._rng.integers(1, 4) % len(self._pool)]]
-        if len(self._pool) == 1:
-            parents = parents[:1]
-        jobs = [*parents, None, None, None, None]
-        results = parallel_map(
-            trial, list(zip(jobs, range(len(jobs)), self._rng.spawn(len(jobs)), strict=True))
-        )
-        rest = [entrant for entrant in self._pool if all(entrant is not p for p in parents)]
-        self._pool = sorted(results + rest, key=lambda entrant: entrant[:2])[:4]
-        self.effort += length * (4 + len(parents) * K["long"]) + 4 * 5e-6 * len(self._graph.weights)
+        results = [result for result in parallel_map(run, trials) if result]
+        self.effort += sum(effort for _, effort in results)
+        self._leaders.admit((entrant for entrant, _ in results), self._rng)
 
-    def _judge(self, children: Integers) -> Entrant:
-        state = rotations.load(self._graph, children, self._prices)
-        steps = slice(len(children) // 2 + 1, None)
-        work = np.exp2(np.minimum(state.work[steps] / ONE_BIT, 900))
-        moved = state.elements[steps] + state.elements[children[steps]].sum(1)
-        device = self._objective.device
-        seconds = np.maximum(
-            work / device.multiply_adds_per_second, moved / device.elements_per_second
-        )
-        largest = int(state.size[steps].max()) if self._objective.memory_first else 0
-        return Entrant(largest, state.price.sum(), seconds.sum(), work.sum(), children)
+    def _draw(self, spent: float, scale: float, rng: np.random.Generator) -> _Trial:
+        if self._fresh_starts < SMALLEST_ROUND or spent < rng.uniform(*EXPLORATION):
+            self._fresh_starts += 1
+            return _Trial(self._fresh_starts, None, scale * FRESH_EFFORT, rng)
+        lines = np.interp(spent, (EXPLORATION[0], ENDGAME), (math.log(MOST_LINES), 0))
+        contenders = self._leaders.entrants[: math.ceil(math.exp(lines))]
+        leader = contenders[rng.integers(len(contenders))]
+        return _Trial(leader.line, leader.children, scale * REFINING_EFFORT, rng)
 
+    def _run(self, trial: _Trial) -> tuple[Entrant, float]:
+        """A trial's result, and the effort that it took."""
+        graph, rng = self._graph, trial.rng
+        if trial.parent is None:
+            recipe = starts.RECIPES[(trial.line - 1) % len(starts.RECIPES)]
+            children, effort = starts.fresh_start(graph, self._modes, recipe, rng)
+            # A rough tree needs its time in the heat, and a good one needs it in the cold.
+            temperatures = np.linspace(recipe.temperature, 0, STAGES)
+        else:
+            children, effort = trial.parent, 0.0
+            if rng.random() < SMOOTHING_CHANCE:
+                children, effort = starts.smoothed_start(graph, children, rng)
+            temperatures = np.geomspace(math.exp(rng.uniform(*np.log(REHEATS))), COLD, STAGES)
 
-def pairs_of(children: Integers) -> Pairs:
-    """A tree's steps, each after its children."""
-    rows, tensors = children.tolist(), len(children) // 2 + 1
-    order = [len(rows) - 1]
-    for node in order:
-        order += [child for child in rows[node] if child >= tensors]
-    numbers = {node: number for number, node in enumerate(reversed(order), tensors)}
-    return [(numbers.get(a, a), numbers.get(b, b)) for a, b in map(rows.__getitem__, numbers)]
+        prices = rotations.Prices.of(self._objective.prices)
+        if self._objective.memory_first:
+            # Half of the trials press for a smaller tensor, and half for a lower price.
+            limit = self.best.sizes.max() - ONE_BIT * rng.integers(2)
+            prices = prices._replace(size_limit=int(limit))
+        state = rotations.annotated(graph, children, prices)
+        # In a large network a start is dear, and a short anneal would waste it.
+        annealing = max(trial.effort, min(effort, LONGEST_EFFORT))
+        rotations.anneal(state, prices, temperatures, annealing, rng)
+        return self._leaders.judge(trial.line, state), effort + annealing

@@ -1,0 +1,91 @@
+"""Smooth functions on a network's labels, along which a contraction can sweep.
+
+Diffusion wipes out all but the slowest modes of the network's Laplacian. Their level sets are
+short cuts, as in Fiedler's spectral ordering, so a sweep from one to the next keeps tensors small.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from einweave.search.anneal.compiled import Floats, Nodes, kernel
+from einweave.search.anneal.hypergraph import Hypergraph
+from einweave.search.anneal.nodes import leaf_positions
+
+# Enough for every direction of a three-dimensional lattice, and for some bends.
+MODES = 7
+# Rounds of diffusion between orthogonalisations. Early ones are few, or the modes of a dense
+# network would vanish in rounding errors.
+ROUNDS = (8, 16, 32, 64, 128)
+
+
+def slow_modes(graph: Hypergraph, rng: np.random.Generator, count: int = MODES) -> Floats:
+    """One mode a row, the slowest first, by subspace iteration."""
+    mass = graph.weights * np.diff(graph.holder_starts)
+    modes = rng.normal(size=(1 + count, len(mass)))
+    modes[0] = 1  # The constant mode is no use, but the others must be kept clear of it.
+    # Diffusion reaches a few hundred tensors. In a longer network this sets the direction.
+    ends = _breadth_first(graph, range(len(mass)))[::-1]
+    modes[1, _breadth_first(graph, ends)] = np.arange(len(mass))
+    for rounds in ROUNDS:
+        for index in range(1, len(modes)):
+            modes[index] = smoothed(graph, modes[index], rounds)
+        for index, mode in enumerate(modes):
+            mode /= np.sqrt((mass * mode * mode).sum()) or 1.0
+            later = modes[index + 1 :]
+            later -= mode * (later * mass * mode).sum(axis=1, keepdims=True)
+    return modes[1:]
+
+
+def smoothed(graph: Hypergraph, field: Floats, rounds: int) -> Floats:
+    result = field.copy()
+    _diffuse(graph, result, field.copy(), np.empty(graph.tensors), rounds)
+    return result
+
+
+def sweep_of(graph: Hypergraph, children: Nodes) -> Floats:
+    """The field that a tree follows: when it reaches each label, taking larger subtrees first."""
+    totals = np.add.reduceat(leaf_positions(children)[graph.holders], graph.holder_starts[:-1])
+    return totals / np.diff(graph.holder_starts)
+
+
+def _breadth_first(graph: Hypergraph, sources: Iterable[int]) -> list[int]:
+    """All the labels, outwards from the first source in each connected part."""
+    label_starts, labels, holder_starts, holders = (array.tolist() for array in graph[:4])
+    order: list[int] = []
+    seen_labels, seen_tensors = set(), set()
+    for source in sources:
+        queue = [source]
+        for label in queue:
+            if label not in seen_labels:
+                seen_labels.add(label)
+                order.append(label)
+                for tensor in holders[holder_starts[label] : holder_starts[label + 1]]:
+                    if tensor not in seen_tensors:
+                        seen_tensors.add(tensor)
+                        queue += labels[label_starts[tensor] : label_starts[tensor + 1]]
+    return order
+
+
+@kernel
+def _diffuse(
+    graph: Hypergraph, field: Floats, previous: Floats, means: Floats, rounds: int
+) -> None:
+    """Average from labels to tensors and back. Nesterov's momentum squares the reach."""
+    for done in range(rounds):
+        momentum = done / (done + 5)
+        for tensor in range(len(means)):
+            total = mass = 0.0
+            for entry in range(graph.label_starts[tensor], graph.label_starts[tensor + 1]):
+                label = graph.labels[entry]
+                total += graph.weights[label] * field[label]
+                mass += graph.weights[label]
+            means[tensor] = total / mass
+        for label in range(len(field)):
+            start, stop = graph.holder_starts[label], graph.holder_starts[label + 1]
+            total = 0.0
+            for entry in range(start, stop):
+                total += means[graph.holders[entry]]
+            mean = total / (stop - start)
+            field[label] = mean + momentum * (mean - previous[label])
+            previous[label] = mean

@@ -1,0 +1,24 @@
+from einweave.network import Network
+from einweave.search import find_tree
+from einweave.search.anneal import pieces
+from einweave.search.greedy import greedy_pairs
+from tests.search.reference import CPU, counts_of, lattice
+
+
+def test_disconnected_parts_are_searched_apart():
+    grid = lattice(4, 4)
+    inputs = tuple(tuple((copy, x) for x in term) for copy in range(3) for term in grid.inputs)
+    network = Network(inputs, (), {label: 2 for term in inputs for label in term})
+    found = [piece.tensors for piece in pieces.cut(network, greedy_pairs(network))]
+    assert sorted(found[:3]) == [list(range(start, start + 16)) for start in (0, 16, 32)]
+
+
+def test_a_large_network_is_cut_searched_and_joined(monkeypatch):
+    monkeypatch.setattr(pieces, "LARGEST_PIECE", 64)
+    network = lattice(6, 60, extent=3)
+    sizes = [len(piece.tensors) for piece in pieces.cut(network, greedy_pairs(network))]
+    assert len(sizes) > 5
+    assert max(sizes) <= 65
+    tree = find_tree(network, CPU, optimize="anneal", minimize="multiply-adds")
+    # A sweep absorbs a column in four steps of nine labels and two of eight.
+    assert sum(work for work, _, _ in counts_of(tree)) <= 60 * (4 * 3**9 + 2 * 3**8)
