@@ -1,4 +1,4 @@
-"""The GPU kernels against torch and CuPy. Times are wall clock, from call to synchronised result."""
+"""The GPU kernels against torch and CuPy. Times run from the call to the synchronised result."""
 
 import cupy as cp
 import torch

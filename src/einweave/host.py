@@ -67,9 +67,9 @@ def free_bytes() -> int:
 
 def cache_folder() -> Path:
     """Where compiled kernels are kept: EINWEAVE_CACHE, or else the user's cache folder."""
-    import platformdirs
-
-    return Path(os.environ.get("EINWEAVE_CACHE") or platformdirs.user_cache_dir("einweave"))
+    if folder := os.environ.get("EINWEAVE_CACHE"):
+        return Path(folder)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "einweave"
 
 
 def cached_on_disk(source: str, compile_source: Callable[[], bytes]) -> bytes:

@@ -16,6 +16,7 @@ class Access(enum.Enum):
     """How a vector's lanes lie in memory. The offsets themselves arrive as data."""
 
     DENSE = enum.auto()  # side by side
+    PAST_CACHE = enum.auto()  # side by side and aligned, stored without reading the old line
     SPLAT = enum.auto()  # all at one element
     WINDOW = enum.auto()  # within one register's length: a masked move, and a permute to load
     SPREAD = enum.auto()  # anywhere: one lane at a time
@@ -30,7 +31,7 @@ class Access(enum.Enum):
 
     @staticmethod
     def to_store(lanes: NDArray[np.int64], can_mask: bool) -> "Access":
-        if (lanes != np.minimum(np.arange(len(lanes)), lanes[-1])).any():
+        if (lanes != np.arange(len(lanes)) % (lanes.max() + 1)).any():
             return Access.SPREAD
         if lanes[-1] == len(lanes) - 1:
             return Access.DENSE
@@ -68,11 +69,19 @@ def loader(vectors: Vectors, access: Access, lanes: Pointer) -> Callable[[Pointe
 
 
 def storer(vectors: Vectors, access: Access, lanes: Pointer) -> Callable[[Pointer, Vector], None]:
-    """As `loader`, for stores. Spare lanes repeat the last, so storing them too is harmless."""
+    """As `loader`, for stores. Spare lanes repeat others, so storing them too is harmless."""
     if access is Access.DENSE:
         return lambda at, vector: store_dense(vectors, at, vector)
+    if access is Access.PAST_CACHE:
+
+        def store_past_cache(at: Pointer, vector: Vector) -> None:
+            store = at.store(_interleave(vectors, vector))
+            store.align = vectors.emitter.target.vector_bytes
+            store.set_metadata("nontemporal", vectors.emitter.module.add_metadata([I32(1)]))
+
+        return store_past_cache
     if access is Access.WINDOW:
-        mask = _mask(vectors, lanes[vectors.lanes - 1] + 1)
+        mask = _mask(vectors, _extreme(vectors, lanes, "smax") + 1)
         name = f"llvm.masked.store.{type_suffix(_run_type(vectors))}.p0"
 
         def store_masked(at: Pointer, vector: Vector) -> None:
@@ -93,10 +102,7 @@ def storer(vectors: Vectors, access: Access, lanes: Pointer) -> Callable[[Pointe
 def _window_loader(vectors: Vectors, lanes: Pointer) -> Callable[[Pointer], Vector]:
     builder, call, run = vectors.builder, vectors.emitter.call, _run_type(vectors)
     offsets = lanes.load(ir.VectorType(I64, vectors.lanes))
-    low, high = (
-        Int(builder, call(f"llvm.vector.reduce.{end}.{type_suffix(offsets.type)}", I64, offsets))
-        for end in ("smin", "smax")
-    )
+    low, high = _extreme(vectors, lanes, "smin"), _extreme(vectors, lanes, "smax")
     # The mask keeps the load from running off the end of a user's array.
     mask = _mask(vectors, high - low + 1)
 
@@ -124,6 +130,12 @@ def _window_loader(vectors: Vectors, lanes: Pointer) -> Callable[[Pointer], Vect
         ]
 
     return load
+
+
+def _extreme(vectors: Vectors, lanes: Pointer, which: str) -> Int:
+    offsets = lanes.load(ir.VectorType(I64, vectors.lanes))
+    name = f"llvm.vector.reduce.{which}.{type_suffix(offsets.type)}"
+    return Int(vectors.builder, vectors.emitter.call(name, I64, offsets))
 
 
 def _run_type(vectors: Vectors) -> Any:

@@ -102,6 +102,10 @@ class Emitter:
         function = self.module.globals.get(name) or ir.Function(self.module, signature, name)
         return self.builder.call(function, arguments)
 
+    def prefetch(self, at: Pointer) -> None:
+        read, locality, data = I32(0), I32(3), I32(1)
+        self.call("llvm.prefetch.p0", ir.VoidType(), at.value, read, locality, data)
+
     def variable(self, initial: Value) -> Value:
         """A cell that LLVM will keep in a register."""
         block = self.builder.block

@@ -11,16 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from einweave import host
-from einweave.cpu.access import Access
 from einweave.cpu.emitter import KernelFunction
 from einweave.cpu.frame import build_table
-from einweave.cpu.rules import TASKS_PER_THREAD, TINY_WORK, Kernel, Rules, Streaming, Tiled
-from einweave.cpu.streaming import streaming_kernel
+from einweave.cpu.rules import TASKS_PER_THREAD, Kernel, Rules
 from einweave.cpu.target import target
-from einweave.cpu.tiled import tiled_kernel
+from einweave.cpu.variants import CACHE_LINE_BYTES, compiled_kernel
 from einweave.schedule.arena import ALIGNMENT
 from einweave.schedule.matrix import MatrixProduct
-from einweave.schedule.nest import offsets, table_length, trips
+from einweave.schedule.nest import table_length, trips
 from einweave.schedule.program import assemble, choose_kernels
 from einweave.schedule.step import Step
 from einweave.semiring import Arithmetic, Array
@@ -74,42 +72,32 @@ class CpuProgram:
             return functools.partial(_multiply_matrices, kernel, rules.arithmetic.dtype)
         tasks = trips(kernel.inner + kernel.outer)
         outputs = trips(sum(kernel[:-3], ())) * tasks
-        if isinstance(kernel, Tiled):
-            function = tiled_kernel(rules.target, machine, rules.register_tile, rules.stretch)
-        else:
-            tile = trips(kernel.rows), trips(kernel.columns)
-            accesses = self._accesses(kernel, outputs * max(1, trips(kernel.terms)) <= TINY_WORK)
-            function = streaming_kernel(rules.target, machine, tile, accesses)
+        table = build_table(kernel, rules.lanes)
         work = outputs * (trips(kernel.terms) * machine.multiply_add.cost // 2 + WORK_PER_OUTPUT)
         shares = 1 if rules.threads == 1 else rules.threads * TASKS_PER_THREAD
         calls = max(min(shares, work // LEAST_WORK_PER_THREAD), work // MOST_WORK_PER_CALL, 1)
-        return _Compiled(function, build_table(kernel, rules.lanes), tasks, min(calls, tasks))
-
-    def _accesses(self, kernel: Streaming, is_tiny: bool) -> tuple[Access, Access, Access]:
-        if is_tiny:
-            return Access.SPREAD, Access.SPREAD, Access.SPREAD
-        scalar_bytes = self._rules.arithmetic.machine.scalar.itemsize
-        has_window = self._rules.target.permute_for(scalar_bytes) is not None
-        a, b, c = offsets(kernel.lanes, self._rules.lanes)
-        return (
-            Access.to_load(a, has_window),
-            Access.to_load(b, has_window),
-            Access.to_store(c, has_window),
-        )
+        function = functools.partial(compiled_kernel, kernel, rules, outputs)
+        return _Compiled(function, table, tasks, min(calls, tasks))
 
 
 class _Compiled:
     """A kernel with its table, whose tasks are shared out over a number of calls."""
 
     def __init__(
-        self, function: KernelFunction, table: NDArray[np.int64], tasks: int, calls: int
+        self,
+        compile_for: Callable[[bool], KernelFunction],
+        table: NDArray[np.int64],
+        tasks: int,
+        calls: int,
     ) -> None:
-        self._function, self._table, self._table_address = function, table, table.ctypes.data
+        self._function_for = functools.cache(compile_for)
+        self._table, self._table_address = table, table.ctypes.data
         self._ranges = list(itertools.pairwise(tasks * i // calls for i in range(calls + 1)))
 
     def __call__(self, a: int, b: int, c: int, scratch: Sequence[int]) -> None:
+        function = self._function_for(c % CACHE_LINE_BYTES == 0)
         if len(self._ranges) == 1:
-            self._function(a, b, c, self._table_address, scratch[0], *self._ranges[0])
+            function(a, b, c, self._table_address, scratch[0], *self._ranges[0])
             return
         free: queue.SimpleQueue[int] = queue.SimpleQueue()
         for address in scratch:
@@ -117,7 +105,7 @@ class _Compiled:
 
         def call(tasks: tuple[int, int]) -> None:
             mine = free.get()
-            self._function(a, b, c, self._table_address, mine, *tasks)
+            function(a, b, c, self._table_address, mine, *tasks)
             free.put(mine)
 
         host.parallel_map(call, self._ranges)

@@ -9,7 +9,7 @@ from einweave.schedule.arena import aligned
 from einweave.schedule.matrix import MatrixProduct, as_matrix_product
 from einweave.schedule.nest import Nest, by_locality, halves, nest_of, streaming_order, take, trips
 from einweave.schedule.program import Swap
-from einweave.schedule.split import LONGEST_TILED_SUM, Split, split_for_streaming, split_for_work
+from einweave.schedule.split import Parts, Split, split_for_lanes, split_for_work
 from einweave.schedule.step import Geometry
 from einweave.search import Rates
 from einweave.semiring import Arithmetic
@@ -19,7 +19,7 @@ FAT_TERMS, FAT_SIDE = 32, 32  # From here up, packing is repaid.
 BLAS_SIDE = 16
 # Independent of the thread count, so that the order of summation is too.
 BUSY_STREAMING_OUTPUTS, BUSY_TILED_OUTPUTS = 1 << 10, 1 << 18
-TILED_PARTS = (1 << 10, LONGEST_TILED_SUM)  # the shortest and longest parts of a split sum
+STREAMED_PARTS, TILED_PARTS = Parts(32, 256), Parts(1024, 1 << 16)
 COSTLY_FORMULA = 24  # instructions; beyond this, sharing loads saves nothing
 STREAMING_TILE_SIDE = 4
 # A stretch of b's panels takes half of a 1 MiB second-level cache.
@@ -81,10 +81,13 @@ class Rules:
             return 1
         return 1 << max(1, self.target.registers // 2 // machine.width).bit_length() - 1
 
-    @property
-    def register_tile(self) -> tuple[int, int]:
-        rows = min(self.lanes, max(1, self.totals_in_registers // 2))
-        return rows, self.totals_in_registers // rows
+    def register_tile(self, kernel: Tiled) -> tuple[int, int]:
+        """Rows by vectors. Few rows, as a broadcast takes an arithmetic unit on some CPUs."""
+        totals = self.totals_in_registers
+        vectors = 1 << (totals.bit_length() - 1) // 2
+        while vectors > 1 and -trips(kernel.columns) % (vectors * self.lanes) >= 2 * self.lanes:
+            vectors //= 2
+        return min(self.lanes, totals // vectors), vectors
 
     @property
     def stretch(self) -> int:
@@ -93,11 +96,12 @@ class Rules:
     def scratch_bytes(self, kernel: Kernel) -> int:
         if not isinstance(kernel, Tiled):
             return 0
+        height, vectors = self.register_tile(kernel)
         rows = aligned(trips(kernel.rows), self.lanes)
-        columns = aligned(trips(kernel.columns), self.lanes * self.register_tile[1])
+        columns = aligned(trips(kernel.columns), self.lanes * vectors)
         terms = trips(kernel.terms)
         panels = (rows + columns) * (min(terms, self.stretch) + 1)
-        sums = (rows if terms > self.stretch else self.register_tile[0]) * columns
+        sums = (rows if terms > self.stretch else height) * columns
         return aligned((panels + sums) * self.arithmetic.element_bytes)
 
     def choose(self, geometry: Geometry) -> Kernel | Split | Swap:
@@ -112,9 +116,10 @@ class Rules:
         if geometry.b_elements > geometry.a_elements:
             return Swap()
         is_tiny = geometry.outputs * geometry.terms <= TINY_WORK
-        if not is_tiny and (
-            split := split_for_streaming(geometry, self.lanes, BUSY_STREAMING_OUTPUTS)
-        ):
+        split = split_for_lanes(geometry, self.lanes) or split_for_work(
+            geometry, STREAMED_PARTS, BUSY_STREAMING_OUTPUTS
+        )
+        if split and not is_tiny:
             return split
         room = 1 if is_tiny else self.totals_in_registers
         lanes, rest = take(nest_of(geometry.kept), self.lanes, fill=True)
@@ -128,7 +133,7 @@ class Rules:
         rest = nest_of(geometry.kept)
         if next(loop for loop in rest if loop.is_row or loop.is_column).is_row:
             return Swap()  # Vectors run along columns, so those should be the result's fastest.
-        if split := split_for_work(geometry, BUSY_TILED_OUTPUTS, TILED_PARTS):
+        if split := split_for_work(geometry, TILED_PARTS, BUSY_TILED_OUTPUTS):
             return split
         columns, rest = take(rest, BLOCK_SIDE, lambda loop: loop.is_column)
         rest = tuple(sorted(rest, key=lambda loop: loop.step * abs(loop.axis.a)))

@@ -13,6 +13,9 @@ from einweave.cpu.frame import Frame
 from einweave.cpu.target import Target
 from einweave.semiring import Machine
 
+# The hardware follows only a few streams, and a sum reads one for each of its terms.
+PREFETCH_BYTES = 1024
+
 
 @functools.lru_cache(maxsize=1024)
 def streaming_kernel(
@@ -31,9 +34,13 @@ def streaming_kernel(
         with frame.emitter.loop(0, terms.trips) as k:
             a_term, b_term = a + terms.a[k], b + terms.b[k]
             xs = [load_a(a_term + row) for row in a_rows]
+            for row in a_rows:
+                frame.emitter.prefetch(a_term + row + PREFETCH_BYTES // machine.element_bytes)
             ys = [load_b(b_term + column) for column in b_columns]
             for (i, j), total in totals.items():
                 vectors.multiply_add(total, xs[i], ys[j])
         for (i, j), total in totals.items():
             store(c + c_rows[i] + c_columns[j], vectors.read(total))
+    if accesses[2] is Access.PAST_CACHE:
+        frame.emitter.builder.fence("seq_cst")  # Another thread may read the result next.
     return frame.emitter.compile()

@@ -1,13 +1,14 @@
 """The kernel for fat steps, which are bound by arithmetic.
 
 It follows BLIS (Van Zee and van de Geijn, 2015), with every address read from a table. A task is
-one block of the result. For each stretch of the sum it packs both operands into panels one vector
+one block of the result. For each stretch of the sum it packs the operands into panels one vector
 wide, and sweeps a register tile over them. Sums build up in scratch memory and are written to the
 result once, so tasks are independent and may overlap.
 """
 
 import functools
 import itertools
+from collections.abc import Callable
 
 from llvmlite import ir
 
@@ -18,9 +19,14 @@ from einweave.cpu.target import Target
 from einweave.cpu.vectors import Vector
 from einweave.semiring import Machine
 
+_Reader = Callable[[int, Int], Vector]  # a row of the tile and a term -> that element in every lane
+
 
 class _Tiled:
-    def __init__(self, target: Target, machine: Machine, tile: tuple[int, int], depth: int) -> None:
+    def __init__(
+        self, target: Target, machine: Machine, tile: tuple[int, int], depth: int, packs_a: bool
+    ) -> None:
+        self.packs_a = packs_a
         self.frame = frame = Frame(target, machine, nests=5)
         self.vectors, self.builder, self.loop = (
             frame.vectors,
@@ -42,14 +48,16 @@ class _Tiled:
         rows, columns, terms = self.rows, self.columns, self.terms
         with self.frame.each_task() as (a, b, c), self.loop(0, terms.trips, self.depth) as first:
             depth = (terms.trips - first).at_most(self.depth)
-            self.pack(self.a_panels, a, rows.a, rows.trips, terms.a + first, depth)
+            if self.packs_a:
+                self.pack(self.a_panels, a, rows.a, rows.trips, terms.a + first, depth)
             self.pack(self.b_panels, b, columns.b, columns.trips, terms.b + first, depth)
             with self.loop(0, rows.trips, self.tile_rows) as row:
                 # A sum of one stretch is finished at once, and needs only one strip of scratch.
                 is_long = (terms.trips - 1).at_most(self.depth) // self.depth
                 strip = self.sums + row * is_long * self.block_columns
+                read_a = self.reader_of_a(a, row, terms.a + first)
                 with self.loop(0, columns.trips, self.tile_vectors * self.lanes) as column:
-                    self.multiply_tile(strip, row, column, depth, first.compare(">", 0))
+                    self.multiply_tile(strip, read_a, column, depth, first.compare(">", 0))
                 with self.builder.if_then((first + depth).compare("==", terms.trips)):
                     self.write_strip(c, strip, row)
         return self.frame.emitter.compile()
@@ -78,20 +86,30 @@ class _Tiled:
                         to = (panel + k * self.lanes).scalars() + lane
                         self.copy_element(to, self.lanes, (start + terms[k]).scalars(), 1)
 
+    def reader_of_a(self, a: Pointer, row: Int, terms: Pointer) -> _Reader:
+        vectors, lanes = self.vectors, self.lanes
+
+        def splat(at: Pointer, stride: int) -> Vector:
+            parts = (at + part * stride for part in range(vectors.machine.width))
+            return [vectors.splat(part.load(vectors.scalar)) for part in parts]
+
+        if self.packs_a:
+            panel = self.a_panels + (row - row % lanes) * self.pitch
+            return lambda i, k: splat((panel + k * lanes).scalars() + (row % lanes + i), lanes)
+        starts = [a + self.rows.a[row + i] for i in range(self.tile_rows)]
+        return lambda i, k: splat((starts[i] + terms[k]).scalars(), 1)
+
     def multiply_tile(
-        self, strip: Pointer, row: Int, column: Int, depth: Int, continues: Value
+        self, strip: Pointer, read_a: _Reader, column: Int, depth: Int, continues: Value
     ) -> None:
         vectors, lanes = self.vectors, self.lanes
-        a = (self.a_panels + (row - row % lanes) * self.pitch).scalars() + row % lanes
         b = [self.b_panels + (column + j * lanes) * self.pitch for j in range(self.tile_vectors)]
         tile = itertools.product(range(self.tile_rows), range(self.tile_vectors))
         totals = {at: vectors.new_total() for at in tile}
         with self.loop(0, depth) as k:
             ys = [self.load_packed(panel + k * lanes) for panel in b]
-            line = a + k * (lanes * vectors.machine.width)
             for i in range(self.tile_rows):
-                parts = (line + (part * lanes + i) for part in range(vectors.machine.width))
-                x = [vectors.splat(at.load(vectors.scalar)) for at in parts]
+                x = read_a(i, k)
                 for j, y in enumerate(ys):
                     vectors.multiply_add(totals[i, j], x, y)
         places = {(i, j): strip + (i * self.block_columns + column + j * lanes) for i, j in totals}
@@ -141,7 +159,7 @@ def _round_up(count: Int, multiple: int) -> Int:
 
 @functools.lru_cache(maxsize=256)
 def tiled_kernel(
-    target: Target, machine: Machine, tile: tuple[int, int], depth: int
+    target: Target, machine: Machine, tile: tuple[int, int], depth: int, packs_a: bool
 ) -> KernelFunction:
     """`tile` is rows, which must divide the lanes, by vectors; `depth` is terms in a stretch."""
-    return _Tiled(target, machine, tile, depth).emit()
+    return _Tiled(target, machine, tile, depth, packs_a).emit()

@@ -49,6 +49,13 @@ class Vectors:
         self.scalar = floats[size] if self.is_float else ir.IntType(8 * size)
         self.lanes = emitter.target.vector_bytes // size
         self.register = ir.VectorType(self.scalar, self.lanes)
+        # AMD's cores add and compare on the same units. A formula that never multiplies leaves the
+        # multipliers idle, so they do its additions, as x * 1 + y with a 1 that LLVM cannot see.
+        operations = {instruction.operation for instruction in machine.multiply_add.instructions}
+        self._hidden_one = None
+        if self.is_float and "multiply" not in operations and "+fma" in emitter.target.features:
+            hide = ir.FunctionType(self.register, [self.register])
+            self._hidden_one = self.builder.asm(hide, "", "=x,0", [self._constant(1)], False)
 
     def splat(self, scalar: Value, lanes: int | None = None) -> Value:
         lanes = lanes or self.lanes
@@ -111,6 +118,10 @@ class Vectors:
             return self._compare(_RELATIONS[operation], *arguments)
         if operation in LIBRARY_CALLS:
             return self._call_each_lane(operation, *arguments)
+        if operation == "add" and self._hidden_one:
+            x, y = arguments
+            name = f"llvm.fma.{type_suffix(self.register)}"
+            return self.emitter.call(name, self.register, x, self._hidden_one, y)
         if self.is_float and operation in _ON_FLOATS:
             # "contract" allows a fused multiply-add, and assumes nothing about infinities.
             return getattr(builder, _ON_FLOATS[operation])(*arguments, flags=["contract"])

@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +65,7 @@ def einsum(
     )
     forms, out_dtypes = arrays.forms(operands, home), () if out is None else (out.dtype,)
     shapes, dtypes = tuple([x[0] for x in forms]), tuple([x[2] for x in forms]) + out_dtypes
-    make = _cached_plan if _is_hashable(options) else _make_plan
+    make: Callable[..., Plan] = _cached_plan if _is_hashable(options) else _make_plan
     return make(equation, shapes, dtypes, home, options)._run(operands, home, out)
 
 
@@ -186,7 +186,7 @@ def _frozen(optimize: Any) -> Any:
     return optimize
 
 
-def _is_hashable(value: Hashable) -> bool:
+def _is_hashable(value: object) -> bool:
     try:
         hash(value)
     except TypeError:

@@ -19,6 +19,7 @@ from einweave.search import Rates, find_tree, step_costs
 from einweave.semiring import Arithmetic, Array
 
 NEGLIGIBLE_SECONDS = 1e-3  # Work this short is not worth looking for a GPU.
+SURELY_FREE_BYTES = 16 << 20  # Asking what is free takes longer than a call that needs less.
 
 
 class Program(Protocol):
@@ -37,6 +38,9 @@ class Cpu:
 
     def free_bytes(self) -> int:
         return host.free_bytes()
+
+    def surely_has(self, size_bytes: int) -> bool:
+        return size_bytes <= SURELY_FREE_BYTES
 
     def rates(self, arithmetic: Arithmetic) -> Rates:
         return cpu_rules.rates(arithmetic, host.thread_count())
@@ -77,6 +81,9 @@ class Gpu:
     def free_bytes(self) -> int:
         self.require()
         return runtime.free_bytes(self.index)
+
+    def surely_has(self, size_bytes: int) -> bool:
+        return size_bytes <= SURELY_FREE_BYTES or size_bytes <= runtime.pooled_bytes(self.index)
 
     def rates(self, arithmetic: Arithmetic) -> Rates:
         if not arithmetic.is_native:

@@ -27,7 +27,6 @@ MemoryLimit = int | float | str | None
 MOST_BINDINGS = 4  # A plan remembers the schedules for this many layouts of its operands.
 MOST_AXES = 64  # NumPy's and CuPy's limit. Intermediates are flat, and have none.
 SHARE_OF_FREE_MEMORY = 0.9
-SURELY_FREE_BYTES = 16 << 20  # Asking what is free takes longer than a call that needs less.
 _SEARCH_LONGER = "plan with minimize='memory' and a time_limit, which may need less"
 
 
@@ -170,7 +169,7 @@ class Plan:
         needs = {home: result_bytes}
         needs[device] = needs.get(device, 0) + peak_bytes
         for where, size in needs.items():
-            if size > SURELY_FREE_BYTES and size > SHARE_OF_FREE_MEMORY * where.free_bytes():
+            if not where.surely_has(size) and size > SHARE_OF_FREE_MEMORY * where.free_bytes():
                 raise MemoryLimitError(
                     f"the plan needs {format_bytes(size)} on {where}, past the limit of"
                     f" {SHARE_OF_FREE_MEMORY:.0%} of the {format_bytes(where.free_bytes())} that is"

@@ -48,14 +48,15 @@ def grid(kernel: Streaming | Tiled, rules: Rules, is_aligned: bool) -> Grid:
             and not any((other % rules.run).any() for other in others)
         )
 
+    machine = rules.arithmetic.machine
+    depth = max(8, STAGE_BYTES // max(4, machine.element_bytes))
+
     def reading(operand: int) -> Reading:
         if is_in_runs(operand, operand):
             return Reading.IN_RUNS
-        along_side, along_terms = (abs(tables[i][operand, 1]) for i in (operand, 2))
+        along_side, along_terms = (abs(tables[i][operand, 1:depth]).min() for i in (operand, 2))
         return Reading.ALONG_TERMS if along_terms < along_side else Reading.ALONG_SIDE
 
-    machine = rules.arithmetic.machine
-    depth = max(8, STAGE_BYTES // max(4, machine.element_bytes))
     unroll = UNROLLED_INSTRUCTIONS // (height * width * max(1, machine.multiply_add.cost))
     variant = Variant.of(
         "tiled",

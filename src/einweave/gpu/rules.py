@@ -8,9 +8,18 @@ from typing import NamedTuple
 from einweave.gpu.runtime import Properties
 from einweave.gpu.source import WIDEST_LOAD_BYTES
 from einweave.schedule.matrix import LARGEST_BLAS_INTEGER, MatrixProduct, as_matrix_product
-from einweave.schedule.nest import Nest, by_locality, halves, nest_of, streaming_order, take, trips
+from einweave.schedule.nest import (
+    Nest,
+    by_locality,
+    halves,
+    nest_of,
+    streaming_order,
+    take,
+    tiled_terms,
+    trips,
+)
 from einweave.schedule.program import Swap
-from einweave.schedule.split import LONGEST_TILED_SUM, Split, split_for_streaming, split_for_work
+from einweave.schedule.split import Parts, Split, split_for_lanes, split_for_work
 from einweave.schedule.step import Buffer, Geometry, Step
 from einweave.search import Rates
 from einweave.semiring import Arithmetic
@@ -22,12 +31,13 @@ TINY_OUTPUTS, TINY_TERMS, TINY_WORK = (
     1 << 13,
 )  # what one block does within a launch's time
 FAT_TERMS, FAT_SIDE = 16, 48  # From here up, shared memory is repaid.
+FAT_SCATTERED_TERMS = 128  # A store that fills no sector takes as long as this many multiply-adds.
 BLAS_SIDE, BLAS_WORK = 16, 1 << 22
 COSTLY_FORMULA = 24  # instructions; beyond this, sharing loads saves nothing
 TOTAL_REGISTERS = 64  # half of a thread's registers at two blocks a multiprocessor
 STREAMING_TILE_SIDE = 8
 LONGEST_TILED_SIDE = 4096  # bounds the tables; the rest of a side joins the grid
-TILED_PARTS = (128, LONGEST_TILED_SUM)  # the shortest and longest parts of a split sum
+STREAMED_PARTS, TILED_PARTS = Parts(32, 4096), Parts(128, 1 << 16)
 SECTOR_BYTES = 32
 
 ACHIEVED = 0.75  # the share of a GPU's peak rates that whole networks reach
@@ -113,17 +123,28 @@ class Rules:
             product = as_matrix_product(geometry, BLAS_SIDE)
             if product and _is_one_call(geometry):
                 return product
-        can_tile = (
-            self.totals_in_registers >= 16 and not WIDEST_LOAD_BYTES % self.arithmetic.element_bytes
+        return self._tiled(geometry) if self._is_fat(geometry) else self._streaming(geometry)
+
+    def _is_fat(self, geometry: Geometry) -> bool:
+        element_bytes = self.arithmetic.element_bytes
+        if self.totals_in_registers < 16 or WIDEST_LOAD_BYTES % element_bytes:
+            return False
+        if min(geometry.rows, geometry.columns) < FAT_SIDE:
+            return False
+        fastest = geometry.kept[0]
+        writes_sectors = (
+            not (fastest.a and fastest.b) and fastest.extent * element_bytes >= SECTOR_BYTES
         )
-        if can_tile and terms >= FAT_TERMS and min(geometry.rows, geometry.columns) >= FAT_SIDE:
-            return self._tiled(geometry)
-        return self._streaming(geometry)
+        return geometry.terms >= (FAT_TERMS if writes_sectors else FAT_SCATTERED_TERMS)
 
     def _streaming(self, geometry: Geometry) -> Streaming | Split | Swap:
         if geometry.b_elements > geometry.a_elements:
             return Swap()
-        if split := split_for_streaming(geometry, WARP, 4 * self.busy_threads):
+        tile = math.prod(min(STREAMING_TILE_SIDE, x) for x in (geometry.rows, geometry.columns))
+        busy_outputs = self.busy_threads * max(4, min(tile, self.totals_in_registers))
+        if split := split_for_lanes(geometry, WARP) or split_for_work(
+            geometry, STREAMED_PARTS, busy_outputs
+        ):
             return split
         room = min(self.totals_in_registers, max(1, geometry.outputs // self.busy_threads))
         room = 1 << room.bit_length() - 1
@@ -140,7 +161,7 @@ class Rules:
         if next(loop for loop in rest if loop.is_row or loop.is_column).is_row:
             return Swap()  # Threads run along columns, so those should be the result's fastest.
         tile = math.prod(self.thread_tile(geometry.rows, geometry.columns))
-        if split := split_for_work(geometry, tile * self.busy_threads, TILED_PARTS):
+        if split := split_for_work(geometry, TILED_PARTS, tile * self.busy_threads):
             return split
         # A sector's worth of the result comes first, and then each side follows its operand.
         sector = max(1, SECTOR_BYTES // self.arithmetic.element_bytes)
@@ -149,7 +170,7 @@ class Rules:
         room = LONGEST_TILED_SIDE // trips(first)
         columns, rest = take(rest, room, lambda loop: loop.is_column)
         rows, rest = take(rest, LONGEST_TILED_SIDE, lambda loop: loop.is_row)
-        return Tiled(rows, first + columns, nest_of(geometry.summed), *halves(rest))
+        return Tiled(rows, first + columns, tiled_terms(geometry), *halves(rest))
 
 
 def _is_one_call(geometry: Geometry) -> bool:

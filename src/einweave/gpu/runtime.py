@@ -79,7 +79,11 @@ def properties(index: int) -> Properties:
     )
 
 
+def pooled_bytes(index: int) -> int:
+    """What CuPy's pool holds unused. Unlike the driver, it answers in a microsecond."""
+    with cupy().cuda.Device(index):
+        return int(cupy().get_default_memory_pool().free_bytes())
+
+
 def free_bytes(index: int) -> int:
-    """What the driver has free, and what CuPy's pool holds unused."""
-    with cupy().cuda.Device(index) as device:
-        return int(device.mem_info[0] + cupy().get_default_memory_pool().free_bytes())
+    return int(cupy().cuda.Device(index).mem_info[0]) + pooled_bytes(index)

@@ -50,7 +50,7 @@ def kernel_source(name: str, machine: Machine, offset_bytes: int, shape: Mapping
             f"struct alignas({alignment(machine.element_bytes)}) Element"
             f" {{ Scalar part[{machine.width}]; }};",
             f"__device__ inline Element zero() {{ return {{{{{zero}}}}}; }}",
-            "__device__ __forceinline__ Element multiply_add(Element total, Element a, Element b) {",
+            "__device__ inline Element multiply_add(Element total, Element a, Element b) {",
             *_statements(machine, machine.multiply_add),
             "}",
             (files / "common.cuh").read_text("utf-8"),

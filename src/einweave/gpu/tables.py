@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from einweave.gpu.rules import Kernel, Tiled, Tiny
+from einweave.schedule.arena import aligned
 from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.nest import Nest, offsets, trips
 from einweave.schedule.program import Program
-from einweave.schedule.arena import aligned
 
 WIDEST_TILE, VECTOR_ENTRIES = 128, 4
 TINY_STEP_WORDS = 14  # sizeof(TinyStep) / 8
@@ -32,7 +32,12 @@ class Tables:
         for nest, padding in nests:
             self._starts[nest, padding] = end
             end += 3 * aligned(trips(nest), padding) * self.offset_bytes
-        self._tiny = [x for stage in program.stages for x in stage if isinstance(x.kernel, Tiny)]
+        self._tiny = [
+            (kernel, addresses)
+            for stage in program.stages
+            for kernel, addresses in stage
+            if isinstance(kernel, Tiny)
+        ]
         self.tiny_start = end
         self.size_bytes = end + 8 * TINY_STEP_WORDS * len(self._tiny)
 

@@ -29,10 +29,12 @@ class _Row(NamedTuple):
 
 
 def read_edge_list(file: TextFile) -> Graph:
-    rows = _without_heading(_split(file))
+    rows = _split(file)
+    named = _named_columns(rows)
+    rows = _without_heading(rows) if named is None else named
     if not rows:
         raise FileFormatError(f"{file.name} has no edges; expected two vertex names on each line")
-    numbered = _counted_vertices(file, rows)
+    numbered = _counted_vertices(file, rows) if named is None else range(0)
     rows = rows[1:] if numbered else rows
     for line, fields in rows:
         if not 2 <= len(fields) <= 3 or not all(fields):
@@ -69,26 +71,42 @@ def _split(file: TextFile) -> list[_Row]:
             (fields,) = csv.reader([text], delimiter=delimiter, skipinitialspace=True)
         except csv.Error as error:
             raise file.error(line, str(error)) from None
-        rows.append(_Row(line, [field.strip() for field in fields]))
+        rows.append(_Row(line, [" ".join(field.split()) for field in fields]))
     return rows
 
 
 def _without_heading(rows: list[_Row]) -> list[_Row]:
-    """Drop the words above a list of numbers, or all up to a row of column names."""
+    """Drop the words above a list of numbers."""
     first_numeric = next((i for i, row in enumerate(rows) if row.is_numeric), len(rows))
     words, numbers = rows[:first_numeric], rows[first_numeric:]
-    # Numbered vertices come in pairs, so a row of one number and one word is an edge or a fault.
-    has_edges = any(len(x) == 2 and any(map(str.isdigit, x)) for _, x in words)
-    if len(words) <= min(len(numbers), MOST_HEADING_ROWS) and not has_edges:
-        if all(row.is_numeric for row in numbers):
-            return numbers
-    for i, (_, fields) in enumerate(rows[:MOST_HEADING_ROWS]):
-        if len(fields) >= 2 and all(map(_COLUMN_NAME.fullmatch, fields[:2])):
-            if not any(
-                name in row.fields for row in rows if row is not rows[i] for name in fields[:2]
-            ):
-                return rows[i + 1 :]
-    return rows
+    is_heading = (
+        len(words) <= min(len(numbers), MOST_HEADING_ROWS)
+        and all(row.is_numeric for row in numbers)
+        and not any(map(_has_numbered_vertex, words))
+    )
+    return numbers if is_heading else rows
+
+
+def _named_columns(rows: list[_Row]) -> list[_Row] | None:
+    """The two columns that a row near the top names as an edge's ends, if one does."""
+    for i, (_, names) in enumerate(rows[:MOST_HEADING_ROWS]):
+        ends = [column for column, name in enumerate(names) if _COLUMN_NAME.fullmatch(name)][:2]
+        if len(ends) < 2 and len(names) > 2 and not names[0]:
+            ends = [1, 2]  # after the unnamed index that pandas and R write
+        others = (row.fields for row in rows if row is not rows[i])
+        if len(ends) == 2 and not any(names[end] in fields for fields in others for end in ends):
+            return [
+                _Row(
+                    line,
+                    [fields[end] for end in ends] if ends[1] < len(fields) <= len(names) else [],
+                )
+                for line, fields in rows[i + 1 :]
+            ]
+    return None
+
+
+def _has_numbered_vertex(row: _Row) -> bool:
+    return len(row.fields) == 2 and any(map(str.isdigit, row.fields))
 
 
 def _counted_vertices(file: TextFile, rows: list[_Row]) -> range:
@@ -107,7 +125,7 @@ def _counted_vertices(file: TextFile, rows: list[_Row]) -> range:
     if len(rest[0].fields) == 2 and len(rest) in numbered:
         raise file.error(
             line,
-            f"this could be an edge, or the counts of vertices and edges; if it is counts, write"
-            f" 'p edge {vertices} {len(rest)}' and number vertices from 1, and if not, move it down",
+            "this could be an edge, or the counts of vertices and edges; if it is an edge, move"
+            f" it down, and if not, write 'p edge {vertices} {len(rest)}' and number from 1",
         )
     return numbered

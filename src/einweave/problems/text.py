@@ -1,6 +1,7 @@
 """A problem file as numbered lines, and errors that point into it."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -12,7 +13,8 @@ from einweave.units import format_bytes
 LARGEST_FILE_BYTES = 256 << 20
 QUOTED_CHARACTERS = 60
 
-_COMMENT = re.compile(r"(?:^|\s)(?:#|%|//).*")
+# Within a line the mark must stand alone, since a name may be "site #3".
+_COMMENT = re.compile(r"^\s*(?:#|%|//).*|\s(?:#+|%+|//)(?:\s.*|$)")
 _NUMBER = re.compile(
     r"[+-]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?"
 )
@@ -41,7 +43,10 @@ class TextFile:
             raise FileFormatError(f"{path} is over the limit of {format_bytes(LARGEST_FILE_BYTES)}")
         if "\0" in text:
             raise FileFormatError(f"{path} is not UTF-8 text; save it again as that")
-        stripped = (_COMMENT.sub("", line).strip() for line in text.split("\n"))
+        stripped = (
+            _COMMENT.sub("", line).strip()
+            for line in unicodedata.normalize("NFC", text).split("\n")
+        )
         lines = [Line(*each) for each in enumerate(stripped, 1) if each[1].strip(',; \t"')]
         return TextFile(str(path), lines)
 

@@ -25,6 +25,10 @@ from einweave.search import Tree
 
 Strides = tuple[int, ...]
 
+# A step reads all the terms of its sum side by side. At a multiple of this many elements apart they
+# would share one set of a cache and evict each other, so a few cache lines are left between them.
+CONFLICTING_STRIDE, GAP = 4096, 96
+
 
 class _Tensor(NamedTuple):
     place: Place
@@ -57,11 +61,10 @@ def lay_out(tree: Tree, operands: Sequence[Strides], result: Strides) -> list[St
     ]
     final = _Tensor(RESULT, _by_label(network.output, result))
     rank = _inner_to_outer(tree, tensors, final)
-    for labels in tree.labels[len(operands) : -1]:
-        order = sorted(labels, key=rank.__getitem__)
-        strides = dense_strides(network.sizes[label] for label in order)
-        place = temporary(network.elements(order))
-        tensors.append(_Tensor(place, dict(zip(order, strides, strict=True))))
+    consumer = {tensor: i for i, step in enumerate(tree.steps, len(operands)) for tensor in step}
+    for tensor in range(len(operands), len(tree.labels) - 1):
+        order = sorted(tree.labels[tensor], key=rank.__getitem__)
+        tensors.append(_intermediate(network, order, set(tree.labels[consumer[tensor]])))
     tensors.append(final)
     steps = [
         _step(network, [tensors[i] for i in consumed], made)
@@ -70,6 +73,18 @@ def lay_out(tree: Tree, operands: Sequence[Strides], result: Strides) -> list[St
     if network.elements(final.strides) < outputs:  # The last step writes only a diagonal.
         steps.insert(-1, _fill_with_zero(outputs))
     return steps
+
+
+def _intermediate(network: Network, order: Sequence[Label], survivors: set[Label]) -> _Tensor:
+    """A temporary that is dense, but for a gap between the terms of the sum that consumes it."""
+    strides, elements = {}, 1
+    first_summed = next((i for i, label in enumerate(order) if label not in survivors), None)
+    for position, label in enumerate(order):
+        if position == first_summed and elements % CONFLICTING_STRIDE == 0:
+            elements += GAP
+        strides[label] = elements
+        elements *= network.sizes[label]
+    return _Tensor(temporary(elements), strides)
 
 
 def _by_label(labels: Sequence[Label], strides: Strides) -> dict[Label, int]:

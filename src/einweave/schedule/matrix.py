@@ -9,7 +9,7 @@ LARGEST_BLAS_INTEGER = 2**31 - 1
 
 
 class MatrixProduct(NamedTuple):
-    """c[row, column] = sum over term of a[row, term] * b[term, column], with c's rows contiguous."""
+    """c[row, column] = sum of a[row, term] * b[term, column], with each row of c contiguous."""
 
     row: Axis
     column: Axis

@@ -12,11 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from einweave.schedule.arena import aligned
 from einweave.schedule.step import Axis, Geometry
 
 TRIPS_PER_REPEAT = 8  # An axis is left whole if cutting it would repeat more than one trip in this.
 CACHED_ELEMENTS = 1 << 15  # An operand this small stays in cache whatever the order of loops.
 REUSE = 32  # How often to use a cached piece of a large operand before moving on.
+RUN_LENGTHS = (4, 6, 5, 7, 3, 2)  # in order of preference: four float32 make one vector load
 
 
 class Loop(NamedTuple):
@@ -65,7 +67,8 @@ def take(
             pieces = -(-loop.trips // room)
             piece = room if fill else -(-loop.trips // pieces)
             if fill or pieces * piece <= loop.trips + loop.trips // TRIPS_PER_REPEAT:
-                taken.append(loop._replace(trips=piece))
+                span = loop.axis._replace(extent=loop.step * piece)
+                taken.append(Loop(span, loop.step, piece))
                 loop = Loop(loop.axis, loop.step * piece, pieces)
             rest.append(loop)
             room = 1
@@ -89,15 +92,38 @@ def streaming_order(nest: Nest, geometry: Geometry) -> Nest:
     return reusing + by_locality(rest)
 
 
+def tiled_terms(geometry: Geometry) -> Nest:
+    """The sum, opening with a short run of each operand's contiguous axis if that is summed.
+
+    A term must not be visited twice, so the runs are divisors.
+    """
+    first, rest = [], list(nest_of(geometry.summed))
+    for tensor in "ab":
+        for i, (axis, step, count) in enumerate(rest):
+            if abs(getattr(axis, tensor)) == step == 1:
+                run = next((n for n in RUN_LENGTHS if count % n == 0), count)
+                first.append(Loop(axis._replace(extent=run), 1, run))
+                rest[i] = Loop(axis, run, count // run)
+                break
+    if len(first) == 1:  # The run may as well go on.
+        rest.sort(key=lambda loop: loop.step == 1)
+    return (*first, *rest)
+
+
 def offsets(nest: Nest, multiple: int = 1) -> NDArray[np.int64]:
-    """Rows a, b and c of offsets, a column a trip. The last repeats up to a multiple in length."""
+    """Rows a, b and c of offsets, a column a trip, starting over up to a multiple in length."""
     table = np.zeros((3, 1), np.int64)
     for (extent, *strides), step, count in nest:
         positions = np.minimum(np.arange(count) * step, extent - step)
         table = (np.outer(strides, positions)[:, :, None] + table[:, None, :]).reshape(3, -1)
-    return np.concatenate([table] + [table[:, -1:]] * (-table.shape[1] % multiple), axis=1)
+    count = table.shape[1]
+    return (
+        table.take(np.arange(aligned(count, multiple)), axis=1, mode="wrap")
+        if count % multiple
+        else table
+    )
 
 
 def table_length(nests: Sequence[Nest], multiple: int) -> int:
     """The entries in the offsets of these nests, without making them."""
-    return sum(3 * multiple * -(-trips(nest) // multiple) for nest in nests)
+    return sum(3 * aligned(trips(nest), multiple) for nest in nests)

@@ -10,9 +10,6 @@ from typing import NamedTuple
 from einweave.schedule.layout import dense_strides
 from einweave.schedule.step import ONE, Axis, Geometry, Step, temporary, volume
 
-LONGEST_STREAMED_SUM = 4096  # One float32 accumulator keeps about five digits over this many terms.
-LONGEST_TILED_SUM = 1 << 16  # Its table is then at most 1.5 MiB.
-SHORTEST_PART = 32  # Shorter parts spend more on writing partial sums than on reading terms.
 WORTHWHILE_PARTS = 4
 
 
@@ -23,23 +20,31 @@ class Split(NamedTuple):
     keep_fastest: bool = False
 
 
-def split_for_work(geometry: Geometry, busy_outputs: int, parts: tuple[int, int]) -> Split | None:
+class Parts(NamedTuple):
+    """How many terms a kernel should add up at a time."""
+
+    shortest: int  # Shorter parts spend more on writing partial sums than on adding terms.
+    longest: int  # Longer ones lose accuracy, or outgrow a cache or a table.
+
+
+def split_for_work(geometry: Geometry, parts: Parts, busy_outputs: int) -> Split | None:
     """Split a sum that is too long, or that has too few outputs to keep the device busy."""
-    terms, (shortest, longest) = geometry.terms, parts
-    length = min(max(terms * geometry.outputs // busy_outputs, shortest), longest)
-    return Split(length) if terms > longest or terms >= WORTHWHILE_PARTS * length else None
+    terms = geometry.terms
+    length = min(max(terms * geometry.outputs // busy_outputs, parts.shortest), parts.longest)
+    length = 1 << length.bit_length() - 1  # so that every part is as aligned as the first
+    return Split(length) if terms > parts.longest or terms >= WORTHWHILE_PARTS * length else None
 
 
-def split_for_streaming(geometry: Geometry, lanes: int, busy_outputs: int) -> Split | None:
-    """As `split_for_work`, but first give the lanes neighbouring terms if those are contiguous."""
+def split_for_lanes(geometry: Geometry, lanes: int) -> Split | None:
+    """Give the lanes neighbouring terms, where it is the sum that is contiguous in a."""
     contiguous = 1
     for axis in geometry.summed:
         if abs(axis.a) == contiguous:
             contiguous *= axis.extent
     partial_sums = geometry.outputs * lanes
-    if 2 * contiguous > lanes and 0 < WORTHWHILE_PARTS * partial_sums <= geometry.a_elements:
+    if 2 * contiguous > lanes and WORTHWHILE_PARTS * partial_sums <= geometry.a_elements:
         return Split(lanes, keep_fastest=True)
-    return split_for_work(geometry, busy_outputs, (SHORTEST_PART, LONGEST_STREAMED_SUM))
+    return None
 
 
 def split_sum(step: Step, split: Split) -> list[Step]:
@@ -48,8 +53,6 @@ def split_sum(step: Step, split: Split) -> list[Step]:
     at = next(i for i in range(len(summed)) if volume(summed[: i + 1]) > split.length)
     faster, cut, slower = summed[:at], summed[at], summed[at + 1 :]
     piece = split.length // volume(faster)
-    if not split.keep_fastest:
-        piece = next((n for n in range(piece, piece // 2, -1) if cut.extent % n == 0), piece)
     pieces, ragged = divmod(cut.extent, piece)
     within, across = cut._replace(extent=piece), Axis(pieces, cut.a * piece, cut.b * piece, 0)
     last = cut._replace(extent=ragged)

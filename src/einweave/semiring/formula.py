@@ -34,7 +34,7 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
-    """A function from scalars to scalars. Its first inputs are a running total, which it updates."""
+    """A function on scalars. Its first inputs are a running total, which it updates."""
 
     scalar: np.dtype[Any]
     instructions: tuple[Instruction, ...]

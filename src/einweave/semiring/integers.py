@@ -1,8 +1,8 @@
 """Exact integer arithmetic from machine words: infinities, wide products and residues.
 
 Kernels add integers without checks. That is safe because the operands' ranges are checked first:
-an infinity is stored just short of a quarter of the way round the dtype, where two of them still add without
-wrapping, and finite sums are shown to stay within an eighth, where they cannot be taken for one.
+an infinity is stored just short of a quarter of the way round the dtype, where two of them still
+add without wrapping, and finite sums are shown to stay within an eighth, where none looks like it.
 """
 
 import functools
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from einweave.errors import IntegerOverflowError
+from einweave.errors import ArgumentTypeError, IntegerOverflowError
 from einweave.semiring.arithmetic import Operations
 from einweave.semiring.definition import Array
 
@@ -43,6 +43,11 @@ class Infinity:
         """The greatest magnitude among an operand's finite values."""
         if not operand.size:
             return 0
+        if operand.dtype.kind not in "biu":
+            raise ArgumentTypeError(
+                f"an operand is {operand.dtype}, whose infinities an integer dtype= would lose;"
+                " convert it to integers first, or leave dtype out"
+            )
         low, high, infinity = int(operand.min()), int(operand.max()), self.spelling(operand.dtype)
         if infinity in (low, high):
             return self.largest_finite(np.where(operand == infinity, 0, operand))

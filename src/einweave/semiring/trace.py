@@ -63,16 +63,17 @@ def literal(value: Any, dtype: np.dtype[Any]) -> float:
     """A semiring's constant as a Python number that the scalar type holds."""
     if not isinstance(value, numbers.Real | np.bool_):
         raise ArgumentTypeError(f"a semiring's constants must be real numbers, not {value!r}")
+    number: Any = value
     if dtype.kind in "fc":
-        return float(value)
-    if not math.isfinite(value) or value != math.trunc(value + 0):
+        return float(number)
+    if not math.isfinite(number) or number != int(number):
         raise NeedsFloatsError(f"the semiring's constant {value} is not an integer")
-    whole, bits = math.trunc(value + 0), 8 * dtype.itemsize
+    whole, bits = int(number), 8 * dtype.itemsize
     if not -(2 ** (bits - 1)) <= whole < 2 ** (bits - (dtype.kind == "i")):
         raise ArgumentTypeError(
             f"the semiring's constant {value} does not fit {dtype}; pass a wider dtype="
         )
-    return whole if dtype.kind == "i" else whole % 2**bits
+    return whole if dtype.kind == "i" else whole % (1 << bits)
 
 
 class Tracer:

@@ -1,7 +1,7 @@
 // The kernel for fat steps, which are bound by arithmetic. A block of 16 x 16 threads computes a
 // tile of the result, ROWS x COLUMNS elements a thread. While it works on DEPTH terms in shared
-// memory, the next DEPTH are on their way. Tables are padded to whole tiles by repeating their last
-// offset, so a ragged tile only repeats work.
+// memory, the next DEPTH are on their way. Tables are padded to whole tiles by starting
+// over, so a ragged tile only repeats work.
 
 struct Nests { Nest rows, columns, terms, inner, outer; };
 
@@ -39,27 +39,35 @@ enum Reading { ALONG_TERMS, ALONG_SIDE, IN_RUNS };
 template <int WIDTH, int READING> struct Reader {
   static constexpr int LENGTH = READING == IN_RUNS ? RUN : 1;
   static constexpr int ACROSS = READING == ALONG_TERMS ? THREADS / 8 : WIDTH / LENGTH;
-  static constexpr int DOWN = THREADS / ACROSS, EACH = WIDTH / LENGTH / ACROSS;
-  using Stage = Element[DEPTH][WIDTH + RUN];
+  static constexpr int DOWN = THREADS / ACROSS;
+  static constexpr int PLACES = WIDTH / LENGTH / ACROSS, TERMS = DEPTH / DOWN;  // of each thread
+  using Stage = Element[DEPTH][WIDTH + RUN];  // The spare run spreads the lines over the banks.
 
-  const int across = READING == ALONG_TERMS ? threadIdx.x / DOWN : threadIdx.x % ACROSS;
-  const int down = READING == ALONG_TERMS ? threadIdx.x % DOWN : threadIdx.x / ACROSS;
-  const Element* starts[EACH];
+  const unsigned across = READING == ALONG_TERMS ? threadIdx.x / DOWN : threadIdx.x % ACROSS;
+  const unsigned down = READING == ALONG_TERMS ? threadIdx.x % DOWN : threadIdx.x / ACROSS;
+  const Element* starts[PLACES];
+  Offset terms[TERMS];
 
   __device__ Reader(const Element* operand, const Offset* side) {
     #pragma unroll
-    for (int i = 0; i < EACH; i++) starts[i] = operand + __ldg(side + (across + i * ACROSS) * LENGTH);
+    for (int i = 0; i < PLACES; i++) {
+      starts[i] = operand + __ldg(side + (across + i * ACROSS) * LENGTH);
+      asm("" : "+l"(starts[i]));  // Or the compiler takes the sum apart and redoes it every stage.
+    }
   }
 
-  __device__ void start(Stage& stage, const Offset* terms) const {
+  __device__ void look_up(const Offset* table, unsigned first) {
     #pragma unroll
-    for (int k = 0; k < DEPTH; k += DOWN) {
-      const Offset term = __ldg(terms + down + k);
+    for (int k = 0; k < TERMS; k++) terms[k] = __ldg(table + (first + down) + k * DOWN);
+  }
+
+  __device__ void start(Stage& stage) const {
+    #pragma unroll
+    for (int k = 0; k < TERMS; k++)
       #pragma unroll
-      for (int i = 0; i < EACH; i++)
-        start_copy((Run<LENGTH>*)&stage[down + k][(across + i * ACROSS) * LENGTH],
-                   (const Run<LENGTH>*)(starts[i] + term));
-    }
+      for (int i = 0; i < PLACES; i++)
+        start_copy((Run<LENGTH>*)&stage[down + k * DOWN][(across + i * ACROSS) * LENGTH],
+                   (const Run<LENGTH>*)(starts[i] + terms[k]));
   }
 };
 
@@ -101,14 +109,18 @@ step(const Element* __restrict__ a, const Element* __restrict__ b, Element* __re
   const unsigned down = (unsigned)(nests.rows.trips + TILE_ROWS - 1) / TILE_ROWS;
   const int column = blockIdx.x % across * TILE_COLUMNS, row = blockIdx.x / across % down * TILE_ROWS;
   const Origin origin(nests.inner, nests.outer, blockIdx.x / across / down);
-  const ReaderA from_a(a + origin.a, nests.rows.a + row);
-  const ReaderB from_b(b + origin.b, nests.columns.b + column);
+  ReaderA from_a(a + origin.a, nests.rows.a + row);
+  ReaderB from_b(b + origin.b, nests.columns.b + column);
   const int x = threadIdx.x % SIDE, y = threadIdx.x / SIDE, terms = nests.terms.trips;
 
   Totals<ROWS, COLUMNS> totals;
-  const auto start_stage = [&](int stage, int first) {
-    from_a.start(a_stages[stage], nests.terms.a + first);
-    from_b.start(b_stages[stage], nests.terms.b + first);
+  const auto look_up = [&](int first) {
+    from_a.look_up(nests.terms.a, first);
+    from_b.look_up(nests.terms.b, first);
+  };
+  const auto start_stage = [&](int stage) {
+    from_a.start(a_stages[stage]);
+    from_b.start(b_stages[stage]);
   };
   const auto add_term = [&](int stage, int k) {
     Element a_line[ROWS], b_line[COLUMNS];
@@ -118,12 +130,18 @@ step(const Element* __restrict__ a, const Element* __restrict__ b, Element* __re
   };
 
   int stage = 0, first = 0;
-  start_stage(0, 0);
+  look_up(0);
+  start_stage(0);
   for (; first + DEPTH <= terms; first += DEPTH, stage ^= 1) {
+    const bool has_next = first + DEPTH < terms;
+    look_up(has_next ? first + DEPTH : 0);  // before the barrier, which hides the wait
     finish_copies();
-    if (first + DEPTH < terms) start_stage(stage ^ 1, first + DEPTH);
     #pragma unroll UNROLL
-    for (int k = 0; k < DEPTH; k++) add_term(stage, k);
+    for (int k = 0; k < DEPTH; k++) {
+      add_term(stage, k);
+      // Not straight after the barrier, where every warp would queue to copy and none would add.
+      if (k == 1 && has_next) start_stage(stage ^ 1);
+    }
   }
   if (first < terms) {
     finish_copies();
