@@ -18,5 +18,5 @@ def test_optimal_equals_brute_force(operands, networks, minimize):
 
 
 def test_too_many_operands_are_refused():
-    with pytest.raises(ArgumentError, match=r"at most 16 operands.*has 17; use 'auto'"):
-        find_tree(lattice(1, 17), CPU, optimize="optimal")
+    with pytest.raises(ArgumentError, match=r"at most 14 operands.*has 15; use 'auto'"):
+        find_tree(lattice(1, 15), CPU, optimize="optimal")

@@ -5,10 +5,12 @@ depth first in the order that needs least memory (Sethi and Ullman's, for tensor
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import product
+from itertools import chain, product
 
-from einweave.network import Network
+from einweave.network import Label, Network
+from einweave.search.cost import Rates
 from einweave.search.forest import Pairs
 from einweave.search.objective import Objective
 from einweave.search.tree import Tree
@@ -20,24 +22,31 @@ def arrange(network: Network, pairs: Pairs, objective: Objective) -> Steps:
     operands = len(network.inputs)
     if not pairs:
         return ((0,),)
-    tree = Tree(network, tuple(pairs))
-    elements = [network.elements(labels) for labels in tree.labels]
+    labels = Tree(network, tuple(pairs)).labels
+    elements = [network.elements(term) for term in labels]
+    reduced = _without_own_labels(network, labels[:operands]) + elements[operands:]
     limit = max(elements[operands:]) if objective.memory_first else math.inf
 
     # The tensors are renumbered as one-tensor steps come in between the pairs.
     steps: list[tuple[int, ...]] = []
     made: list[int] = []
     numbers = list(range(operands))
-    for index, pair in enumerate(pairs):
-        step = [numbers[tensor] for tensor in pair]
-        for side, size in enumerate(_sizes_to_read(tree, index, elements, objective, limit)):
-            if size < elements[pair[side]]:
-                steps.append((step[side],))
+    for result, pair in enumerate(pairs, operands):
+        sizes = whole = [elements[tensor] for tensor in pair]
+        least = [
+            reduced[tensor] if reduced[tensor] <= limit else elements[tensor] for tensor in pair
+        ]
+        if least != whole:
+            shared = network.elements(set(labels[pair[0]]).intersection(labels[pair[1]]))
+            sizes = _sizes_to_read(whole, least, shared, elements[result], objective.prices)
+        for tensor, size in zip(pair, sizes, strict=True):
+            if size < elements[tensor]:
+                steps.append((numbers[tensor],))
                 made.append(size)
-                step[side] = operands + len(steps) - 1
+                numbers[tensor] = operands + len(steps) - 1
         numbers.append(operands + len(steps))
-        steps.append(tuple(step))
-        made.append(elements[operands + index])
+        steps.append((numbers[pair[0]], numbers[pair[1]]))
+        made.append(elements[result])
     return lowest_operand_first(operands, _depth_first(operands, steps, made))
 
 
@@ -51,31 +60,25 @@ def lowest_operand_first(operands: int, steps: Iterable[Sequence[int]]) -> Steps
     return tuple(ordered)
 
 
+def _without_own_labels(network: Network, terms: Sequence[Sequence[Label]]) -> list[int]:
+    """Each operand's size once the labels that nothing else has are summed."""
+    uses = Counter(chain(network.output, *terms))
+    return [network.elements([label for label in term if uses[label] > 1]) for term in terms]
+
+
 def _sizes_to_read(
-    tree: Tree, index: int, elements: list[int], objective: Objective, limit: float
-) -> tuple[int, ...]:
-    """The best size for each tensor of a pair: as it is, or with its own labels summed first."""
-    network, price_of = tree.network, objective.prices.seconds
-    first, second = tree.steps[index]
-    result = len(network.inputs) + index
-    whole = (elements[first], elements[second])
-    kept = set(tree.labels[result])
-    shared = set(tree.labels[first]).intersection(tree.labels[second])
-    needed = kept | shared
-    if needed.issuperset(tree.labels[first] + tree.labels[second]):
-        return whole
-    reduced = [network.elements(needed.intersection(tree.labels[t])) for t in (first, second)]
+    whole: list[int], least: list[int], shared: int, made: int, prices: Rates
+) -> list[int]:
+    """The cheapest size at which to read each tensor of a pair: whole, or reduced beforehand."""
 
     def price(sizes: tuple[int, ...]) -> float:
-        total = price_of(
-            math.prod(sizes) // network.elements(shared), sum(sizes) + elements[result]
-        )
+        total = prices.seconds(math.prod(sizes) // shared, sum(sizes) + made)
         for before, after in zip(whole, sizes, strict=True):
             if after < before:
-                total += price_of(before, before + after) if after <= limit else math.inf
+                total += prices.seconds(before, before + after)
         return total
 
-    return min(product(*zip(whole, reduced, strict=True)), key=price)
+    return list(min(product(*zip(whole, least, strict=True)), key=price))
 
 
 def _depth_first(operands: int, steps: list[tuple[int, ...]], made: list[int]) -> list[list[int]]:

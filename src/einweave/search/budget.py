@@ -8,7 +8,7 @@ import math
 import time
 from dataclasses import dataclass, field
 
-# Loading the annealer from the cache takes about this long, so a shorter search would save little.
+# Loading the annealer takes about this long, so a shorter search would save little.
 LOADING_SECONDS = LEAST_EFFORT = 0.5
 # Doubling a search saves about a tenth of the run, so it stops paying at about that length.
 SHARE_OF_RUN = 0.1

@@ -18,7 +18,7 @@ from einweave.search.paths import ask_optimiser, follow_path
 from einweave.search.tree import Tree
 
 # What follows the search must fit in the time limit too.
-FINISHING_SECONDS_PER_OPERAND = 1e-5
+FINISHING_SECONDS_PER_OPERAND = 1.5e-5
 CHOICES = "use 'auto', 'greedy', 'optimal', 'anneal', a path or an opt_einsum optimiser"
 
 

@@ -15,7 +15,7 @@ METHODS = ("auto", "greedy", "optimal", "anneal")
 # Up to here the exact search takes no longer than a greedy one and its pricing.
 ALWAYS_EXACT_OPERANDS = 6
 # Up to here it takes less time than loading the annealer.
-NEVER_ANNEALED_OPERANDS = 14
+NEVER_ANNEALED_OPERANDS = 12
 # A plan is cached, and tends to run more than once.
 EXPECTED_RUNS = 3
 # A run this short would have to be repeated a hundred times to repay the least annealing.
@@ -35,19 +35,29 @@ def find_pairs(
     simplify(forest)
     tensors = list(forest.live)
     core = forest.part(tensors)
-    pairs = greedy_pairs(core)
-    if method == "auto":
+    if method == "anneal":
+        pairs = _anneal(core, None, objective, budget, seed)
+    else:
+        pairs = greedy_pairs(core)
         run_seconds = _avoidable_seconds(Tree(core, tuple(pairs)), objective)
-        if optimal_seconds(operands) <= min(EXPECTED_RUNS * run_seconds, budget.seconds_left()):
-            return optimal_pairs(network, objective)
-        if operands > NEVER_ANNEALED_OPERANDS and run_seconds > BRIEF_RUN_SECONDS:
-            method = "anneal"
-    if method == "anneal" and (seconds_left := budget.seconds_left()) > 0:
-        from einweave.search import anneal
-
-        anneal.load_kernels()
-        pairs = anneal.improve(core, pairs, objective, budget.after_loading(seconds_left), seed)
+        if operands <= NEVER_ANNEALED_OPERANDS:
+            if optimal_seconds(operands) <= min(EXPECTED_RUNS * run_seconds, budget.seconds_left()):
+                return optimal_pairs(network, objective)
+        elif run_seconds > BRIEF_RUN_SECONDS and budget.seconds_left() > 0:
+            pairs = _anneal(core, pairs, objective, budget, seed)
     return forest.pairs + renumbered(pairs, tensors, operands + len(forest.pairs))
+
+
+def _anneal(
+    network: Network, known: Pairs | None, objective: Objective, budget: Budget, seed: int
+) -> Pairs:
+    if len(network.inputs) < 3 or not network.sizes:
+        return greedy_pairs(network)
+    seconds_left = budget.seconds_left()
+    from einweave.search import anneal
+
+    anneal.load_kernels()
+    return anneal.anneal_pairs(network, known, objective, budget.after_loading(seconds_left), seed)
 
 
 def _avoidable_seconds(tree: Tree, objective: Objective) -> float:

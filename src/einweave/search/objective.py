@@ -6,21 +6,12 @@ of a device with free memory traffic, and "memory" puts the largest tensor ahead
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from einweave.errors import ArgumentError, ArgumentTypeError
 from einweave.search.cost import Rates, step_costs
 from einweave.search.tree import Tree
 
 ARITHMETIC_ONLY = Rates(1.0, math.inf, 0.0)
-
-
-class Score(NamedTuple):
-    """How good a tree is. Scores compare as tuples, and lower is better."""
-
-    largest_tensor: float  # Zero unless memory comes first.
-    price: float
-    seconds: float
 
 
 @dataclass(frozen=True)
@@ -40,10 +31,8 @@ class Objective:
         prices = ARITHMETIC_ONLY if minimize == "multiply-adds" else device
         return cls(device, prices, memory_first=minimize == "memory")
 
-    def score(self, tree: Tree) -> Score:
-        costs = step_costs(tree, self.device)
-        return Score(
-            max(cost.elements_made for cost in costs) if self.memory_first else 0,
-            sum(self.prices.seconds(cost.multiply_adds, cost.elements_moved) for cost in costs),
-            sum(cost.seconds for cost in costs),
-        )
+    def score(self, tree: Tree) -> tuple[int, float]:
+        """The largest tensor if memory comes first, and the price. Lower is better."""
+        costs = step_costs(tree, self.prices)
+        largest = max(cost.elements_made for cost in costs) if self.memory_first else 0
+        return largest, sum(cost.seconds for cost in costs)

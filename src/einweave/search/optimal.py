@@ -14,9 +14,9 @@ from einweave.network import Label, Network
 from einweave.search.forest import Pairs
 from einweave.search.objective import Objective
 
-# There are 3^n / 2 splits: a few seconds for 16 operands, and three times more for each other.
-MOST_OPERANDS = 16
-SECONDS_PER_SPLIT = 1e-7
+# There are 3^n / 2 splits: a second or more for 14 operands, and three times that for 15.
+MOST_OPERANDS = 14
+SECONDS_PER_SPLIT = 5e-7
 
 
 class _Way(NamedTuple):
@@ -29,7 +29,7 @@ class _Way(NamedTuple):
 
 def optimal_seconds(operands: int) -> float:
     """Roughly how long `optimal_pairs` takes."""
-    return SECONDS_PER_SPLIT * 3.0**operands / 2 if operands <= MOST_OPERANDS else math.inf
+    return SECONDS_PER_SPLIT * 3.0**operands / 2
 
 
 def optimal_pairs(network: Network, objective: Objective) -> Pairs:

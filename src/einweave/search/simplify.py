@@ -25,12 +25,11 @@ def simplify(forest: Forest) -> None:
     def is_safe(first: int, second: int) -> bool:
         left, right = forest.live[first], forest.live[second]
         both = left | right
-        if forest.elements(both) > TRIVIAL_MULTIPLY_ADDS:
-            return False
-        if len(both) <= LARGEST_CLIQUE and all(both <= adjacent[label] for label in both):
-            return True
-        made = forest.elements(forest.result(first, second))
-        return made <= max(forest.elements(left), forest.elements(right))
+        if len(both) > LARGEST_CLIQUE or not all(both <= adjacent[label] for label in both):
+            gained = min(forest.elements(left - right), forest.elements(right - left))
+            if gained > forest.elements(forest.summed(left & right)):
+                return False
+        return forest.elements(both) <= TRIVIAL_MULTIPLY_ADDS
 
     queue = sorted(forest.live, key=lambda tensor: len(forest.live[tensor]))
     for tensor in queue:

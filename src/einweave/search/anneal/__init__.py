@@ -14,9 +14,9 @@ from einweave.search.anneal import rotations, starts
 from einweave.search.anneal.crossover import crossover
 from einweave.search.anneal.hypergraph import hypergraph_of
 from einweave.search.anneal.nodes import children_of
-from einweave.search.anneal.pieces import improve
+from einweave.search.anneal.pieces import anneal_pairs
 
-__all__ = ["improve", "load_kernels"]
+__all__ = ["anneal_pairs", "load_kernels"]
 
 
 @functools.cache

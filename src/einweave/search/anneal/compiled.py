@@ -18,7 +18,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Nodes: TypeAlias = NDArray[np.uint32]
 
 # Python allocates every array, so the loops need no reference counts, which would slow both
-# them and their compilation. There is no fastmath: a seed gives the same tree on any processor.
+# them and their compilation. Fastmath would make the trees depend on the processor.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
@@ -26,12 +26,10 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It is cached on disk if any folder is writable."""
     compiled = numba.njit(**_OPTIONS)(function)
     setting = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(cache_folder() / "search")
-    try:
-        with contextlib.suppress(RuntimeError):
-            compiled.enable_caching()
-    finally:
-        numba.config.CACHE_DIR = setting
+    with contextlib.suppress(RuntimeError):
+        numba.config.CACHE_DIR = str(cache_folder() / "search")
+        compiled.enable_caching()
+    numba.config.CACHE_DIR = setting
     return cast(Function, compiled)
 
 

@@ -51,7 +51,8 @@ def sweep_of(graph: Hypergraph, children: Nodes) -> Floats:
 
 def _breadth_first(graph: Hypergraph, sources: Iterable[int]) -> list[int]:
     """All the labels, outwards from the first source in each connected part."""
-    label_starts, labels, holder_starts, holders = (array.tolist() for array in graph[:4])
+    label_starts, labels = graph.label_starts.tolist(), graph.labels.tolist()
+    holder_starts, holders = graph.holder_starts.tolist(), graph.holders.tolist()
     order: list[int] = []
     seen_labels, seen_tensors = set(), set()
     for source in sources:

@@ -35,16 +35,12 @@ class Piece(NamedTuple):
     pairs: Pairs
 
 
-def improve(
-    network: Network, pairs: Pairs, objective: Objective, budget: Budget, seed: int
+def anneal_pairs(
+    network: Network, known: Pairs | None, objective: Objective, budget: Budget, seed: int
 ) -> Pairs:
-    """A tree at least as good as the one given, after as long a search as the budget allows."""
-    if len(pairs) < 2:
-        return pairs
+    """The best tree found within the budget. It is no worse than one already known."""
     rng = np.random.default_rng(seed)
-    if len(network.inputs) > LARGEST_PIECE and network.sizes:
-        pairs = _best_outline(network, pairs, objective, budget, rng)
-    pieces = cut(network, pairs)
+    pieces = cut(network, _outline(network, known, objective, rng))
     tournaments = {
         piece.result: Tournament(piece.network, piece.pairs, objective, rng)
         for piece in pieces
@@ -97,18 +93,22 @@ def _piece(tree: Tree, result: int, results: set[int]) -> Piece:
     return Piece(tensors, result, network, [(numbers[a], numbers[b]) for a, b in steps])
 
 
-def _best_outline(
-    network: Network, pairs: Pairs, objective: Objective, budget: Budget, rng: np.random.Generator
+def _outline(
+    network: Network, known: Pairs | None, objective: Objective, rng: np.random.Generator
 ) -> Pairs:
-    """The best of a few whole trees. The cuts between pieces will not move afterwards."""
+    """The tree to cut into pieces. It is also the answer if time runs out at once."""
     graph = hypergraph_of(network)
     modes = fields.slow_modes(graph, rng, count=1)
-    best = objective.score(Tree(network, tuple(pairs))), pairs
-    for recipe in (starts.STRAIGHT_SWEEP, starts.LEAST_GROWTH):
-        if budget.seconds_left() > 0:
-            pairs = pairs_of(starts.fresh_start(graph, modes, recipe, rng)[0])
-            best = min(best, (objective.score(Tree(network, tuple(pairs))), pairs))
-    return best[1]
+    recipes = [starts.STRAIGHT_SWEEP]
+    if graph.tensors > LARGEST_PIECE:
+        # The cuts between pieces will never move, so they deserve a second opinion.
+        recipes.append(starts.LEAST_GROWTH)
+    trees = [pairs_of(starts.fresh_start(graph, modes, recipe, rng)[0]) for recipe in recipes]
+    if known:
+        trees.append(known)
+    if len(trees) == 1:
+        return trees[0]
+    return min(trees, key=lambda pairs: objective.score(Tree(network, tuple(pairs))))
 
 
 def _play(tournaments: list[Tournament], budget: Budget) -> None:

@@ -22,16 +22,16 @@ class Recipe(NamedTuple):
     temperature: float  # From which the tree is first cooled.
 
 
-STRAIGHT_SWEEP = Recipe(pull=3000, winding=0.0, thrift=0.9, temperature=0.4)
+STRAIGHT_SWEEP = Recipe(pull=3000, winding=0.15, thrift=0.9, temperature=0.35)
 LEAST_GROWTH = Recipe(pull=0, winding=0.0, thrift=0.6, temperature=0.4)
-# Each of these finds the best tree of some benchmark network. The surest come first.
+# Taken in turn. Dense networks need plain least degree, and melt at the others' temperatures.
 RECIPES = (
     STRAIGHT_SWEEP,
-    Recipe(pull=300, winding=0.5, thrift=0.9, temperature=0.4),
+    Recipe(pull=300, winding=0.4, thrift=0.9, temperature=0.3),
     LEAST_GROWTH,
     Recipe(pull=0, winding=0.0, thrift=0.0, temperature=0.12),
-    Recipe(pull=3000, winding=0.8, thrift=0.9, temperature=0.4),
-    Recipe(pull=20, winding=0.4, thrift=0.6, temperature=0.4),
+    Recipe(pull=3000, winding=0.7, thrift=0.9, temperature=0.3),
+    Recipe(pull=40, winding=0.3, thrift=0.8, temperature=0.3),
 )
 
 # Beyond this many labels the pull grows with the field, or its slope would vanish.

@@ -26,8 +26,8 @@ EXPLORATION = (0.2, 0.5)
 ENDGAME = 0.85
 
 # A trial of a one-second search. A search four times as long has twice as many, twice as long.
-FRESH_EFFORT = 0.005
-REFINING_EFFORT = 0.01
+FRESH_EFFORT = 0.0035
+REFINING_EFFORT = 0.007
 # Compiled code sees neither Ctrl-C nor the deadline.
 LONGEST_EFFORT = 0.3
 # More rounds choose better, and larger ones fill more cores.
@@ -39,7 +39,7 @@ REHEATS = (0.1, 0.9)
 COLD = 0.02
 STAGES = 32
 # How often a refinement smooths its tree first.
-SMOOTHING_CHANCE = 0.15
+SMOOTHING_CHANCE = 0.25
 
 
 class _Trial(NamedTuple):
@@ -71,7 +71,7 @@ class Tournament:
         """Run some trials, now that this share of the budget is spent."""
         if not self._fresh_starts:
             self._modes = fields.slow_modes(self._graph, self._rng)
-        expected_effort = self.effort / spent if self.effort else LEAST_EFFORT
+        expected_effort = self.effort / spent if self.effort and spent else LEAST_EFFORT
         scale = min(math.sqrt(expected_effort), LONGEST_EFFORT / REFINING_EFFORT)
         count = max(SMALLEST_ROUND, int(expected_effort / (ROUNDS * scale * REFINING_EFFORT)))
         trials = [self._draw(spent, scale, rng) for rng in self._rng.spawn(count)]
