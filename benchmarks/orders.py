@@ -16,7 +16,7 @@ from pathlib import Path
 from einweave.network import Network
 from einweave.search import Rates, find_tree, to_path
 
-# Only the search's own stopping rule reads these, and a time limit overrides it.
+# A CPU's. They decide only when a search with no time limit stops.
 RATES = Rates(4e10, 5e9, 3e-6)
 
 
@@ -57,6 +57,27 @@ def search(network, seconds, seed):
     return math.log2(multiply_adds(network, to_path(tree))), elapsed
 
 
+def strip(width, length, extent):
+    """A lattice with a tensor at each site and a label on each bond."""
+    inputs = [[] for _ in range(width * length)]
+    along = [(site, site + width) for site in range(len(inputs) - width)]
+    across = [(site, site + 1) for site in range(len(inputs)) if (site + 1) % width]
+    for bond in along + across:
+        for site in bond:
+            inputs[site].append(bond)
+    return Network(tuple(map(tuple, inputs)), (), dict.fromkeys(along + across, extent))
+
+
+def print_scaling():
+    """How the time of a search with no limit grows with the network."""
+    print_row("network", "tensors", "found", "seconds")
+    for name, width, extent in (("chain", 1, 64), ("strip", 6, 4)):
+        for tensors in (10_000, 100_000):
+            network = strip(width, math.ceil(tensors / width), extent)
+            bits, elapsed = search(network, seconds=None, seed=0)
+            print_row(name, len(network.inputs), f"{bits:.2f}", f"{elapsed:.1f}")
+
+
 def recorded(record):
     """The published figure, and the best that any program was measured to find."""
     published = (record.get("published") or {}).get("tc")
@@ -74,6 +95,7 @@ def main(argv=None):
     parser.add_argument("--seconds", type=float, default=1.0, help="the limit for each search")
     parser.add_argument("--seeds", type=int, default=3, help="the searches of each network")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--scaling", action="store_true", help="then time very large networks")
     arguments = parser.parse_args(argv)
     files = {path.name: path for path in sorted(arguments.folder.glob("*.json"))}
     records = json.loads(files.pop("records.json").read_bytes()) if "records.json" in files else {}
@@ -90,6 +112,8 @@ def main(argv=None):
         ours = [f"{pick(bits):.2f}" for pick in (statistics.median, min, max)]
         theirs = recorded(records.get(name, {}))
         print_row(Path(name).stem, len(network.inputs), *ours, *theirs, f"{max(elapsed):.2f}")
+    if arguments.scaling:
+        print_scaling()
 
 
 if __name__ == "__main__":

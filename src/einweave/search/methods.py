@@ -25,6 +25,7 @@ BRIEF_RUN_SECONDS = 0.003
 def find_pairs(
     network: Network, method: str, objective: Objective, budget: Budget, seed: int
 ) -> Pairs:
+    """Order a network whose extents are all positive, by one of the `METHODS`."""
     operands = len(network.inputs)
     if method == "greedy":
         return greedy_pairs(network)
@@ -51,6 +52,7 @@ def find_pairs(
 def _anneal(
     network: Network, known: Pairs | None, objective: Objective, budget: Budget, seed: int
 ) -> Pairs:
+    """Load the annealer and run it, unless simplification has left nothing to choose."""
     if len(network.inputs) < 3 or not network.sizes:
         return greedy_pairs(network)
     seconds_left = budget.seconds_left()

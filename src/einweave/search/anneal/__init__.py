@@ -24,6 +24,6 @@ def load_kernels() -> None:
     """Compile every kernel, or read it from disk, by using it on a triangle."""
     graph = hypergraph_of(Network(((0, 1), (1, 2), (2, 0)), (), dict.fromkeys(range(3), 2)))
     rng, prices = np.random.default_rng(0), rotations.Prices(1.0, 1.0)
-    children, _ = starts.smoothed_start(graph, children_of([(0, 1), (2, 3)]), rng)
+    children, _ = starts.smoothed_start(graph, np.ones((1, 3)), children_of([(0, 1), (2, 3)]), rng)
     rotations.anneal(rotations.annotated(graph, children, prices), prices, np.ones(1), 0.0, rng)
     crossover([children], [np.ones(2)], rng)

@@ -69,6 +69,7 @@ class State(NamedTuple):
 
 
 def annotated(graph: Hypergraph, children: Nodes, prices: Prices) -> State:
+    """A copy of a tree, ready to be annealed."""
     nodes, words = len(children), -(-len(graph.weights) // 64)
     state = State(
         children=children.copy(),

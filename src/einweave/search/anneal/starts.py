@@ -38,22 +38,30 @@ RECIPES = (
 PULL_SPAN = 2000
 # More smoothing than this leaves nothing of the tree but its direction.
 MOST_SMOOTHING_ROUNDS = 20
+# Rotations cannot turn a whole sweep, so a smoothed field is turned, by some ten degrees at most.
+MOST_TILT = 0.25
+TILT_WINDING = 0.6
 
 
 def fresh_start(
     graph: Hypergraph, modes: Floats, recipe: Recipe, rng: np.random.Generator
 ) -> tuple[Nodes, float]:
     """A tree that follows a random mix of the modes, and the effort that it took."""
-    mix = rng.normal(size=len(modes)) * recipe.winding ** np.arange(len(modes))
-    return _follow(graph, (mix[:, None] * modes).sum(axis=0), recipe, rng)
+    return _follow(graph, _mix(modes, recipe.winding, rng), recipe, rng)
 
 
 def smoothed_start(
-    graph: Hypergraph, children: Nodes, rng: np.random.Generator
+    graph: Hypergraph, modes: Floats, children: Nodes, rng: np.random.Generator
 ) -> tuple[Nodes, float]:
-    """A tree like this one, with its cuts pulled taut all at once, and the effort that it took."""
+    """A tree like this one, with its cuts pulled taut and tilted, and the effort that it took."""
     field = smoothed(graph, sweep_of(graph, children), int(rng.integers(MOST_SMOOTHING_ROUNDS)))
+    field += rng.uniform(0, MOST_TILT) * field.std() * _mix(modes, TILT_WINDING, rng)
     return _follow(graph, field, STRAIGHT_SWEEP, rng)
+
+
+def _mix(modes: Floats, winding: float, rng: np.random.Generator) -> Floats:
+    shares = rng.normal(size=len(modes)) * winding ** np.arange(len(modes))
+    return np.asarray((shares[:, None] * modes).sum(axis=0))
 
 
 def _follow(

@@ -5,6 +5,7 @@ the result is the same on any number of threads.
 """
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ from einweave.search.objective import Objective
 
 # The shares of the budget at which fresh starts begin to give way, and have ended.
 EXPLORATION = (0.2, 0.5)
+# A recipe is dropped once it gives a tree with this many times the best one's log2 cost.
+HOPELESS_RATIO = 2.0
 # The share at which the lines being refined have narrowed to one.
 ENDGAME = 0.85
 
@@ -35,7 +38,7 @@ ROUNDS = 25
 SMALLEST_ROUND = 4
 
 # A mild reheat mends details and a strong one moves cuts, so refinements draw from a range.
-REHEATS = (0.1, 0.9)
+REHEATS = (0.07, 0.9)
 COLD = 0.02
 STAGES = 32
 # How often a refinement smooths its tree first.
@@ -44,9 +47,15 @@ SMOOTHING_CHANCE = 0.25
 
 class _Trial(NamedTuple):
     line: int
-    parent: Nodes | None
+    origin: starts.Recipe | Nodes  # How to make a fresh tree, or the tree to refine.
     effort: float
     rng: np.random.Generator
+
+
+class _Result(NamedTuple):
+    trial: _Trial
+    entrant: Entrant
+    effort: float
 
 
 class Tournament:
@@ -59,6 +68,7 @@ class Tournament:
         self._objective = objective
         self._rng = rng
         self._leaders = Leaders(self._graph, objective, children_of(pairs))
+        self._recipes = deque(starts.RECIPES)
         self._fresh_starts = 0
         self._modes: Floats = np.empty(0)
         self.effort = 0.0
@@ -76,34 +86,43 @@ class Tournament:
         count = max(SMALLEST_ROUND, int(expected_effort / (ROUNDS * scale * REFINING_EFFORT)))
         trials = [self._draw(spent, scale, rng) for rng in self._rng.spawn(count)]
 
-        def run(trial: _Trial) -> tuple[Entrant, float] | None:
+        def run(trial: _Trial) -> _Result | None:
             return self._run(trial) if budget.seconds_left() > 0 else None
 
         results = [result for result in parallel_map(run, trials) if result]
-        self.effort += sum(effort for _, effort in results)
-        self._leaders.admit((entrant for entrant, _ in results), self._rng)
+        self.effort += sum(result.effort for result in results)
+        self._leaders.admit((result.entrant for result in results), self._rng)
+        for result in results:
+            self._retire_if_hopeless(result)
+
+    def _retire_if_hopeless(self, result: _Result) -> None:
+        """Drop a recipe whose tree is far too wide. Such trees are also the slowest to make."""
+        recipe, bits = result.trial.origin, math.log2(result.entrant.multiply_adds)
+        if isinstance(recipe, starts.Recipe) and recipe in self._recipes:
+            hopeless = bits > HOPELESS_RATIO * math.log2(self.best.multiply_adds)
+            if hopeless and len(self._recipes) > 1:
+                self._recipes.remove(recipe)
 
     def _draw(self, spent: float, scale: float, rng: np.random.Generator) -> _Trial:
         if self._fresh_starts < SMALLEST_ROUND or spent < rng.uniform(*EXPLORATION):
             self._fresh_starts += 1
-            return _Trial(self._fresh_starts, None, scale * FRESH_EFFORT, rng)
+            self._recipes.rotate(-1)
+            return _Trial(self._fresh_starts, self._recipes[-1], scale * FRESH_EFFORT, rng)
         lines = np.interp(spent, (EXPLORATION[0], ENDGAME), (math.log(MOST_LINES), 0))
         contenders = self._leaders.entrants[: math.ceil(math.exp(lines))]
         leader = contenders[rng.integers(len(contenders))]
         return _Trial(leader.line, leader.children, scale * REFINING_EFFORT, rng)
 
-    def _run(self, trial: _Trial) -> tuple[Entrant, float]:
-        """A trial's result, and the effort that it took."""
+    def _run(self, trial: _Trial) -> _Result:
         graph, rng = self._graph, trial.rng
-        if trial.parent is None:
-            recipe = starts.RECIPES[(trial.line - 1) % len(starts.RECIPES)]
-            children, effort = starts.fresh_start(graph, self._modes, recipe, rng)
+        if isinstance(trial.origin, starts.Recipe):
+            children, effort = starts.fresh_start(graph, self._modes, trial.origin, rng)
             # A rough tree needs its time in the heat, and a good one needs it in the cold.
-            temperatures = np.linspace(recipe.temperature, 0, STAGES)
+            temperatures = np.linspace(trial.origin.temperature, 0, STAGES)
         else:
-            children, effort = trial.parent, 0.0
+            children, effort = trial.origin, 0.0
             if rng.random() < SMOOTHING_CHANCE:
-                children, effort = starts.smoothed_start(graph, children, rng)
+                children, effort = starts.smoothed_start(graph, self._modes, children, rng)
             temperatures = np.geomspace(math.exp(rng.uniform(*np.log(REHEATS))), COLD, STAGES)
 
         prices = rotations.Prices.of(self._objective.prices)
@@ -115,4 +134,4 @@ class Tournament:
         # In a large network a start is dear, and a short anneal would waste it.
         annealing = max(trial.effort, min(effort, LONGEST_EFFORT))
         rotations.anneal(state, prices, temperatures, annealing, rng)
-        return self._leaders.judge(trial.line, state), effort + annealing
+        return _Result(trial, self._leaders.judge(trial.line, state), effort + annealing)
