@@ -10,11 +10,11 @@ from einweave.network import Network
 from einweave.schedule.layout import lay_out
 from einweave.schedule.program import choose_kernels
 from einweave.search import Rates, find_tree
-from einweave.semiring import as_semiring
+from einweave.semiring import as_semiring, choose_coding
 
 
 def arithmetic_of(case):
-    return as_semiring(case.semiring)._coding(np.dtype(case.dtype), ()).arithmetic
+    return choose_coding(as_semiring(case.semiring), np.dtype(case.dtype), ()).arithmetic
 
 
 def steps_of(equation, sizes):

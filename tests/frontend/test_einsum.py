@@ -86,7 +86,7 @@ def test_a_forked_child_gets_its_own_threads():
 def test_the_cache_of_plans_is_bounded():
     for n in range(calls.MOST_CACHED_PLANS + 20):
         assert ew.einsum("i->", np.ones(n)) == n
-    assert calls._cached_plan.cache_info().currsize == calls.MOST_CACHED_PLANS
+    assert calls._cached_runner.cache_info().currsize == calls.MOST_CACHED_PLANS
 
 
 def test_a_dropped_plan_is_freed_without_the_garbage_collector():
@@ -141,7 +141,7 @@ def test_peak_bytes_covers_what_a_run_allocates(dtype):
 
 def test_a_plan_that_cannot_fit_is_refused_before_it_allocates():
     huge = np.broadcast_to(1.0, (10**5, 10**5))
-    with pytest.raises(ew.MemoryLimitError, match=r"needs .* PiB on cpu"):
+    with pytest.raises(ew.MemoryLimitError, match=r"needs at least .* PiB on cpu"):
         ew.einsum("ab,ac,ad,bc,bd,cd->", *[huge] * 6)
     with pytest.raises(ew.MemoryLimitError, match=r"memory_limit is 1 KiB; raise the limit"):
         ew.plan("ab,bc,ca->", *[(99, 99)] * 3, dtype="f8", memory_limit="1 KiB")
@@ -152,6 +152,16 @@ def test_a_network_too_large_to_run_can_be_priced_for_any_device(device):
     plan = ew.plan("ab,ac,ad,bc,bd,cd->", *[(10**7, 10**7)] * 6, dtype="f4", device=device)
     assert plan.cost.multiply_adds > 10**28
     assert plan.cost.peak_bytes > 4 * 10**21
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_partial_sums_never_outgrow_the_operands(device):
+    for side in (4096, 32768):
+        plan = ew.plan(
+            "ij,jk", *[(side, side)] * 2, dtype="f4", semiring="log-sum-exp", device=device
+        )
+        uploads = 3 if device == "gpu" else 0
+        assert plan.cost.peak_bytes < (uploads + 0.5) * 4 * side**2
 
 
 def test_a_missing_gpu_is_an_error_that_names_the_remedy():
@@ -180,6 +190,7 @@ def test_a_scalar_goes_into_a_narrower_out_only_if_it_is_exact():
         ({"device": "cuda"}, ValueError, "'gpu:1'"),
         ({"memory_limit": "lots"}, ValueError, "512 MiB"),
         ({"memory_limit": -1}, ValueError, "512 MiB"),
+        ({"dtype": "flaot32"}, TypeError, "'float32'"),
         ({"dtype": "U3"}, TypeError, "only booleans, numbers and objects"),
         ({"dtype": "i8", "semiring": "log-sum-exp"}, TypeError, "dtype='float64'"),
         ({"out": np.broadcast_to(0.0, 3)}, ValueError, "read-only"),

@@ -4,8 +4,9 @@ import pytest
 
 from einweave.gpu.compiler import compile_kernel
 from einweave.gpu.launch import TINY, Reading, grid
-from einweave.gpu.rules import Rules, Streaming, Tiled
+from einweave.gpu.rules import Rules
 from einweave.gpu.runtime import NOMINAL, OLDEST_CAPABILITY
+from einweave.schedule.kernels import Streaming, Tiled
 from tests.lowering import arithmetic_of, kernels_of
 from tests.reference import CASES, REPRESENTATIVES
 

@@ -21,6 +21,7 @@ def test_a_broadcast_axis_loses_its_label():
         ),
         ("ii", [(3, 1)], "a diagonal needs equal ones"),
         ("i1", [(3, 3)], "unexpected '1' at column 2"),
+        ("…i->i", [(2, 3)], "unexpected '…' at column 1"),
         ("i->i->i", [(3,)], "unexpected '-' at column 5"),
         ("ij", [(3,)], r"1 axes \(shape \(3,\)\) but 2 labels"),
         ("...i->i", [(2, 3)], "add '...' to the output"),

@@ -63,6 +63,7 @@ def read(tmp_path):
         "1.000e+00 2.0\n02 3\n3 4\n",
         "1 2 {}\n2 3 {'weight': 1, 'colour': 'red'}\n3 4 {}\n",
         "4 3\n1 2 1\n2 3 -1\n3 4 1\n",
+        "%%MatrixMarket matrix coordinate integer symmetric\n4 4 3\n2 1 1\n3 2 1\n4 3 1\n",
         "c a path\np edge 4 3\ne 1 2\ne 2 3\ne 3 4\n",
         "A title\nP COL 4 6\nE 1 2\nE 2 1\nE 2 3\nE 3 2\nc halfway\nE\t3\t4\nE 4 3\n",
         "p tw 4 3\n1 2\n2 3\n3 4\n",
@@ -81,6 +82,9 @@ def test_vertices_may_have_names(read):
         ("a", "site #3"),
         ("b", "site #3"),
     )
+    assert len(read("a b\nc d\ni j\nu v\n").edges) == 4
+    assert len(read("node1 node2\nnode3 node4\n").edges) == 2
+    assert len(read("1e5 a\n10e4 a\n").weights) == 3
     assert read("u v\nv w\n").edges == (("u", "v"), ("v", "w"))
 
 
@@ -96,6 +100,11 @@ def test_declared_vertices_and_weights_are_kept(read):
         ("1 2 3 4\n", "line 1 .* expected two vertex names"),
         ("1 2\n2 3 4\n", "line 2 .* on every line or on none"),
         ("3 2\n1 2\n1 3\n", "could be an edge, or the counts"),
+        ("(0, 1)\n(1, 2)\n", "line 1 .* unmatched bracket"),
+        ("1 -> 2\n2 -> 3\n", "every line has '->'"),
+        ("e 1 2\ne 2 3\n", "every line has 'e'.*p edge"),
+        ("id,a,b\n0,1,2\n1,2,3\n", "which columns are the edge's ends"),
+        ("protein1\tprotein2\nTP53\tMDM2\nMDM2\tAKT1\n", "could be a heading or an edge"),
         ("p edge 3 3\ne 1 2\ne 2 3\n", "has 2 edges, not 3; it may be cut short"),
         ("p edge 3 1\ne 0 2\n", "line 2 .* from 1 to 3, not '0'"),
         ("p edge 3 1\nx 1 2\n", "line 2 .* expected 'e VERTEX VERTEX'"),

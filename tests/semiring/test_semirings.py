@@ -1,6 +1,9 @@
 """Infinities, NaN, overflow and users' own semirings, with the same expectations on each device."""
 
 import math
+import operator
+import pickle
+import tracemalloc
 from fractions import Fraction
 
 import numpy as np
@@ -150,7 +153,7 @@ def test_boolean_takes_any_nonzero_number_as_true(device):
 
 OWN = {
     "min-max": (np.minimum, np.maximum, INF, -INF, "f4"),
-    "xor-and": (lambda x, y: x ^ y, lambda x, y: x & y, 0, -1, "u2"),
+    "xor-and": (lambda x, y: x ^ y, lambda x, y: x & y, 0, 65535, "u2"),
     "or-and": (np.bitwise_or, np.bitwise_and, 0, -1, "i8"),
     "hypot": (lambda x, y: np.sqrt(x * x + y * y), np.multiply, 0, 1, "f8"),
     "remainder": (lambda x, y: (x + y) % 11, lambda x, y: x * y % 11, 0, 1, "i4"),
@@ -210,3 +213,64 @@ def test_objects_keep_their_own_arithmetic():
 def test_a_function_that_kernels_cannot_run_is_explained(add, message):
     with pytest.raises(TypeError, match=message):
         ew.einsum("i->", [1.0], semiring=ew.Semiring(add, np.multiply, 0, 1))
+
+
+def test_complex_infinities_survive_transposes_and_split_sums(device):
+    x = np.array([INF + 0j, complex(1, NAN)])
+    assert_array_equal(ew.einsum("i->i", x, device=device).view("f8"), x.view("f8"))
+    for n in (100, 50_000):
+        got = ew.einsum("i,i", np.full(n, INF + 1j), np.full(n, 1 + 1j), device=device)
+        assert got == complex(INF, INF)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i4", "u2", "f4", "O"])
+def test_out_gets_its_own_spelling_of_infinity(dtype):
+    plan = ew.plan("i,i->i", (2,), (2,), dtype="i2", semiring="min-plus", casting="unsafe")
+    out = plan(np.int16([32767, 100]), np.int16([1, 2]), out=np.zeros(2, dtype))
+    assert out.tolist() == [np.iinfo(dtype).max if dtype[0] in "iu" else INF, 102]
+
+
+@pytest.mark.parametrize(
+    "semiring", ["max-plus", "max-times", "max-min", ew.Modulo(10**9)], ids=str
+)
+def test_a_narrow_out_does_not_wrap(semiring):
+    out = np.zeros(1, "i1")
+    with pytest.raises(ew.IntegerOverflowError, match="overflows int8"):
+        ew.einsum("i,i->i", [200], [200], semiring=semiring, out=out, casting="same_kind")
+    assert out[0] == 0
+
+
+def test_objects_follow_the_same_rules():
+    for x, y, want in [([1, INF], [1, -INF], 2), ([1, NAN], [1, 2], 2), ([NAN, 1], [1, 2], 3)]:
+        assert ew.einsum("i,i", x, y, semiring="max-plus", dtype=object) == want
+    assert ew.einsum("i->", [Fraction(0)] * 2, semiring="log-sum-exp") == pytest.approx(math.log(2))
+    with pytest.raises(TypeError, match="residues need integers"):
+        ew.einsum("i->", [Fraction(1, 2)], semiring=ew.Modulo(7))
+
+
+def test_a_function_that_works_in_place_does_not_touch_an_operand():
+    x = np.array([1, 2], object)
+    assert ew.einsum("i,i", x, x, semiring=ew.Semiring(np.fmax, operator.iadd, -INF, 0)) == 4
+    assert x.tolist() == [1, 2]
+
+
+def test_checking_ranges_does_not_expand_a_broadcast():
+    row = np.array([np.iinfo("i8").max, 5, 7] * 1000)
+    ew.einsum("ij->j", np.broadcast_to(row, (2000, 3000)), semiring="min-plus")
+    tracemalloc.start()
+    got = ew.einsum("ij->j", np.broadcast_to(row, (2000, 3000)), semiring="min-plus")
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(got, row)
+    assert peak_bytes < 1 << 20
+
+
+@pytest.mark.parametrize(
+    "semiring", ["min-plus", "log-sum-exp", ew.Modulo(7), ew.MaxCount(7)], ids=str
+)
+def test_plans_survive_pickling(semiring):
+    x = np.array([[1, 2], [3, 4]])
+    equation = "i,i" if isinstance(semiring, ew.MaxCount) else "ij,jk"
+    plan = ew.plan(equation, x, x, semiring=semiring)
+    want = plan(x, x)
+    assert_array_equal(pickle.loads(pickle.dumps(plan))(x, x), want)

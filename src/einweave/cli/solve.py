@@ -4,9 +4,11 @@ import argparse
 import dataclasses
 import json
 import os
+import sys
 from pathlib import Path
 
 from einweave import host
+from einweave.errors import ArgumentError
 from einweave.frontend.device import CPU, NEGLIGIBLE_SECONDS, Gpu, named_device, why_unusable
 from einweave.problems.graph import Graph
 from einweave.problems.independent_set import Solution, read_graph, solve_independent_set
@@ -28,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.threads is not None:
+        if not 1 <= arguments.threads <= host.MOST_THREADS:
+            raise ArgumentError(f"--threads must be from 1 to {host.MOST_THREADS}")
         os.environ[host.THREADS_VARIABLE] = str(arguments.threads)
     graph = read_graph(arguments.file)
     if arguments.device != "auto":
@@ -39,7 +43,8 @@ def run(arguments: argparse.Namespace) -> None:
         time_limit=arguments.time_limit,
         seed=arguments.seed,
     )
-    print(_as_json(solution) if arguments.json else _as_text(graph, solution, arguments.device))
+    report = _as_json(solution) if arguments.json else _as_text(graph, solution, arguments.device)
+    sys.stdout.write(f"{report}\n")  # In one piece, since a reader such as head may not wait.
 
 
 def _as_json(solution: Solution) -> str:
@@ -68,5 +73,5 @@ def _as_text(graph: Graph, solution: Solution, asked_for: str) -> str:
         f"Device: {device} ({detail})\n"
         f"Cost:   {solution.cost}\n"
         f"Time:   {format_seconds(solution.plan_seconds)} to plan,"
-        f" {format_seconds(solution.run_seconds)} to load kernels and run"
+        f" {format_seconds(solution.run_seconds)} to schedule, load kernels and run"
     )

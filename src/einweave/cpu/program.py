@@ -16,7 +16,7 @@ from einweave.cpu.frame import build_table
 from einweave.cpu.rules import TASKS_PER_THREAD, Kernel, Rules
 from einweave.cpu.target import target
 from einweave.cpu.variants import CACHE_LINE_BYTES, compiled_kernel
-from einweave.schedule.arena import ALIGNMENT
+from einweave.schedule.arena import ALIGNMENT, aligned
 from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.nest import table_length, trips
 from einweave.schedule.program import assemble, choose_kernels
@@ -49,13 +49,12 @@ class CpuProgram:
             if not isinstance(kernel, MatrixProduct)
         )
         self.peak_bytes = self._block_bytes + 8 * table_entries
-        self._one = np.array(arithmetic.machine.one, arithmetic.machine.scalar)
 
     def run(self, operands: Sequence[Array], result: Array) -> None:
         launches = self._launches
         block = np.empty(self._block_bytes, np.uint8)
-        arena = block.ctypes.data + -block.ctypes.data % ALIGNMENT
-        bases = [arena, *(array.ctypes.data for array in (result, self._one, *operands))]
+        arena = aligned(block.ctypes.data)
+        bases = [arena, *(array.ctypes.data for array in (result, *operands))]
         first = arena + self._program.arena_bytes
         scratch = [first + i * self._scratch_bytes for i in range(self._rules.threads)]
         for run, ((a, a_offset), (b, b_offset), (c, c_offset)) in launches:
@@ -63,21 +62,21 @@ class CpuProgram:
 
     @functools.cached_property
     def _launches(self) -> list[tuple[Run, Any]]:
-        runs = {kernel: self._prepare(kernel) for kernel in self._program.kernels}
-        return [(runs[kernel], addresses) for ((kernel, addresses),) in self._program.stages]
+        prepare = functools.cache(self._prepare)
+        return [(prepare(x.kernel, x.is_unary), x.addresses) for (x,) in self._program.stages]
 
-    def _prepare(self, kernel: Kernel) -> Run:
+    def _prepare(self, kernel: Kernel, is_unary: bool) -> Run:
         rules, machine = self._rules, self._rules.arithmetic.machine
         if isinstance(kernel, MatrixProduct):
             return functools.partial(_multiply_matrices, kernel, rules.arithmetic.dtype)
-        tasks = trips(kernel.inner + kernel.outer)
-        outputs = trips(sum(kernel[:-3], ())) * tasks
-        table = build_table(kernel, rules.lanes)
-        work = outputs * (trips(kernel.terms) * machine.multiply_add.cost // 2 + WORK_PER_OUTPUT)
+        machine = machine.unary if is_unary else machine
+        work_per_output = trips(kernel.terms) * machine.multiply_add.cost // 2 + WORK_PER_OUTPUT
+        work = kernel.outputs * work_per_output
         shares = 1 if rules.threads == 1 else rules.threads * TASKS_PER_THREAD
         calls = max(min(shares, work // LEAST_WORK_PER_THREAD), work // MOST_WORK_PER_CALL, 1)
-        function = functools.partial(compiled_kernel, kernel, rules, outputs)
-        return _Compiled(function, table, tasks, min(calls, tasks))
+        function = functools.partial(compiled_kernel, kernel, rules, machine)
+        table = build_table(kernel, rules.lanes)
+        return _Compiled(function, table, kernel.tasks, min(calls, kernel.tasks))
 
 
 class _Compiled:

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from einweave.cpu.target import Target, target
 from einweave.schedule.arena import aligned
+from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.matrix import MatrixProduct, as_matrix_product
-from einweave.schedule.nest import Nest, by_locality, halves, nest_of, streaming_order, take, trips
+from einweave.schedule.nest import by_locality, halves, nest_of, streaming_order, take, trips
 from einweave.schedule.program import Swap
 from einweave.schedule.split import Parts, Split, split_for_lanes, split_for_work
 from einweave.schedule.step import Geometry
@@ -20,7 +20,7 @@ BLAS_SIDE = 16
 # Independent of the thread count, so that the order of summation is too.
 BUSY_STREAMING_OUTPUTS, BUSY_TILED_OUTPUTS = 1 << 10, 1 << 18
 STREAMED_PARTS, TILED_PARTS = Parts(32, 256), Parts(1024, 1 << 16)
-COSTLY_FORMULA = 24  # instructions; beyond this, sharing loads saves nothing
+
 STREAMING_TILE_SIDE = 4
 # A stretch of b's panels takes half of a 1 MiB second-level cache.
 STRETCH_BYTES, BLOCK_SIDE, SMALLEST_BLOCK_SIDE = 1024, 512, 64
@@ -28,23 +28,6 @@ TASKS_PER_THREAD = 4
 
 VECTOR_INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 4e9, 1.6e10  # of one core
 INTERPRETED_PER_SECOND, SECONDS_PER_CALL = 3e7, 3e-6
-
-
-class Streaming(NamedTuple):
-    lanes: Nest
-    rows: Nest
-    columns: Nest
-    terms: Nest
-    inner: Nest
-    outer: Nest
-
-
-class Tiled(NamedTuple):
-    rows: Nest
-    columns: Nest
-    terms: Nest
-    inner: Nest
-    outer: Nest
 
 
 Kernel = Streaming | Tiled | MatrixProduct
@@ -77,7 +60,7 @@ class Rules:
     def totals_in_registers(self) -> int:
         """How many vectors of sums a tile holds: a power of two, in half of the registers."""
         machine = self.arithmetic.machine
-        if machine.multiply_add.cost > COSTLY_FORMULA:
+        if machine.multiply_add.is_costly:
             return 1
         return 1 << max(1, self.target.registers // 2 // machine.width).bit_length() - 1
 

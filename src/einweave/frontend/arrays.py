@@ -1,18 +1,18 @@
 """Users' arrays: what kind they are, where they live, and how to make more like them."""
 
 import contextlib
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.errors import ArgumentError, DeviceError
+from einweave.errors import ArgumentError, ArgumentTypeError, DeviceError
 from einweave.frontend.device import CPU, Device, Gpu
-from einweave.gpu.source import WIDEST_LOAD_BYTES
 from einweave.network import Shape
 from einweave.schedule.layout import dense_strides
-from einweave.semiring import Array
+from einweave.semiring import WIDEST_LOAD_BYTES, Array
 
 
 class Form(NamedTuple):
@@ -21,28 +21,40 @@ class Form(NamedTuple):
     shape: Shape
     strides: tuple[int, ...]  # in bytes
     dtype: np.dtype[Any]
-    misalignment: int
+    alignment: int  # in bytes, up to the widest load
 
     @staticmethod
     def dense(shape: Shape, dtype: np.dtype[Any]) -> "Form":
-        return Form(shape, c_strides(shape, dtype.itemsize), dtype, 0)
+        return Form(shape, c_strides(shape, dtype.itemsize), dtype, WIDEST_LOAD_BYTES)
+
+    def is_dense(self, order: str) -> bool:
+        axes = [(n, stride) for n, stride in zip(self.shape, self.strides, strict=True) if n > 1]
+        axes = axes[::-1] if order == "C" else axes
+        packed = dense_strides(n for n, _ in axes)
+        return [stride for _, stride in axes] == [n * self.dtype.itemsize for n in packed]
+
+
+Signature = tuple[Shape, tuple[int, ...], np.dtype[Any], int]
 
 
 def c_strides(shape: Shape, unit: int) -> tuple[int, ...]:
     return tuple(unit * stride for stride in reversed(dense_strides(reversed(shape))))
 
 
-def forms(arrays: Sequence[Array], home: Device) -> tuple[tuple[Any, ...], ...]:
-    """The fields of each array's Form. Plain tuples are quicker to make, on every call."""
+def signatures(arrays: Sequence[Array], home: Device) -> tuple[Signature, ...]:
+    """The arrays' forms as plain tuples, which are quicker to make as a cache's key."""
     if isinstance(home, Gpu):
-        return tuple(
-            [(x.shape, x.strides, x.dtype, x.data.ptr % WIDEST_LOAD_BYTES) for x in arrays]
-        )
-    return tuple([(x.shape, x.strides, x.dtype, not x.flags.aligned) for x in arrays])
+        widest = WIDEST_LOAD_BYTES
+        return tuple([(x.shape, x.strides, x.dtype, math.gcd(x.data.ptr, widest)) for x in arrays])
+    # The CPU's loads ask for no more than the dtype does.
+    return tuple(
+        [(x.shape, x.strides, x.dtype, WIDEST_LOAD_BYTES if x.flags.aligned else 1) for x in arrays]
+    )
 
 
-def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) or _is_on_gpu(value)
+def check_out_is_array(out: object) -> None:
+    if out is not None and not (isinstance(out, np.ndarray) or _is_on_gpu(out)):
+        raise ArgumentTypeError(f"out must be a NumPy or CuPy array, not {type(out).__name__}")
 
 
 def _is_on_gpu(value: object) -> bool:

@@ -11,12 +11,14 @@ from numpy.typing import DTypeLike
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
 from einweave.frontend import arrays
 from einweave.frontend.device import CPU, Device, named_device, quicker_device
-from einweave.frontend.dtypes import Casting, settle
+from einweave.frontend.dtypes import Casting, as_dtype, settle
 from einweave.frontend.job import Job
-from einweave.frontend.planned import MemoryLimit, Plan, check_is_array
+from einweave.frontend.memory import MemoryLimit, check_limit
+from einweave.frontend.planned import Plan
+from einweave.frontend.runner import Runner
 from einweave.network import Equation, Shape, bind, split_arguments
 from einweave.search import find_tree
-from einweave.semiring import Array, Semiring, as_semiring
+from einweave.semiring import Array, Semiring, as_semiring, choose_coding, element_shape
 from einweave.units import parse_bytes
 
 MOST_CACHED_PLANS = 256
@@ -57,16 +59,14 @@ def einsum(
     """
     equation, operands = split_arguments(arguments)
     operands, home = arrays.gather(operands)
-    check_is_array(out)
-    if device != "auto":
-        named_device(device, home).require()  # before what may be a long search
+    arrays.check_out_is_array(out)
     options = _Options(
         as_semiring(semiring), dtype, casting, order, device, memory_limit, _frozen(optimize)
     )
-    forms, out_dtypes = arrays.forms(operands, home), () if out is None else (out.dtype,)
-    shapes, dtypes = tuple([x[0] for x in forms]), tuple([x[2] for x in forms]) + out_dtypes
-    make: Callable[..., Plan] = _cached_plan if _is_hashable(options) else _make_plan
-    return make(equation, shapes, dtypes, home, options)._run(operands, home, out)
+    shapes = tuple([operand.shape for operand in operands])
+    dtypes = tuple([x.dtype for x in (operands if out is None else [*operands, out])])
+    make: Callable[..., Runner] = _cached_runner if _is_hashable(options) else _runner
+    return make(equation, shapes, dtypes, home, options).run(operands, home, out)
 
 
 def plan(
@@ -97,16 +97,18 @@ def plan(
         *(as_semiring(semiring), dtype, casting, order, device, memory_limit),
         *(optimize, minimize, time_limit, seed),
     )
-    shapes, dtypes = tuple(form[0] for form in forms), tuple(form[2] for form in forms)
-    planned = _make_plan(equation, shapes, dtypes, home, options, forms)
+    shapes, dtypes = tuple(form.shape for form in forms), tuple(form.dtype for form in forms)
+    job = _plan_job(equation, shapes, dtypes, home, options)
+    runner = Runner(job)
     if memory_limit is not None:
-        planned._check_limit(planned.cost.peak_bytes)
-    return planned
+        check_limit(job.least_bytes, memory_limit, job.device)
+        check_limit(runner.peak_bytes(forms, home), memory_limit, job.device)
+    return Plan(runner, forms, home)
 
 
 def _forms_or_shapes(
     operands: Sequence[Any], dtype: DTypeLike | None
-) -> tuple[tuple[tuple[Any, ...], ...], Device]:
+) -> tuple[list[arrays.Form], Device]:
     shapes = {
         position: tuple(map(int, operand))
         for position, operand in enumerate(operands)
@@ -118,25 +120,39 @@ def _forms_or_shapes(
         if min(shape, default=0) < 0:
             raise ShapeError(f"operand {position} has a negative extent in its shape {shape}")
     given, home = arrays.gather([x for i, x in enumerate(operands) if i not in shapes])
-    rest = iter(arrays.forms(given, home))
-    return tuple(
-        arrays.Form.dense(shapes[i], np.dtype(dtype)) if i in shapes else next(rest)
+    rest = (arrays.Form(*signature) for signature in arrays.signatures(given, home))
+    forms = [
+        arrays.Form.dense(shapes[i], as_dtype(dtype)) if i in shapes else next(rest)
         for i in range(len(operands))
-    ), home
+    ]
+    return forms, home
 
 
-def _make_plan(
+def _runner(
+    equation: str | Equation,
+    shapes: tuple[Shape, ...],
+    dtypes: tuple[np.dtype[Any], ...],
+    home: Device,
+    options: _Options,
+) -> Runner:
+    if options.device != "auto":
+        named_device(options.device, home).require()  # before what may be a long search
+    return Runner(_plan_job(equation, shapes, dtypes, home, options))
+
+
+_cached_runner = functools.lru_cache(MOST_CACHED_PLANS)(_runner)
+
+
+def _plan_job(
     equation: str | Equation,
     shapes: tuple[Shape, ...],
     operand_dtypes: tuple[np.dtype[Any], ...],
     home: Device,
     options: _Options,
-    forms: tuple[tuple[Any, ...], ...] = (),
-) -> Plan:
+) -> Job:
     semiring = options.semiring
-    element_shape = semiring._operations.element_shape
     network, axes = bind(equation, _without_components(shapes, semiring))
-    result_shape = tuple(network.sizes[label] for label in network.output) + element_shape
+    result_shape = tuple(network.sizes[label] for label in network.output) + element_shape(semiring)
     dtypes = settle(operand_dtypes, options.dtype, options.casting, semiring)
     for position in range(len(shapes)):
         dtypes.check_operand(position, operand_dtypes[position])
@@ -146,7 +162,7 @@ def _make_plan(
     if options.memory_limit is not None:
         parse_bytes(options.memory_limit, CPU.free_bytes)
 
-    arithmetic = semiring._coding(dtypes.result, ()).arithmetic
+    arithmetic = choose_coding(semiring, dtypes.result, ()).arithmetic
     if options.device == "auto":
         device = quicker_device(network, arithmetic, home)
     else:
@@ -159,15 +175,13 @@ def _make_plan(
         time_limit=options.time_limit,
         seed=options.seed,
     )
-    job = Job(tree, shapes, axes, result_shape, semiring, dtypes, device)
-    return Plan(job, forms, home, order, options.memory_limit)
-
-
-_cached_plan = functools.lru_cache(MOST_CACHED_PLANS)(_make_plan)
+    return Job(
+        tree, shapes, axes, result_shape, order, semiring, dtypes, device, options.memory_limit
+    )
 
 
 def _without_components(shapes: Sequence[Shape], semiring: Semiring) -> Sequence[Shape]:
-    components = semiring._operations.element_shape
+    components = element_shape(semiring)
     if not components:
         return shapes
     for position, shape in enumerate(shapes):

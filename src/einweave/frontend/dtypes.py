@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from einweave.errors import ArgumentError, ArgumentTypeError
-from einweave.semiring import Array, Semiring
+from einweave.semiring import Array, Semiring, result_dtype
 
 Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
@@ -45,16 +45,24 @@ def settle(
     if casting not in get_args(Casting):
         raise ArgumentError(f"casting is {casting!r}; pass one of {get_args(Casting)}")
     if dtype is None:
-        distinct = [_check_numeric(each, "an operand") for each in dict.fromkeys(operands)]
+        distinct = [_check_numeric(each, "an operand or out") for each in dict.fromkeys(operands)]
         common = np.result_type(*distinct).newbyteorder("=")
-        return Dtypes(common, semiring._result_dtype(common), casting)
-    common = _check_numeric(np.dtype(dtype), "dtype").newbyteorder("=")
-    result = semiring._result_dtype(common)
+        return Dtypes(common, result_dtype(semiring, common), casting)
+    common = as_dtype(dtype)
+    result = result_dtype(semiring, common)
     if result != common:
         raise ArgumentTypeError(
             f"{semiring} cannot give its result in {common}; pass dtype='{result}'"
         )
     return Dtypes(common, result, casting)
+
+
+def as_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
+    try:
+        parsed = np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise ArgumentTypeError(f"dtype is {dtype!r}; pass one such as 'float32'") from None
+    return _check_numeric(parsed, "dtype").newbyteorder("=")
 
 
 def _check_numeric(dtype: np.dtype[Any], owner: str) -> np.dtype[Any]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from einweave.frontend.arrays import Form, c_strides
-from einweave.gpu.source import alignment
 from einweave.network import Shape
 from einweave.schedule.layout import Strides
 from einweave.semiring import Array, Coding
@@ -46,7 +45,7 @@ def plan_reading(form: Form, coding: Coding, must_be_dense: bool) -> Reading:
     rank = len(form.shape) - len(components)
     # The stride of an axis of one element means nothing.
     strides = [stride if n > 1 else 0 for n, stride in zip(form.shape, form.strides, strict=True)]
-    is_aligned = form.misalignment % alignment(element_bytes) == 0
+    is_aligned = form.alignment >= arithmetic.alignment
     is_readable = (
         form.dtype == arithmetic.dtype
         and not coding.changes_values
@@ -54,9 +53,7 @@ def plan_reading(form: Form, coding: Coding, must_be_dense: bool) -> Reading:
         and not any(stride % element_bytes for stride in strides[:rank])
         and (math.prod(components) == 1 or strides[-1] == form.dtype.itemsize)
     )
-    in_order = c_strides(form.shape, form.dtype.itemsize)
-    is_dense = all(x == y for n, x, y in zip(form.shape, strides, in_order, strict=True) if n > 1)
-    if is_readable and (is_dense or not must_be_dense):
+    if is_readable and (not must_be_dense or form.is_dense("C")):
         in_elements = tuple(stride // element_bytes for stride in strides[:rank])
         return Reading(in_elements, None, math.prod(form.shape[:rank]) * element_bytes)
 

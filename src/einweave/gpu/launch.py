@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from einweave.gpu.compiler import Variant
-from einweave.gpu.rules import THREADS, TILE_THREADS, WARP, Rules, Streaming, Tiled
+from einweave.gpu.rules import THREADS, TILE_THREADS, WARP, Rules
 from einweave.schedule.arena import aligned
+from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.nest import offsets, trips
 
 TINY = Variant("tiny")
@@ -30,11 +31,11 @@ class Grid(NamedTuple):
 
 def grid(kernel: Streaming | Tiled, rules: Rules, is_aligned: bool) -> Grid:
     """`is_aligned` says that all three tensors start where the widest loads may."""
-    blocks = trips(kernel.inner + kernel.outer)
+    blocks = kernel.tasks
     rows, columns = trips(kernel.rows), trips(kernel.columns)
     if isinstance(kernel, Streaming):
         variant = Variant.of("streaming", THREADS=THREADS, ROWS=rows, COLUMNS=columns)
-        return Grid(variant, blocks, aligned(trips(kernel.threads), WARP))
+        return Grid(variant, blocks, aligned(trips(kernel.lanes), WARP))
 
     height, width = rules.thread_tile(rows, columns)
     blocks *= -(-rows // (TILE_THREADS * height)) * -(-columns // (TILE_THREADS * width))

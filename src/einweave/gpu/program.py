@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,17 +11,18 @@ import numpy as np
 from einweave.gpu import blas, runtime
 from einweave.gpu.compiler import Variant, load_kernel
 from einweave.gpu.launch import TINY, grid
-from einweave.gpu.rules import THREADS, Rules, Streaming, Tiled, Tiny, into_stages
-from einweave.gpu.source import WIDEST_LOAD_BYTES
+from einweave.gpu.rules import THREADS, Rules, Tiny, into_stages
 from einweave.gpu.tables import TINY_STEP_WORDS, Tables
 from einweave.gpu.transfer import Upload, to_device, to_host
 from einweave.schedule.arena import aligned
+from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.program import assemble, choose_kernels
 from einweave.schedule.step import FIRST_OPERAND_SLOT, Step
-from einweave.semiring import Arithmetic, Array
+from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic, Array
 
 POOL_ROUNDING = 512  # CuPy's allocator
+MOST_STREAMS = 8  # that a program keeps its tables for
 
 
 class _Call(NamedTuple):
@@ -40,7 +42,6 @@ class _Resident(NamedTuple):
     CuPy's pool orders the reuse of memory only within a stream, so these serve one stream.
     """
 
-    stream: int
     tables: Any
     stages: list[tuple[_Run, Any]]
 
@@ -62,9 +63,9 @@ class GpuProgram:
         self._rules, self._gpu = rules, gpu
         element_bytes = rules.arithmetic.element_bytes
         self._program = assemble(into_stages(choose_kernels(steps, rules.choose)), element_bytes)
-        self._tables = Tables(self._program, element_bytes)
+        self._tables = Tables(self._program)
         self._upload = Upload(host_bytes[:-1]) if host_bytes else None
-        self._resident: _Resident | None = None
+        self._residents: dict[tuple[int, int], _Resident] = {}
         kinds = set(map(type, self._program.kernels))
         self._has_tiny_steps = Tiny in kinds
         # A run makes one allocation, with these parts in this order.
@@ -82,9 +83,7 @@ class GpuProgram:
         cuda = runtime.cupy().cuda
         with cuda.Device(self._gpu):
             stream = cuda.get_current_stream()
-            resident = self._resident
-            if resident is None or resident.stream != stream.ptr:
-                resident = self._resident = self._make_resident(stream)
+            resident = self._resident(stream)
             block = cuda.alloc(sum(self._parts))
             workspace, arena, table_of_bases, uploads, output, _ = itertools.accumulate(
                 self._parts, initial=block.ptr
@@ -93,7 +92,7 @@ class GpuProgram:
                 inputs = self._upload.send(operands, uploads, stream)
             else:
                 inputs, output = [operand.data.ptr for operand in operands], result.data.ptr
-            bases = [arena, output, resident.tables.ptr, *inputs]
+            bases = [arena, output, *inputs]
             if self._has_tiny_steps:
                 to_device(table_of_bases, np.array(bases, np.int64), stream)
             call = _Call(stream, table_of_bases, workspace)
@@ -102,17 +101,28 @@ class GpuProgram:
             if self._upload:
                 to_host(result, output, stream)
 
+    def _resident(self, stream: Any) -> _Resident:
+        key = stream.ptr, threading.get_ident()  # Per-thread default streams share one handle.
+        resident = self._residents.get(key)
+        if resident is None:
+            if len(self._residents) >= MOST_STREAMS:
+                self._residents.clear()
+            resident = self._residents[key] = self._make_resident(stream)
+        return resident
+
     def _make_resident(self, stream: Any) -> _Resident:
         machine, tables = self._rules.arithmetic.machine, self._tables
         memory = runtime.cupy().cuda.alloc(tables.size_bytes)
-        one = np.array(machine.one, machine.scalar).tobytes()
-        to_device(memory.ptr, tables.contents(one, memory.ptr), stream)
-        load = functools.partial(
-            load_kernel, machine=machine, offset_bytes=tables.offset_bytes, gpu=self._gpu
-        )
+        to_device(memory.ptr, tables.contents(memory.ptr), stream)
         stages, records = [], memory.ptr + tables.tiny_start
         for stage in self._program.stages:
-            kernel, addresses = stage[0]
+            kernel, addresses, is_unary = stage[0]
+            load = functools.partial(
+                load_kernel,
+                machine=machine.unary if is_unary else machine,
+                offset_bytes=tables.offset_bytes,
+                gpu=self._gpu,
+            )
             if isinstance(kernel, Tiny):
                 run = _wave(load(TINY), len(stage), records)
                 records += 8 * TINY_STEP_WORDS * len(stage)
@@ -121,7 +131,7 @@ class GpuProgram:
             else:
                 run = _one_step(kernel, self._rules, load, tables.describe(kernel, memory.ptr))
             stages.append((run, addresses))
-        return _Resident(stream.ptr, memory, stages)
+        return _Resident(memory, stages)
 
 
 def _wave(function: Any, steps: int, records: int) -> _Run:

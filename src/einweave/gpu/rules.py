@@ -1,12 +1,13 @@
 """Which kernel runs a step on the GPU, and how its axes are shared among the kernel's levels."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from einweave.gpu.runtime import Properties
-from einweave.gpu.source import WIDEST_LOAD_BYTES
+from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.matrix import LARGEST_BLAS_INTEGER, MatrixProduct, as_matrix_product
 from einweave.schedule.nest import (
     Nest,
@@ -22,18 +23,15 @@ from einweave.schedule.program import Swap
 from einweave.schedule.split import Parts, Split, split_for_lanes, split_for_work
 from einweave.schedule.step import Buffer, Geometry, Step
 from einweave.search import Rates
-from einweave.semiring import Arithmetic
+from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic
 
 WARP, THREADS, TILE_THREADS = 32, 256, 16
-TINY_OUTPUTS, TINY_TERMS, TINY_WORK = (
-    1024,
-    32,
-    1 << 13,
-)  # what one block does within a launch's time
+# What one block does within the time of a launch.
+TINY_OUTPUTS, TINY_TERMS, TINY_WORK = 1024, 32, 1 << 13
 FAT_TERMS, FAT_SIDE = 16, 48  # From here up, shared memory is repaid.
 FAT_SCATTERED_TERMS = 128  # A store that fills no sector takes as long as this many multiply-adds.
 BLAS_SIDE, BLAS_WORK = 16, 1 << 22
-COSTLY_FORMULA = 24  # instructions; beyond this, sharing loads saves nothing
+
 TOTAL_REGISTERS = 64  # half of a thread's registers at two blocks a multiprocessor
 STREAMING_TILE_SIDE = 8
 LONGEST_TILED_SIDE = 4096  # bounds the tables; the rest of a side joins the grid
@@ -48,23 +46,6 @@ HOST_BYTES_PER_SECOND = 5e9  # to and from pageable memory
 class Tiny(NamedTuple):
     outputs: Nest
     terms: Nest
-
-
-class Streaming(NamedTuple):
-    threads: Nest
-    rows: Nest
-    columns: Nest
-    terms: Nest
-    inner: Nest
-    outer: Nest
-
-
-class Tiled(NamedTuple):
-    rows: Nest
-    columns: Nest
-    terms: Nest
-    inner: Nest
-    outer: Nest
 
 
 Kernel = Tiny | Streaming | Tiled | MatrixProduct
@@ -96,7 +77,7 @@ class Rules:
     @property
     def totals_in_registers(self) -> int:
         machine = self.arithmetic.machine
-        if machine.multiply_add.cost > COSTLY_FORMULA:
+        if machine.multiply_add.is_costly:
             return 1
         return max(1, TOTAL_REGISTERS * 4 // (machine.width * max(4, machine.scalar.itemsize)))
 
@@ -182,17 +163,15 @@ def _is_one_call(geometry: Geometry) -> bool:
 
 def into_stages(launches: Iterable[tuple[Step, Kernel]]) -> list[list[tuple[Step, Kernel]]]:
     """Gather the tiny steps that need no larger one into waves, which run first."""
-    waves: list[list[tuple[Step, Kernel]]] = []
+    waves: defaultdict[tuple[float, bool], list[tuple[Step, Kernel]]] = defaultdict(list)
     later = []
     ready_after: dict[Buffer, float] = {}
     for step, kernel in launches:
-        wave = max(ready_after.get(place.buffer, 0) for place in (step.a, step.b, step.c))
-        if not isinstance(kernel, Tiny) or wave == math.inf:
-            ready_after[step.c.buffer] = math.inf
+        wave = max(ready_after.get(place.buffer, 0) for place in step.places)
+        if isinstance(kernel, Tiny) and wave < math.inf:
+            waves[wave, step.b is None].append((step, kernel))
+            ready_after[step.c.buffer] = wave + 1
+        else:
             later.append([(step, kernel)])
-            continue
-        if wave == len(waves):
-            waves.append([])
-        waves[int(wave)].append((step, kernel))
-        ready_after[step.c.buffer] = wave + 1
-    return waves + later
+            ready_after[step.c.buffer] = math.inf
+    return [waves[key] for key in sorted(waves)] + later

@@ -5,7 +5,7 @@ from importlib import resources
 
 import numpy as np
 
-from einweave.semiring import LIBRARY_CALLS, Formula, Instruction, Machine
+from einweave.semiring import LIBRARY_CALLS, Formula, Instruction, Machine, element_alignment
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "left_shift": "<<"}
@@ -25,12 +25,6 @@ _OPERATORS = _WRAPPING | {
     "equal": "==",
     "not_equal": "!=",
 }
-WIDEST_LOAD_BYTES = 16
-
-
-def alignment(element_bytes: int) -> int:
-    """The widest load that moves an element in whole pieces."""
-    return min(element_bytes & -element_bytes, WIDEST_LOAD_BYTES)
 
 
 def kernel_source(name: str, machine: Machine, offset_bytes: int, shape: Mapping[str, int]) -> str:
@@ -47,7 +41,7 @@ def kernel_source(name: str, machine: Machine, offset_bytes: int, shape: Mapping
             f"using Word = unsigned {_INTEGERS[max(size, 4)]};",
             f"using Offset = {_INTEGERS[offset_bytes]};",
             *(f"constexpr int {constant} = {int(value)};" for constant, value in shape.items()),
-            f"struct alignas({alignment(machine.element_bytes)}) Element"
+            f"struct alignas({element_alignment(machine.element_bytes)}) Element"
             f" {{ Scalar part[{machine.width}]; }};",
             f"__device__ inline Element zero() {{ return {{{{{zero}}}}}; }}",
             "__device__ inline Element multiply_add(Element total, Element a, Element b) {",

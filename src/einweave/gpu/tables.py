@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from einweave.gpu.rules import Kernel, Tiled, Tiny
+from einweave.gpu.rules import Kernel, Tiny
 from einweave.schedule.arena import aligned
+from einweave.schedule.kernels import Tiled
 from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.nest import Nest, offsets, trips
 from einweave.schedule.program import Program
@@ -18,8 +19,7 @@ TINY_STEP_WORDS = 14  # sizeof(TinyStep) / 8
 class Tables:
     """Where each part lies. Its size is known before any of it is made."""
 
-    def __init__(self, program: Program[Kernel], element_bytes: int) -> None:
-        self._program = program
+    def __init__(self, program: Program[Kernel]) -> None:
         nests = {
             (nest, _padding(kernel))
             for kernel in program.kernels
@@ -28,14 +28,14 @@ class Tables:
         }
         self.offset_bytes = 4 if max(map(_reach, program.kernels), default=0) < 2**31 else 8
         self._starts: dict[tuple[Nest, int], int] = {}
-        end = aligned(element_bytes)  # The semiring's one comes first.
+        end = 0
         for nest, padding in nests:
             self._starts[nest, padding] = end
             end += 3 * aligned(trips(nest), padding) * self.offset_bytes
         self._tiny = [
             (kernel, addresses)
             for stage in program.stages
-            for kernel, addresses in stage
+            for kernel, addresses, _ in stage
             if isinstance(kernel, Tiny)
         ]
         self.tiny_start = end
@@ -50,9 +50,8 @@ class Tables:
             words += [start, start + length, start + 2 * length, trips(nest)]
         return words
 
-    def contents(self, one: bytes, address: int) -> NDArray[np.uint8]:
+    def contents(self, address: int) -> NDArray[np.uint8]:
         block = np.zeros(self.size_bytes, np.uint8)
-        block[: len(one)] = np.frombuffer(one, np.uint8)
         for (nest, padding), start in self._starts.items():
             table = offsets(nest, padding).astype(f"i{self.offset_bytes}").ravel().view(np.uint8)
             block[start : start + table.size] = table

@@ -13,6 +13,7 @@ Term = tuple[Label, ...]
 Shape = tuple[int, ...]
 
 QUOTED_CHARACTERS = 60  # Of a long equation, an error quotes the part around the fault.
+LOOKALIKES = "\u2026\u2192\u00a0"  # What editors make of '...', '->' and a space.
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def _parse_term(text: str, position: int, end: int) -> Term:
             labels.append(...)
             position += 2
         # Tools that generate equations number their labels through all of Unicode.
-        elif character.isalpha() or not character.isascii():
+        elif character.isalpha() or not (character.isascii() or character in LOOKALIKES):
             labels.append(character)
         elif not character.isspace():
             near = text[max(0, position - QUOTED_CHARACTERS) : position + QUOTED_CHARACTERS]

@@ -54,12 +54,8 @@ def solve_independent_set(graph: Graph, **options: Any) -> Solution:
     began = time.perf_counter()
     arguments = [part for pair in zip(operands, labels, strict=True) for part in pair]
     planned = plan(*arguments, (), semiring="max-plus", **options)
-    cost, planned_at = planned.cost, time.perf_counter()
+    planned_at = time.perf_counter()
     value = np.asarray(planned(*operands)).item()
-    return Solution(
-        int(value) if value == int(value) else value,
-        cost,
-        planned.device,
-        planned_at - began,
-        time.perf_counter() - planned_at,
-    )
+    seconds = planned_at - began, time.perf_counter() - planned_at
+    value = int(value) if value == int(value) else value
+    return Solution(value, planned.cost, planned.device, *seconds)

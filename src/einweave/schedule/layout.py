@@ -12,7 +12,6 @@ from typing import NamedTuple
 from einweave.network import Label, Network
 from einweave.schedule.step import (
     FIRST_OPERAND_SLOT,
-    ONE,
     RESULT,
     Axis,
     Buffer,
@@ -106,14 +105,15 @@ def _inner_to_outer(tree: Tree, operands: Sequence[_Tensor], final: _Tensor) -> 
 
 
 def _step(network: Network, consumed: Sequence[_Tensor], made: _Tensor) -> Step:
-    a, b = consumed if len(consumed) == 2 else (consumed[0], _Tensor(ONE, {}))
+    a, b = consumed if len(consumed) == 2 else (consumed[0], None)
     kept: list[Axis] = []
     summed: list[Axis] = []
-    for label in {**a.strides, **b.strides}:
-        axis = Axis(network.sizes[label], *(x.strides.get(label, 0) for x in (a, b, made)))
+    strides = a.strides, b.strides if b else {}, made.strides
+    for label in {**strides[0], **strides[1]}:
+        axis = Axis(network.sizes[label], *[each.get(label, 0) for each in strides])
         (kept if label in made.strides else summed).append(axis)
-    return Step(a.place, b.place, made.place, Geometry.of(kept, summed))
+    return Step(a.place, b.place if b else None, made.place, Geometry.of(kept, summed))
 
 
 def _fill_with_zero(outputs: int) -> Step:
-    return Step(ONE, ONE, RESULT, Geometry.of([Axis(outputs, 0, 0, 1)], [Axis(0, 0, 0, 0)]))
+    return Step(RESULT, None, RESULT, Geometry.of([Axis(outputs, 0, 0, 1)], [Axis(0, 0, 0, 0)]))

@@ -41,6 +41,7 @@ class Address(NamedTuple):
 class Launch(NamedTuple, Generic[Kernel]):
     kernel: Kernel
     addresses: tuple[Address, ...]  # of a, b and c
+    is_unary: bool
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def assemble(
     last: dict[Buffer, int] = {}
     for when, stage in enumerate(stages):
         for step, _ in stage:
-            for buffer, _ in (step.a, step.b, step.c):
+            for buffer, _ in step.places:
                 if buffer.slot == ARENA_SLOT:
                     first.setdefault(buffer, when)
                     last[buffer] = when
@@ -76,6 +77,6 @@ def assemble(
         return Address(at.buffer.slot, start_of.get(at.buffer, 0) + at.offset * element_bytes)
 
     def launch(step: Step, kernel: Kernel) -> Launch[Kernel]:
-        return Launch(kernel, (address(step.a), address(step.b), address(step.c)))
+        return Launch(kernel, tuple(map(address, step.places)), step.b is None)
 
     return Program(tuple(tuple(launch(*each) for each in stage) for stage in stages), arena_bytes)

@@ -8,7 +8,7 @@ steps, so kernels know nothing of it, and the order of summation is fixed by the
 from typing import NamedTuple
 
 from einweave.schedule.layout import dense_strides
-from einweave.schedule.step import ONE, Axis, Geometry, Step, temporary, volume
+from einweave.schedule.step import Axis, Geometry, Step, temporary, volume
 
 WORTHWHILE_PARTS = 4
 
@@ -30,9 +30,11 @@ class Parts(NamedTuple):
 def split_for_work(geometry: Geometry, parts: Parts, busy_outputs: int) -> Split | None:
     """Split a sum that is too long, or that has too few outputs to keep the device busy."""
     terms = geometry.terms
-    length = min(max(terms * geometry.outputs // busy_outputs, parts.shortest), parts.longest)
+    # The partial sums of a fat step must not outgrow its operands.
+    longest = max(parts.longest, 2 * WORTHWHILE_PARTS * min(geometry.rows, geometry.columns))
+    length = min(max(terms * geometry.outputs // busy_outputs, parts.shortest), longest)
     length = 1 << length.bit_length() - 1  # so that every part is as aligned as the first
-    return Split(length) if terms > parts.longest or terms >= WORTHWHILE_PARTS * length else None
+    return Split(length) if terms > longest or terms >= WORTHWHILE_PARTS * length else None
 
 
 def split_for_lanes(geometry: Geometry, lanes: int) -> Split | None:
@@ -76,7 +78,7 @@ def split_sum(step: Step, split: Split) -> list[Step]:
     if ragged:
         target = partial.moved(order[cut_at].extent * strides[cut_at])
         writes[cut_at] = extra._replace(c=strides[cut_at])
-        a, b = step.a.moved(pieces * across.a), step.b.moved(pieces * across.b)
+        a, b = step.a.moved(pieces * across.a), step.b and step.b.moved(pieces * across.b)
         steps.append(Step(a, b, target, Geometry.of(writes, ragged_sum)))
     join = Geometry.of((x for x in reads if x.c), (x for x in reads if not x.c))
-    return [*steps, Step(partial, ONE, step.c, join)]
+    return [*steps, Step(partial, None, step.c, join)]

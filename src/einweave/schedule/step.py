@@ -3,7 +3,7 @@
     c[kept] = add over summed of multiply(a[kept, summed], b[kept, summed])
 
 Each axis has a stride in each tensor. A diagonal adds strides, a broadcast has stride zero, a
-step on one tensor multiplies by one, and a sum of no terms fills with zero.
+step on one tensor has no b, and a sum of no terms fills with zero.
 """
 
 import math
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 # A run supplies one base address per slot.
-ARENA_SLOT, RESULT_SLOT, ONE_SLOT, FIRST_OPERAND_SLOT = range(4)
+ARENA_SLOT, RESULT_SLOT, FIRST_OPERAND_SLOT = range(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,6 @@ class Place(NamedTuple):
         return Place(self.buffer, self.offset + elements)
 
 
-ONE = Place(Buffer(ONE_SLOT))
 RESULT = Place(Buffer(RESULT_SLOT))
 
 
@@ -119,9 +118,15 @@ def _merged(axes: Iterable[Axis]) -> tuple[Axis, ...]:
 
 class Step(NamedTuple):
     a: Place
-    b: Place
+    b: Place | None
     c: Place
     geometry: Geometry
 
+    @property
+    def places(self) -> tuple[Place, Place, Place]:
+        """Kernels take three tensors, so a stands in for a missing b, which is never used."""
+        return self.a, self.b or self.a, self.c
+
     def swapped(self) -> "Step":
+        assert self.b is not None
         return Step(self.b, self.a, self.c, self.geometry.swapped())

@@ -1,13 +1,27 @@
 """Zero, one, add and multiply: written once with NumPy's functions, and traced for every device."""
 
-from einweave.semiring.arithmetic import Arithmetic, Machine
+from einweave.semiring.arithmetic import (
+    WIDEST_LOAD_BYTES,
+    Arithmetic,
+    Machine,
+    Operations,
+    element_alignment,
+)
 from einweave.semiring.counting import MaxCount, Modulo
-from einweave.semiring.definition import Array, Coding, Semiring
+from einweave.semiring.definition import (
+    Array,
+    Coding,
+    Semiring,
+    choose_coding,
+    element_shape,
+    result_dtype,
+)
 from einweave.semiring.formula import LIBRARY_CALLS, Formula, Instruction
 from einweave.semiring.named import as_semiring
 
 __all__ = [
     "LIBRARY_CALLS",
+    "WIDEST_LOAD_BYTES",
     "Arithmetic",
     "Array",
     "Coding",
@@ -16,6 +30,11 @@ __all__ = [
     "Machine",
     "MaxCount",
     "Modulo",
+    "Operations",
     "Semiring",
     "as_semiring",
+    "choose_coding",
+    "element_alignment",
+    "element_shape",
+    "result_dtype",
 ]

@@ -1,6 +1,7 @@
 """A semiring's operations in one dtype: all that a kernel needs to know about numbers."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +13,13 @@ from einweave.semiring.formula import Formula
 from einweave.semiring.trace import Tracer, literal, scalar_of
 
 Operation = Callable[[Any, Any], Any]
+
+WIDEST_LOAD_BYTES = 16
+
+
+def element_alignment(element_bytes: int) -> int:
+    """The widest load that moves an element in whole pieces."""
+    return math.gcd(element_bytes, WIDEST_LOAD_BYTES)
 
 
 class Operations(NamedTuple):
@@ -42,7 +50,6 @@ class Machine:
     """Operations on elements of `width` machine scalars, which kernels are compiled from."""
 
     zero: tuple[float, ...]
-    one: tuple[float, ...]
     add: Formula  # (total, term) -> total
     multiply_add: Formula  # (total, a, b) -> total
 
@@ -58,12 +65,17 @@ class Machine:
     def element_bytes(self) -> int:
         return self.width * self.scalar.itemsize
 
+    @functools.cached_property
+    def unary(self) -> "Machine":
+        """For steps on one tensor. Multiplying by one instead would spoil a complex infinity."""
+        return Machine(self.zero, self.add, self.add)
+
     def __hash__(self) -> int:
         return self._hash
 
     @functools.cached_property
     def _hash(self) -> int:  # Kernels are looked up by this at every launch.
-        return hash((self.zero, self.one, self.add, self.multiply_add))
+        return hash((self.zero, self.add, self.multiply_add))
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,10 @@ class Arithmetic:
     @property
     def element_bytes(self) -> int:
         return self.dtype.itemsize * (self.operations.element_shape or (1,))[0]
+
+    @property
+    def alignment(self) -> int:
+        return element_alignment(self.element_bytes)
 
     @property
     def is_ordinary(self) -> bool:
@@ -97,7 +113,7 @@ class Arithmetic:
 
 @functools.lru_cache(maxsize=256)
 def _trace(operations: Operations, dtype: np.dtype[Any]) -> Machine:
-    add, multiply, zero, one = operations
+    add, multiply, zero, _ = operations
     parts = dtype.itemsize // scalar_of(dtype).itemsize
     count = len(operations.components(zero))
 
@@ -123,4 +139,4 @@ def _trace(operations: Operations, dtype: np.dtype[Any]) -> Machine:
         operations.components(product)
         return add(total, product)
 
-    return Machine(constant(zero), constant(one), formula(add, 2), formula(multiply_add, 3))
+    return Machine(constant(zero), formula(add, 2), formula(multiply_add, 3))

@@ -3,7 +3,7 @@
 import functools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from einweave.semiring.integers import (
     INT64,
     LARGEST_MODULUS,
     LIMB_BITS,
+    ExactCoding,
     Infinity,
     encode_residues,
     narrow,
@@ -37,13 +38,13 @@ def _checked_modulus(modulus: int) -> int:
 
 def _dtype_for_residues(semiring: Semiring, common: np.dtype[Any], modulus: int) -> np.dtype[Any]:
     if common.kind not in "biuO":
-        raise ArgumentTypeError(f"{semiring} needs integer operands, not {common}")
+        raise ArgumentTypeError(f"{semiring} needs integer operands, but these promote to {common}")
     holds_residues = common.kind in "iu" and modulus - 1 <= np.iinfo(common).max
     return common if holds_residues else INT64
 
 
 @dataclass(frozen=True)
-class ResidueCoding(Coding):
+class ResidueCoding(ExactCoding):
     modulus: int
     changes_values = True
 
@@ -57,6 +58,9 @@ class Modulo(Semiring):
     def __init__(self, modulus: int) -> None:
         self._modulus = _checked_modulus(modulus)
         super().__init__(*residues(self._modulus), name=f"Modulo({modulus})")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Modulo, (self._modulus,)
 
     def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
         return _dtype_for_residues(self, common, self._modulus)
@@ -80,11 +84,11 @@ def _max_count(counts: Operations, minus_infinity: float) -> Operations:
 
     def add(x: Any, y: Any) -> Any:
         best = np.fmax(x[0], y[0])
-        return best, counts.add(np.where(x[0] == best, x[1], 0), np.where(y[0] == best, y[1], 0))
+        ties = counts.add(np.where(x[0] == best, x[1], 0), np.where(y[0] == best, y[1], 0))
+        return best, np.where(best > finite_above, ties, 0)
 
     def multiply(x: Any, y: Any) -> Any:
-        value = x[0] + y[0]
-        return value, np.where(value > finite_above, counts.multiply(x[1], y[1]), 0)
+        return x[0] + y[0], counts.multiply(x[1], y[1])
 
     return Operations(add, multiply, (minus_infinity, 0), (0, 1))
 
@@ -114,10 +118,19 @@ class PairCoding(Coding):
                 "a count overflows 2^62; use MaxCount(modulus=p) with several p for the exact"
                 " count, or dtype=float for an approximate one"
             )
-        decoded = np.empty_like(result, dtype=self.result_dtype)
-        decoded[..., :1] = MINUS_INFINITY.decode(result[..., :1], self.result_dtype)
-        decoded[..., 1:] = narrow(result[..., 1:], self.result_dtype)
-        return decoded
+        return _by_component(result, self.result_dtype, MINUS_INFINITY.decode)
+
+    def recast(self, result: Array, dtype: np.dtype[Any]) -> Array:
+        return _by_component(result, dtype, MINUS_INFINITY.recast)
+
+
+def _by_component(
+    pairs: Array, dtype: np.dtype[Any], convert_values: Callable[[Array, np.dtype[Any]], Array]
+) -> Array:
+    converted = np.empty_like(pairs, dtype=dtype)
+    converted[..., :1] = convert_values(pairs[..., :1], dtype)
+    converted[..., 1:] = narrow(pairs[..., 1:], dtype)
+    return converted
 
 
 class MaxCount(Ordered):
@@ -130,6 +143,9 @@ class MaxCount(Ordered):
         self._modulus = None if modulus is None else _checked_modulus(modulus)
         name = f"MaxCount(modulus={modulus})" if modulus else "MaxCount()"
         super().__init__(*_max_count(_PLAIN_COUNTS, -math.inf), name=name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MaxCount, (self._modulus,)
 
     def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
         if self._modulus:

@@ -1,7 +1,7 @@
 """A semiring as its author writes it, and how users' arrays are coded into its arithmetic."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -14,6 +14,8 @@ from einweave.semiring.trace import NeedsFloatsError
 Array: TypeAlias = Any  # From NumPy or CuPy: NumPy's functions dispatch to either.
 
 MOST_COMPONENTS = 32  # An element must fit in registers.
+# Each piece of a GPU array costs a synchronisation, so those are large.
+HOST_PIECE, GPU_PIECE = 1 << 16, 1 << 24
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Coding:
     def decode(self, result: Array) -> Array:
         """The finished result, which may reuse the memory of the raw one."""
         return result.astype(self.result_dtype, order="K", copy=False)
+
+    def recast(self, result: Array, dtype: np.dtype[Any]) -> Array:
+        """A finished result, made ready for a plain cast to another dtype."""
+        return result
 
 
 class Semiring:
@@ -84,3 +90,30 @@ class Semiring:
         """How to get a result of `dtype`. The operands' values may call for a wider arithmetic."""
         working = np.dtype(np.float32) if dtype == np.float16 else dtype
         return Coding(Arithmetic(self._operations, working), dtype)
+
+
+# The engine's way to a semiring's hooks, which are no part of the public class.
+
+
+def element_shape(semiring: Semiring) -> tuple[int, ...]:
+    return semiring._operations.element_shape
+
+
+def result_dtype(semiring: Semiring, common: np.dtype[Any]) -> np.dtype[Any]:
+    return semiring._result_dtype(common)
+
+
+def choose_coding(semiring: Semiring, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+    return semiring._coding(dtype, operands)
+
+
+def pieces(array: Array) -> Iterator[Array]:
+    """Views that hold every distinct element, each small enough to make a temporary of."""
+    pending = [array[(*(slice(None if stride else 1) for stride in array.strides), ...)]]
+    while pending:
+        piece = pending.pop()
+        if piece.size > (HOST_PIECE if isinstance(piece, np.ndarray) else GPU_PIECE):
+            axis = int(np.argmax(np.abs(piece.strides) * (np.array(piece.shape) > 1)))
+            pending += np.array_split(piece, 2, axis)
+        elif piece.size:
+            yield piece

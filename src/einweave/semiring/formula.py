@@ -1,5 +1,6 @@
 """Straight-line code for a semiring's operation: what the CPU and GPU kernels are rendered from."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ FOR_INTEGERS = frozenset(
     {"bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "remainder"}
 )
 FOR_ALL = COMPARISONS | CONNECTIVES | {"add", "subtract", "multiply", "fmax", "fmin", "where"}
+
+COSTLY_INSTRUCTIONS, INSTRUCTIONS_PER_LIBRARY_CALL = 24, 40
 
 
 class Instruction(NamedTuple):
@@ -64,11 +67,15 @@ class Formula:
         return operation in ("fmax", "fmin") and any(map(self.never_nan, arguments))
 
     @property
+    def is_costly(self) -> bool:
+        """Whether it takes so long that sharing loads across a register tile would save nothing."""
+        return self.cost > COSTLY_INSTRUCTIONS
+
+    @functools.cached_property
     def cost(self) -> int:
         """Roughly how many machine instructions it takes."""
-        library_call = 40
         return sum(
-            library_call if operation in LIBRARY_CALLS else 1
+            INSTRUCTIONS_PER_LIBRARY_CALL if operation in LIBRARY_CALLS else 1
             for operation, arguments, _ in self.instructions
             if arguments
         )

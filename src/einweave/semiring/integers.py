@@ -7,6 +7,7 @@ add without wrapping, and finite sums are shown to stay within an eighth, where 
 
 import functools
 import math
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from einweave.errors import ArgumentTypeError, IntegerOverflowError
 from einweave.semiring.arithmetic import Operations
-from einweave.semiring.definition import Array
+from einweave.semiring.definition import Array, Coding, pieces
 
 INT64 = np.dtype(np.int64)
 LIMB_BITS = 31  # Two limbs make 62 bits, and sums of their products stay below 2^63.
@@ -41,17 +42,19 @@ class Infinity:
 
     def largest_finite(self, operand: Array) -> int:
         """The greatest magnitude among an operand's finite values."""
-        if not operand.size:
-            return 0
         if operand.dtype.kind not in "biu":
             raise ArgumentTypeError(
                 f"an operand is {operand.dtype}, whose infinities an integer dtype= would lose;"
                 " convert it to integers first, or leave dtype out"
             )
-        low, high, infinity = int(operand.min()), int(operand.max()), self.spelling(operand.dtype)
-        if infinity in (low, high):
-            return self.largest_finite(np.where(operand == infinity, 0, operand))
-        return max(-low, high)
+        infinity, largest = self.spelling(operand.dtype), 0
+        for piece in pieces(operand):
+            low, high = int(piece.min()), int(piece.max())
+            if infinity in (low, high):
+                finite = np.where(piece == infinity, 0, piece)
+                low, high = int(finite.min()), int(finite.max())
+            largest = max(largest, -low, high)
+        return largest
 
     def working_dtype(self, dtype: np.dtype[Any], operands: list[Array]) -> np.dtype[Any]:
         """The narrowest dtype, no narrower than `dtype`, in which no sum can overflow."""
@@ -72,29 +75,50 @@ class Infinity:
             np.copyto(target, self.stored(target.dtype), where=operand == infinity)
 
     def decode(self, raw: Array, dtype: np.dtype[Any]) -> Array:
-        is_infinite = self.sign * raw > abs(self.stored(raw.dtype)) // 2
-        np.copyto(raw, 0, where=is_infinite)
-        infinity = self.spelling(dtype)
-        result = narrow(raw, dtype, reserved=infinity)
+        return self._spell(raw, self.sign * raw > abs(self.stored(raw.dtype)) // 2, dtype)
+
+    def recast(self, result: Array, dtype: np.dtype[Any]) -> Array:
+        infinity = self.spelling(result.dtype)
+        if infinity is None:
+            return narrow(result, dtype, reserved=self.spelling(dtype))
+        return self._spell(result, result == infinity, dtype)
+
+    def _spell(self, values: Array, is_infinite: Array, dtype: np.dtype[Any]) -> Array:
+        """The values in `dtype`, with its own infinity where they are infinite."""
+        np.copyto(values, 0, where=is_infinite)
+        infinity = self.spelling(dtype) if dtype.kind in "iu" else self.sign * math.inf
+        result = narrow(values, dtype, reserved=self.spelling(dtype))
         if infinity is not None:
             np.copyto(result, dtype.type(infinity), where=is_infinite)
         elif is_infinite.any():
             raise IntegerOverflowError(
-                f"a result is minus infinity, which overflows {dtype}; pass a signed dtype="
+                f"a result is minus infinity, which overflows {dtype}; use a signed dtype"
             )
         return result
 
 
-def narrow(raw: Array, dtype: np.dtype[Any], reserved: int | None = None) -> Array:
-    """Cast exact integers, refusing any that `dtype` cannot hold or holds as `reserved`."""
-    limits = np.iinfo(dtype)
-    if raw.size and raw.dtype != dtype:
-        for value in (int(raw.min()), int(raw.max())):
+def narrow(values: Array, dtype: np.dtype[Any], reserved: int | None = None) -> Array:
+    """Cast exact integers, refusing any that an integer `dtype` lacks or holds as `reserved`."""
+    if values.size and values.dtype != dtype and {values.dtype.kind, dtype.kind} <= {"i", "u"}:
+        limits = np.iinfo(dtype)
+        for value in (int(values.min()), int(values.max())):
             if value == reserved or not limits.min <= value <= limits.max:
+                wider = "int64" if value <= np.iinfo(INT64).max else "object"
                 raise IntegerOverflowError(
-                    f"the result holds {value:,}, which overflows {dtype}; pass dtype='int64'"
+                    f"the result holds {value:,}, which overflows {dtype}; use {wider}"
                 )
-    return raw.astype(dtype, order="K", copy=False)
+    return values.astype(dtype, order="K", copy=False)
+
+
+@dataclass(frozen=True)
+class ExactCoding(Coding):
+    """Integers that may be cast to a narrower dtype only if they fit it."""
+
+    def decode(self, result: Array) -> Array:
+        return narrow(result, self.result_dtype)
+
+    def recast(self, result: Array, dtype: np.dtype[Any]) -> Array:
+        return narrow(result, dtype)
 
 
 def wide_product(x: Any, y: Any) -> tuple[Any, Any]:
@@ -129,6 +153,8 @@ def residues(modulus: int) -> Operations:
 
 def encode_residues(operand: Array, target: Array, modulus: int) -> None:
     if operand.dtype.kind == "O":
+        if not all(isinstance(value, numbers.Integral) for value in operand.flat):
+            raise ArgumentTypeError("residues need integers, and an operand holds other objects")
         np.copyto(target, operand % modulus, casting="unsafe")
     else:
         wide = np.uint64 if operand.dtype.kind == "u" else np.int64

@@ -24,6 +24,14 @@ def _log_product(x: Any, y: Any) -> Any:
     return np.where(np.fmin(x, y) == -math.inf, -math.inf, x + y)
 
 
+class LogSumExp(Semiring):
+    def __init__(self) -> None:
+        super().__init__(np.logaddexp, _log_product, -math.inf, 0, "log-sum-exp")
+
+    def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
+        return super()._result_dtype(np.dtype(np.float64) if common.kind == "O" else common)
+
+
 NAMED: dict[str, Semiring] = {
     repr(semiring): semiring
     for semiring in (
@@ -32,7 +40,7 @@ NAMED: dict[str, Semiring] = {
         Tropical("min-plus", Infinity(+1)),
         MaxTimes(),
         MaxMin(),
-        Semiring(np.logaddexp, _log_product, -math.inf, 0, "log-sum-exp"),
+        LogSumExp(),
         Boolean(),
     )
 }

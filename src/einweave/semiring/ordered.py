@@ -10,8 +10,8 @@ import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError, IntegerOverflowError
 from einweave.semiring.arithmetic import Arithmetic, Operations
-from einweave.semiring.definition import Array, Coding, Semiring
-from einweave.semiring.integers import INT64, Infinity, narrow
+from einweave.semiring.definition import Array, Coding, Semiring, pieces
+from einweave.semiring.integers import INT64, ExactCoding, Infinity
 
 
 class Ordered(Semiring):
@@ -38,6 +38,9 @@ class TropicalCoding(Coding):
             return super().decode(result)
         return self.infinity.decode(result, self.result_dtype)
 
+    def recast(self, result: Array, dtype: np.dtype[Any]) -> Array:
+        return self.infinity.recast(result, dtype)
+
 
 class Tropical(Ordered):
     """Max-plus or min-plus."""
@@ -61,19 +64,13 @@ class Tropical(Ordered):
         return plain
 
 
-@dataclass(frozen=True)
-class NarrowingCoding(Coding):
-    def decode(self, result: Array) -> Array:
-        return narrow(result, self.result_dtype)
-
-
 class MaxTimes(Ordered):
     def __init__(self) -> None:
         super().__init__(np.fmax, np.multiply, 0, 1, "max-times")
 
     def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
         for position, operand in enumerate(operands):
-            if operand.dtype.kind not in "bu" and (operand < 0).any():
+            if operand.dtype.kind not in "bu" and any((x < 0).any() for x in pieces(operand)):
                 raise ArgumentError(
                     f"operand {position} has a negative value, and max-times is a semiring only"
                     " on values from zero up"
@@ -82,14 +79,14 @@ class MaxTimes(Ordered):
             return super()._coding(dtype, operands)
         reach = 1
         for operand in operands:
-            reach *= max(1, int(operand.max())) if operand.size else 1
+            reach *= max([1, *(int(piece.max()) for piece in pieces(operand))])
             if reach >= 2**64:
                 raise IntegerOverflowError(
                     "products of these operands could overflow 64 bits; pass dtype=float or"
                     " dtype=object, or use max-plus on logarithms"
                 )
         working = dtype if reach <= np.iinfo(dtype).max else np.dtype(np.uint64)
-        return NarrowingCoding(Arithmetic(self._operations, working), dtype)
+        return ExactCoding(Arithmetic(self._operations, working), dtype)
 
 
 def _least(x: Any, y: Any) -> Any:
@@ -109,5 +106,5 @@ class MaxMin(Ordered):
 
     def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
         if dtype.kind in "biu":
-            return Coding(Arithmetic(_integer_max_min(dtype), dtype), dtype)
+            return ExactCoding(Arithmetic(_integer_max_min(dtype), dtype), dtype)
         return super()._coding(dtype, operands)

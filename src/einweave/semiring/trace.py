@@ -32,7 +32,7 @@ def _logaddexp(x: Any, y: Any) -> Any:
 
 _COMPOSITES: dict[str, Callable[..., Any]] = {
     "absolute": lambda x: np.fmax(x, -x),
-    "invert": lambda x: x ^ -1,
+    "invert": lambda x: x ^ ~x.tracer.dtype.type(0),
     "isnan": lambda x: x != x,
     "logaddexp": _logaddexp,
     "logical_not": lambda x: np.logical_xor(x, True),
@@ -42,14 +42,19 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
     "positive": lambda x: x,
     "square": lambda x: x * x,
 }
+# NumPy gives some functions another meaning, or a simpler one, on some kinds of value.
 _ON_INTEGERS = {"maximum": "fmax", "minimum": "fmin"}
-_ON_BOOLEANS = {"add": "fmax", "multiply": "fmin", "logical_or": "fmax", "logical_and": "fmin"}
+_ON_UNSIGNED = _ON_INTEGERS | {"absolute": "positive"}
 _ON_CONDITIONS = {
-    "bitwise_and": "logical_and",
-    "bitwise_or": "logical_or",
+    **dict.fromkeys(("add", "bitwise_or", "maximum", "fmax"), "logical_or"),
+    **dict.fromkeys(("multiply", "bitwise_and", "minimum", "fmin"), "logical_and"),
     "bitwise_xor": "logical_xor",
     "invert": "logical_not",
+    "absolute": "positive",
 }
+_ON_BYTES = {"logical_or": "fmax", "logical_and": "fmin"}  # Booleans need not leave their bytes.
+_ON_BOOLEANS = _ON_BYTES | {name: _ON_BYTES.get(x, x) for name, x in _ON_CONDITIONS.items()}
+_RENAMED = {"b": _ON_BOOLEANS, "i": _ON_INTEGERS, "u": _ON_UNSIGNED}
 
 
 def scalar_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -68,12 +73,12 @@ def literal(value: Any, dtype: np.dtype[Any]) -> float:
         return float(number)
     if not math.isfinite(number) or number != int(number):
         raise NeedsFloatsError(f"the semiring's constant {value} is not an integer")
-    whole, bits = int(number), 8 * dtype.itemsize
-    if not -(2 ** (bits - 1)) <= whole < 2 ** (bits - (dtype.kind == "i")):
+    limits = np.iinfo(scalar_of(dtype))
+    if not limits.min <= int(number) <= limits.max:
         raise ArgumentTypeError(
-            f"the semiring's constant {value} does not fit {dtype}; pass a wider dtype="
+            f"the semiring's constant {value} does not fit {dtype}; pass a dtype= that holds it"
         )
-    return whole if dtype.kind == "i" else whole % (1 << bits)
+    return int(number)
 
 
 class Tracer:
@@ -100,10 +105,8 @@ class Tracer:
     def apply(self, name: str, arguments: Sequence[Any]) -> "Symbol":
         if all(isinstance(x, Symbol) and x.is_condition for x in arguments):
             name = _ON_CONDITIONS.get(name, name)
-        elif self.dtype.kind == "b":
-            name = _ON_BOOLEANS.get(name, name)
-        if self.dtype.kind in "biu":
-            name = _ON_INTEGERS.get(name, name)
+        else:
+            name = _RENAMED.get(self.dtype.kind, {}).get(name, name)
         if name in _COMPOSITES:
             return self._value(_COMPOSITES[name](*arguments))
         self._check(name, arguments)

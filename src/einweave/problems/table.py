@@ -1,0 +1,92 @@
+"""Splits a text file into rows, and finds an edge list's two columns under its heading."""
+
+import csv
+import re
+from typing import NamedTuple
+
+from einweave.problems.text import Line, TextFile, as_number
+
+SEPARATORS = "\t;,|"  # Names may hold the later ones when an earlier one is in use.
+MOST_HEADING_ROWS = 8
+
+_ATTRIBUTES = re.compile(r"\s\{.*\}$")  # as networkx writes them
+_END = re.compile(
+    r"(source|target|src|dst|dest|destination|origin|from|to)([ _]?(node|vertex|id))*"
+    r"|(node|vertex)[ _]?[12ab]",
+    re.IGNORECASE,
+)
+_SERIAL = re.compile(r"^[^\W\d]$|[0-9]+")
+_WEIGHT = re.compile(r"w|.*(weight|cost|length|distance|value).*", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    line: Line
+    fields: list[str]
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(as_number(field) is not None for field in self.fields[:2])
+
+
+def split_rows(file: TextFile) -> list[Row]:
+    texts = [_ATTRIBUTES.sub("", line.text) for line in file.lines]
+    used = (x for x in SEPARATORS if 2 * sum(x in text for text in texts) > len(texts))
+    separator = next(used, " ")
+    rows = []
+    for line, text in zip(file.lines, texts, strict=True):
+        # A line without the file's separator is tried with spaces, which people mix with tabs.
+        delimiter = separator if separator in text else " "
+        text = " ".join(text.split()) if delimiter == " " else text.rstrip(delimiter + " ")
+        try:
+            (fields,) = csv.reader([text], delimiter=delimiter, skipinitialspace=True)
+        except csv.Error as error:
+            raise file.error(line, str(error)) from None
+        rows.append(Row(line, [" ".join(field.split()) for field in fields]))
+    return rows
+
+
+def under_column_names(rows: list[Row]) -> list[Row] | None:
+    """The two columns that a header names as an edge's ends, if there is such a header."""
+    for i, (_, names) in enumerate(rows[:MOST_HEADING_ROWS]):
+        ends = [column for column, name in enumerate(names) if _END.fullmatch(name)][:2]
+        if len(ends) < 2 and len(names) == 3 and not names[0]:
+            ends = [1, 2]  # after the unnamed index that pandas and R write
+        if len(ends) == 2 and _stand_apart([names[end] for end in ends], rows[:i] + rows[i + 1 :]):
+            whole = range(ends[1] + 1, len(names) + 1)
+            return [
+                Row(line, [fields[end] for end in ends] if len(fields) in whole else [])
+                for line, fields in rows[i + 1 :]
+            ]
+    return None
+
+
+def under_other_heading(file: TextFile, rows: list[Row]) -> list[Row]:
+    """Drop the words above a list of numbers, and refuse a first row that may be a header."""
+    first_numeric = next((i for i, row in enumerate(rows) if row.is_numeric), len(rows))
+    words, numbers = rows[:first_numeric], rows[first_numeric:]
+    if (
+        0 < len(words) <= min(len(numbers), MOST_HEADING_ROWS)
+        and all(row.is_numeric for row in numbers)
+        and not any(len(fields) == 2 and any(map(str.isdigit, fields)) for _, fields in words)
+    ):
+        line, names = words[-1]
+        if len(names) == len(numbers[0].fields) > 2 and not _WEIGHT.fullmatch(names[-1]):
+            raise file.error(line, "which columns are the edge's ends? Name them source and target")
+        return numbers
+    if len(rows) > 1 and words and _stand_apart(rows[0].fields[:2], rows[1:]):
+        raise file.error(
+            rows[0].line,
+            "this could be a heading or an edge; start a heading with '#', or put 'source' and"
+            " 'target' on a line above an edge",
+        )
+    return rows
+
+
+def _stand_apart(names: list[str], rows: list[Row]) -> bool:
+    """Whether no field is one of these names, or differs from one only in its number or letter."""
+
+    def patterns(fields: list[str]) -> set[str]:
+        return {_SERIAL.sub("0", field) for field in fields}
+
+    own = patterns(names)
+    return not any(own & patterns(row.fields) for row in rows)
