@@ -96,6 +96,12 @@ def max_plus_product(rates):
     }
     cp.testing.assert_array_equal(runs["einweave"](), cp.from_dlpack(runs["torch"]()[0]))
     report(f"max-plus {SIDE}^3, float32", timed(runs), SIDE**3 / rates[1])
+    queued = timed({"einweave": lambda: [runs["einweave"]() for _ in range(10)]}, repeats=3)
+    report(
+        "  the same, each of ten in a row",
+        {"einweave": queued["einweave"] / 10},
+        SIDE**3 / rates[1],
+    )
 
 
 def sum_product(equation, shapes, rates):

@@ -15,7 +15,6 @@ _END = re.compile(
     r"|(node|vertex)[ _]?[12ab]",
     re.IGNORECASE,
 )
-_SERIAL = re.compile(r"^[^\W\d]$|[0-9]+")
 _WEIGHT = re.compile(r"w|.*(weight|cost|length|distance|value).*", re.IGNORECASE)
 
 
@@ -86,7 +85,7 @@ def _stand_apart(names: list[str], rows: list[Row]) -> bool:
     """Whether no field is one of these names, or differs from one only in its number or letter."""
 
     def patterns(fields: list[str]) -> set[str]:
-        return {_SERIAL.sub("0", field) for field in fields}
+        return {"a" if len(x) == 1 and x.isalpha() else re.sub("[0-9]+", "0", x) for x in fields}
 
     own = patterns(names)
     return not any(own & patterns(row.fields) for row in rows)
