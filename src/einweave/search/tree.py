@@ -32,6 +32,12 @@ class Tree:
             labels.append(tuple([label for label in held if holders[label] > 1]))
         return tuple(labels)
 
+    @property
+    def largest_intermediate(self) -> int:
+        """The elements in the largest tensor that is neither an operand nor the output."""
+        intermediates = self.labels[len(self.network.inputs) : -1]
+        return max(map(self.network.elements, intermediates), default=0)
+
     def step_labels(self, index: int) -> tuple[Label, ...]:
         """All the labels of one step, kept and summed."""
         terms = (self.labels[tensor] for tensor in self.steps[index])
