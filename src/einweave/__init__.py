@@ -3,6 +3,8 @@
 The names listed here are the public interface. Every other module is private.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from einweave.errors import (
     DeviceError,
     EinweaveError,
@@ -11,7 +13,11 @@ from einweave.errors import (
     ShapeError,
 )
 from einweave.frontend import Plan, einsum, plan
+from einweave.network import Network
 from einweave.semiring import MaxCount, Modulo, Semiring
+
+if TYPE_CHECKING:
+    from einweave.frontend.optimiser import PathOptimizer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,9 +27,19 @@ __all__ = [
     "MaxCount",
     "MemoryLimitError",
     "Modulo",
+    "Network",
+    "PathOptimizer",
     "Plan",
     "Semiring",
     "ShapeError",
     "einsum",
     "plan",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "PathOptimizer":  # It imports opt_einsum, so it waits until it is asked for.
+        from einweave.frontend.optimiser import PathOptimizer
+
+        return PathOptimizer
+    raise AttributeError(f"module 'einweave' has no attribute {name!r}")

@@ -13,8 +13,8 @@ class ShapeError(ArgumentError):
     """Shapes disagree with the labels or with each other."""
 
 
-class FileFormatError(ArgumentError):
-    """A file cannot be read, is malformed or is ambiguous."""
+class FileError(ArgumentError):
+    """A file cannot be read or written, is malformed or is ambiguous."""
 
 
 class ArgumentTypeError(EinweaveError, TypeError):

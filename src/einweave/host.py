@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TypeVar
 
-from einweave.errors import ArgumentError
+from einweave.errors import ArgumentError, FileError
+from einweave.files import write_whole
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -82,9 +83,7 @@ def cached_on_disk(source: str, compile_source: Callable[[], bytes]) -> bytes:
         if digest == hashlib.sha256(code).digest():
             return code
     code = compile_source()
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, FileError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.urandom(8).hex()}")
-        draft.write_bytes(hashlib.sha256(code).digest() + code)
-        draft.replace(path)
+        write_whole(path, hashlib.sha256(code).digest() + code)
     return code

@@ -204,5 +204,6 @@ def test_bad_options_name_the_cause(options, error, message):
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, einweave; print({'numba', 'llvmlite', 'cupy', 'torch'} & set(sys.modules))"
+    heavy = {"numba", "llvmlite", "cupy", "opt_einsum"}
+    code = f"import sys, einweave; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

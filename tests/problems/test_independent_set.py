@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from einweave.errors import FileFormatError
+from einweave.errors import FileError
 from einweave.problems.graph import Graph
 from einweave.problems.independent_set import read_graph, solve_independent_set
 
@@ -114,5 +114,5 @@ def test_declared_vertices_and_weights_are_kept(read):
     ],
 )
 def test_a_bad_file_names_the_line_and_the_fault(read, text, message):
-    with pytest.raises(FileFormatError, match=message):
+    with pytest.raises(FileError, match=message):
         read(text)

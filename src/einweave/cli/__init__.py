@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from einweave.cli import solve
+from einweave.cli import plan, solve
 from einweave.errors import EinweaveError
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -16,12 +16,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     solve.add_arguments(commands.add_parser("solve", help="solve the problem in a file exactly"))
+    plan.add_arguments(commands.add_parser("plan", help="find and price an order for a network"))
     arguments = parser.parse_args(argv)
     try:
-        arguments.run(arguments)
+        report = arguments.run(arguments)
     except EinweaveError as error:
         print(f"einweave: {error}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
+    sys.stdout.write(f"{report}\n")  # In one piece, since a reader such as head may not wait.
     return 0

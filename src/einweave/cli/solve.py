@@ -3,12 +3,10 @@
 import argparse
 import dataclasses
 import json
-import os
-import sys
 from pathlib import Path
 
 from einweave import host
-from einweave.errors import ArgumentError
+from einweave.cli.flags import add_shared_flags, apply_shared_flags
 from einweave.frontend.device import CPU, NEGLIGIBLE_SECONDS, Gpu, named_device, why_unusable
 from einweave.problems.graph import Graph
 from einweave.problems.independent_set import Solution, read_graph, solve_independent_set
@@ -19,32 +17,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("task", choices=["independent-set"])
     add("file", type=Path, help="an edge list or a DIMACS graph")
-    add("--device", default="auto", help="cpu, gpu, gpu:1 and so on, or auto (the default)")
-    add("--memory-limit", metavar="SIZE", help="such as 512MiB, 2GB or 80%%")
-    add("--time-limit", type=float, metavar="SECONDS", help="of the search for an order")
-    add("--seed", type=int, default=0, help="of the search")
-    add("--threads", type=int, metavar="N", help="by default, one for each core")
-    add("--json", action="store_true", help="print one JSON object")
+    add_shared_flags(parser)
     parser.set_defaults(run=run)
 
 
-def run(arguments: argparse.Namespace) -> None:
-    if arguments.threads is not None:
-        if not 1 <= arguments.threads <= host.MOST_THREADS:
-            raise ArgumentError(f"--threads must be from 1 to {host.MOST_THREADS}")
-        os.environ[host.THREADS_VARIABLE] = str(arguments.threads)
+def run(arguments: argparse.Namespace) -> str:
+    options = apply_shared_flags(arguments)
     graph = read_graph(arguments.file)
     if arguments.device != "auto":
         named_device(arguments.device, CPU).require()  # before what may be a long search
-    solution = solve_independent_set(
-        graph,
-        device=arguments.device,
-        memory_limit=arguments.memory_limit,
-        time_limit=arguments.time_limit,
-        seed=arguments.seed,
-    )
-    report = _as_json(solution) if arguments.json else _as_text(graph, solution, arguments.device)
-    sys.stdout.write(f"{report}\n")  # In one piece, since a reader such as head may not wait.
+    solution = solve_independent_set(graph, **options)
+    return _as_json(solution) if arguments.json else _as_text(graph, solution, arguments.device)
 
 
 def _as_json(solution: Solution) -> str:

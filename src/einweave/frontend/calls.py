@@ -3,38 +3,23 @@
 import functools
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
+from einweave.errors import ArgumentTypeError, ShapeError
 from einweave.frontend import arrays
-from einweave.frontend.device import CPU, Device, named_device, quicker_device
-from einweave.frontend.dtypes import Casting, as_dtype, settle
-from einweave.frontend.job import Job
+from einweave.frontend.device import Device, named_device
+from einweave.frontend.dtypes import Casting, as_dtype
 from einweave.frontend.memory import MemoryLimit, check_limit
 from einweave.frontend.planned import Plan
+from einweave.frontend.planning import Options, plan_job
 from einweave.frontend.runner import Runner
-from einweave.network import Equation, Shape, bind, split_arguments
-from einweave.search import find_tree
-from einweave.semiring import Array, Semiring, as_semiring, choose_coding, element_shape
-from einweave.units import parse_bytes
+from einweave.network import Equation, Network, Shape, split_arguments
+from einweave.semiring import Array, Semiring, as_semiring, element_shape
 
 MOST_CACHED_PLANS = 256
-
-
-class _Options(NamedTuple):
-    semiring: Semiring
-    dtype: DTypeLike | None
-    casting: Casting
-    order: str | None
-    device: str | None
-    memory_limit: MemoryLimit
-    optimize: Any
-    minimize: str = "time"
-    time_limit: float | None = None
-    seed: int = 0
 
 
 def einsum(
@@ -50,8 +35,9 @@ def einsum(
 ) -> Array:
     """Evaluate an Einstein sum, as `numpy.einsum` does, in any semiring and on any device.
 
-    Takes an equation and its operands, or each operand followed by its labels and then perhaps the
-    output's. The result is the operands' kind of array, on their device, and never a view of one.
+    Takes an equation or a `Network` and then the operands, or each operand followed by its labels
+    and then perhaps the output's. The result is the operands' kind of array, on their device, and
+    never a view of one.
 
     `semiring` is a name such as "max-plus", or a `Semiring`. `device` is "cpu", "gpu", "gpu:1" or
     "auto"; by default the work runs where the operands are. `memory_limit` is a number of bytes,
@@ -60,7 +46,7 @@ def einsum(
     equation, operands = split_arguments(arguments)
     operands, home = arrays.gather(operands)
     arrays.check_out_is_array(out)
-    options = _Options(
+    options = Options(
         as_semiring(semiring), dtype, casting, order, device, memory_limit, _frozen(optimize)
     )
     shapes = tuple([operand.shape for operand in operands])
@@ -85,20 +71,25 @@ def plan(
     """Plan a contraction, to inspect it or to run it many times.
 
     Takes the arguments of `einsum`. With `dtype`, a tuple of integers stands for an operand of
-    that shape. Planning allocates no tensors and needs no GPU.
+    that shape. A `Network` needs no operands, and is float64 unless `dtype` says otherwise.
+    Planning allocates no tensors and needs no GPU.
 
     `optimize` is "auto", "greedy", "optimal", "anneal", a path or an opt_einsum optimiser.
     `minimize` is "time", "multiply-adds" or "memory". Without `time_limit`, in seconds, the same
     `seed` always gives the same order.
     """
     equation, operands = split_arguments(arguments)
+    if not operands and isinstance(network := arguments[0], Network):
+        components = element_shape(as_semiring(semiring))
+        operands = [(*map(network.sizes.get, term), *components) for term in network.inputs]
+        dtype = "float64" if dtype is None else dtype
     forms, home = _forms_or_shapes(operands, dtype)
-    options = _Options(
+    options = Options(
         *(as_semiring(semiring), dtype, casting, order, device, memory_limit),
         *(optimize, minimize, time_limit, seed),
     )
     shapes, dtypes = tuple(form.shape for form in forms), tuple(form.dtype for form in forms)
-    job = _plan_job(equation, shapes, dtypes, home, options)
+    job = plan_job(equation, shapes, dtypes, home, options)
     runner = Runner(job)
     if memory_limit is not None:
         check_limit(job.least_bytes, memory_limit, job.device)
@@ -133,64 +124,14 @@ def _runner(
     shapes: tuple[Shape, ...],
     dtypes: tuple[np.dtype[Any], ...],
     home: Device,
-    options: _Options,
+    options: Options,
 ) -> Runner:
     if options.device != "auto":
         named_device(options.device, home).require()  # before what may be a long search
-    return Runner(_plan_job(equation, shapes, dtypes, home, options))
+    return Runner(plan_job(equation, shapes, dtypes, home, options))
 
 
 _cached_runner = functools.lru_cache(MOST_CACHED_PLANS)(_runner)
-
-
-def _plan_job(
-    equation: str | Equation,
-    shapes: tuple[Shape, ...],
-    operand_dtypes: tuple[np.dtype[Any], ...],
-    home: Device,
-    options: _Options,
-) -> Job:
-    semiring = options.semiring
-    network, axes = bind(equation, _without_components(shapes, semiring))
-    result_shape = tuple(network.sizes[label] for label in network.output) + element_shape(semiring)
-    dtypes = settle(operand_dtypes, options.dtype, options.casting, semiring)
-    for position in range(len(shapes)):
-        dtypes.check_operand(position, operand_dtypes[position])
-    order = "K" if options.order is None else str(options.order).upper()
-    if order not in ("C", "F", "A", "K"):
-        raise ArgumentError(f"order is {options.order!r}; pass 'C', 'F', 'A' or 'K'")
-    if options.memory_limit is not None:
-        parse_bytes(options.memory_limit, CPU.free_bytes)
-
-    arithmetic = choose_coding(semiring, dtypes.result, ()).arithmetic
-    if options.device == "auto":
-        device = quicker_device(network, arithmetic, home)
-    else:
-        device = named_device(options.device, home)
-    tree = find_tree(
-        network,
-        device.search_rates(arithmetic),
-        optimize=options.optimize,
-        minimize=options.minimize,
-        time_limit=options.time_limit,
-        seed=options.seed,
-    )
-    return Job(
-        tree, shapes, axes, result_shape, order, semiring, dtypes, device, options.memory_limit
-    )
-
-
-def _without_components(shapes: Sequence[Shape], semiring: Semiring) -> Sequence[Shape]:
-    components = element_shape(semiring)
-    if not components:
-        return shapes
-    for position, shape in enumerate(shapes):
-        if shape[-1:] != components:
-            raise ShapeError(
-                f"operand {position} has shape {shape}, but {semiring} needs an extra last axis of"
-                f" {components[0]} for the components of an element; see numpy.stack(..., axis=-1)"
-            )
-    return [shape[:-1] for shape in shapes]
 
 
 def _frozen(optimize: Any) -> Any:

@@ -19,6 +19,7 @@ from einweave.search import Rates, find_tree, step_costs
 from einweave.semiring import Arithmetic, Array
 
 NEGLIGIBLE_SECONDS = 1e-3  # Work this short is not worth looking for a GPU.
+QUICKLY_PRICED_OPERANDS = 300  # Past this, looking for a GPU comes before pricing the work.
 SURELY_FREE_BYTES = 16 << 20  # Asking what is free takes longer than a call that needs less.
 
 
@@ -118,12 +119,15 @@ def quicker_device(network: Network, arithmetic: Arithmetic, home: Device) -> De
     """Where a greedy tree is predicted to finish first, transfers counted."""
     if isinstance(home, Gpu) or not arithmetic.is_native:
         return home
+    gpu = Gpu(0)
+    if len(network.inputs) > QUICKLY_PRICED_OPERANDS and why_unusable(gpu):
+        return CPU
     tree = find_tree(network, CPU.search_rates(arithmetic), optimize="greedy")
 
     def seconds(device: Device) -> float:
         return sum(cost.seconds for cost in step_costs(tree, device.rates(arithmetic)))
 
-    on_cpu, gpu = seconds(CPU), Gpu(0)
+    on_cpu = seconds(CPU)
     if on_cpu < NEGLIGIBLE_SECONDS or why_unusable(gpu):
         return CPU
     moved = sum(map(network.elements, (*network.inputs, network.output))) * arithmetic.element_bytes

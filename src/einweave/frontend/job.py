@@ -9,7 +9,7 @@ from einweave.frontend.arrays import Form
 from einweave.frontend.device import Device
 from einweave.frontend.dtypes import Dtypes
 from einweave.frontend.memory import MemoryLimit
-from einweave.network import Shape
+from einweave.network import Label, Shape
 from einweave.search import Tree
 from einweave.semiring import Coding, Semiring, choose_coding
 
@@ -17,6 +17,7 @@ from einweave.semiring import Coding, Semiring, choose_coding
 @dataclass(frozen=True)
 class Job:
     tree: Tree
+    terms: tuple[tuple[Label, ...], ...]
     shapes: tuple[Shape, ...]
     labelled_axes: tuple[tuple[int, ...], ...]
     result_shape: Shape
@@ -34,11 +35,9 @@ class Job:
     @functools.cached_property
     def least_bytes(self) -> int:
         """The largest intermediate: a bound on the peak that needs no schedule."""
-        network = self.tree.network
-        intermediates = self.tree.labels[len(network.inputs) : -1]
-        largest = max(map(network.elements, intermediates), default=0)
-        is_empty = 0 in network.sizes.values()
-        return 0 if is_empty else largest * self.narrowest_coding.arithmetic.element_bytes
+        element_bytes = self.narrowest_coding.arithmetic.element_bytes
+        is_empty = 0 in self.tree.network.sizes.values()
+        return 0 if is_empty else self.tree.largest_intermediate * element_bytes
 
     def check(self, forms: Sequence[Form]) -> None:
         if len(forms) != len(self.shapes):

@@ -4,12 +4,15 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from einweave.files import FilePath
 from einweave.frontend import arrays
-from einweave.frontend.device import Device
+from einweave.frontend.device import CPU, Device
+from einweave.frontend.job import Job
 from einweave.frontend.report import Cost, describe
 from einweave.frontend.runner import Runner
+from einweave.frontend.saved import load_job, save_job
 from einweave.search import StepCost, step_costs, to_path
-from einweave.semiring import Array
+from einweave.semiring import Array, Semiring
 
 
 class Plan:
@@ -45,6 +48,17 @@ class Plan:
             sum(step.seconds for step in steps),
         )
 
+    def save(self, path: FilePath) -> None:
+        """Write the plan as JSON. It holds no operands, and every later einweave will read it."""
+        save_job(self._job, path)
+
+    @staticmethod
+    def load(path: FilePath, *, semiring: Semiring | None = None) -> "Plan":
+        """Read and check a saved plan. A semiring of your own is not saved, so pass it again."""
+        job = load_job(path, semiring)
+        forms = [arrays.Form.dense(shape, job.dtypes.common) for shape in job.shapes]
+        return Plan(Runner(job), forms, CPU)
+
     def _step_costs(self) -> list[StepCost]:
         job = self._job
         return step_costs(job.tree, job.device.rates(job.narrowest_coding.arithmetic))
@@ -56,3 +70,8 @@ class Plan:
         """Contract operands of the planned shapes. Their strides and device may differ."""
         arrays.check_out_is_array(out)
         return self._runner.run(*arrays.gather(operands), out)
+
+
+def job_of(plan: Plan) -> Job:
+    """For the layers above, which draw what users need not see."""
+    return plan._job

@@ -34,9 +34,10 @@ class Equation(NamedTuple):
 
 
 class BoundEquation(NamedTuple):
-    """A network, and which axes of each operand its labels name. The rest are broadcast."""
+    """A network, each operand's labels in full, and which of its axes are not broadcast."""
 
     network: Network
+    terms: tuple[Term, ...]
     axes: tuple[tuple[int, ...], ...]
 
 
@@ -44,6 +45,8 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[str | Equation, Sequence[
     """Separate einsum's positional arguments into an equation and the operands."""
     if arguments and isinstance(arguments[0], str):
         return arguments[0], arguments[1:]
+    if arguments and isinstance(network := arguments[0], Network):
+        return Equation(network.inputs, network.output), arguments[1:]
     if len(arguments) < 2:
         raise ArgumentError(
             "pass an equation and its operands, or operands and their labels in turn"
@@ -111,7 +114,8 @@ def bind(equation: str | Equation, shapes: Sequence[Shape]) -> BoundEquation:
     labelled = tuple(
         tuple(term[axis] for axis in kept) for term, kept in zip(terms, axes, strict=True)
     )
-    return BoundEquation(Network(labelled, _expand_output(output, terms, sizes), sizes), axes)
+    network = Network(labelled, _expand_output(output, terms, sizes), sizes)
+    return BoundEquation(network, tuple(terms), axes)
 
 
 def spell(term: Iterable[Label]) -> str:
@@ -177,9 +181,6 @@ def _expand_output(output: Term | None, terms: Sequence[Term], sizes: dict[Label
             f"'...' stands for {rank} axes of the operands, but the output {spell(output)!r}"
             " lacks it; add '...' to the output, or label those axes to sum them"
         )
-    for label in output:
-        if label not in sizes:
-            raise ArgumentError(f"the output has label {label!r}, which no operand has")
     return output
 
 

@@ -1,14 +1,21 @@
 """A tensor network, without its data."""
 
 import math
+import operator
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from einweave.errors import ArgumentError, ArgumentTypeError, EinweaveError, FileError, ShapeError
+from einweave.files import FilePath, read_json_object
 
 Label: TypeAlias = Hashable
 
+LARGEST_EXTENT = 2**63 - 1
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, init=False)
 class Network:
     """The labels of each operand and of the output, and each label's extent.
 
@@ -20,6 +27,51 @@ class Network:
     output: tuple[Label, ...]
     sizes: Mapping[Label, int]
 
+    def __init__(
+        self, inputs: Iterable[Iterable[Label]], output: Iterable[Label], sizes: Mapping[Any, int]
+    ) -> None:
+        try:
+            terms, kept = tuple(map(tuple, inputs)), tuple(output)
+            extents = {label: operator.index(sizes[label]) for term in terms for label in term}
+            strangers = [label for label in kept if label not in extents]
+        except KeyError as error:
+            raise ShapeError(
+                f"label {error.args[0]!r} has no extent; add it to the sizes"
+            ) from None
+        except (TypeError, IndexError) as error:
+            raise ArgumentTypeError(
+                "a network needs a list of labels for each operand, one for the output, and a"
+                f" mapping from labels to whole numbers ({error})"
+            ) from None
+        if not terms:
+            raise ArgumentError("a network needs at least one operand")
+        if strangers:
+            raise ArgumentError(f"the output has label {strangers[0]!r}, which no operand has")
+        for label, extent in extents.items():
+            if not 0 <= extent <= LARGEST_EXTENT:
+                raise ShapeError(f"label {label!r} has an extent outside 0 to 2^63 - 1")
+        vars(self).update(inputs=terms, output=kept, sizes=extents)
+
     def elements(self, labels: Iterable[Label]) -> int:
         """The product of these labels' extents."""
         return math.prod(map(self.sizes.__getitem__, labels))
+
+    @staticmethod
+    def load(path: FilePath) -> "Network":
+        """Read a network in the JSON of cotengra or of OMEinsum."""
+        match read_json_object(path):
+            case {"inputs": list(inputs), "output": output, "size_dict": dict(sizes)}:
+                pass
+            case {"einsum": {"ixs": list(inputs), "iy": output}, "size": dict(sizes)}:
+                pass
+            case _:
+                raise FileError(
+                    f'{path} is not a network; expected {{"inputs", "output", "size_dict"}} or'
+                    ' {"einsum": {"ixs", "iy"}, "size"}'
+                )
+        # JSON's keys are strings even where the labels are numbers.
+        numbered = {int(key): n for key, n in sizes.items() if re.fullmatch("-?[0-9]{1,30}", key)}
+        try:
+            return Network(inputs, output, sizes | numbered)
+        except EinweaveError as error:
+            raise FileError(f"{path}: {error}") from None

@@ -1,6 +1,6 @@
 """Reads edge lists: two vertex names a line, perhaps with a weight, under a header or a title."""
 
-from einweave.errors import FileFormatError
+from einweave.errors import FileError
 from einweave.problems.graph import MOST_VERTICES, Graph, Vertex
 from einweave.problems.table import Row, split_rows, under_column_names, under_other_heading
 from einweave.problems.text import TextFile, as_number
@@ -14,13 +14,13 @@ def read_edge_list(file: TextFile) -> Graph:
         numbered = _counted_vertices(file, rows)
         rows = rows[1:] if numbered else rows
     if not rows:
-        raise FileFormatError(f"{file.name} has no edges; expected two vertex names on each line")
+        raise FileError(f"{file.name} has no edges; expected two vertex names on each line")
     _check_columns(file, rows)
     name = _as_vertex if all(row.is_numeric for row in rows) else str
     edges = [(name(fields[0]), name(fields[1])) for _, fields in rows]
     vertices = dict.fromkeys([*numbered, *(vertex for edge in edges for vertex in edge)], 1)
     if len(vertices) > MOST_VERTICES:
-        raise FileFormatError(f"{file.name} is over the limit of {MOST_VERTICES:,} vertices")
+        raise FileError(f"{file.name} is over the limit of {MOST_VERTICES:,} vertices")
     return Graph.of(vertices, edges)
 
 

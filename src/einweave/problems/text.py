@@ -7,10 +7,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
-from einweave.errors import FileFormatError
-from einweave.units import format_bytes
+from einweave.errors import FileError
+from einweave.files import read_text
 
-LARGEST_FILE_BYTES = 256 << 20
 QUOTED_CHARACTERS = 60
 
 # Within a line the mark must stand alone, since a name may be "site #3".
@@ -32,17 +31,7 @@ class TextFile:
 
     @staticmethod
     def read(path: Path) -> "TextFile":
-        try:
-            with path.open(encoding="utf-8-sig") as file:
-                text = file.read(LARGEST_FILE_BYTES + 1)
-        except OSError as error:
-            raise FileFormatError(f"cannot read {path}: {error.strerror}") from None
-        except UnicodeDecodeError:
-            raise FileFormatError(f"{path} is not UTF-8 text; save it again as that") from None
-        if len(text) > LARGEST_FILE_BYTES:
-            raise FileFormatError(f"{path} is over the limit of {format_bytes(LARGEST_FILE_BYTES)}")
-        if "\0" in text:
-            raise FileFormatError(f"{path} is not UTF-8 text; save it again as that")
+        text = read_text(path)
         stripped = (
             _COMMENT.sub("", line).strip()
             for line in unicodedata.normalize("NFC", text).split("\n")
@@ -50,9 +39,9 @@ class TextFile:
         lines = [Line(*each) for each in enumerate(stripped, 1) if each[1].strip(',; \t"')]
         return TextFile(str(path), lines)
 
-    def error(self, line: Line, problem: str) -> FileFormatError:
+    def error(self, line: Line, problem: str) -> FileError:
         quote = line.text[:QUOTED_CHARACTERS]
-        return FileFormatError(f"{self.name}, line {line.number} ({quote!r}): {problem}")
+        return FileError(f"{self.name}, line {line.number} ({quote!r}): {problem}")
 
 
 def as_number(word: str) -> int | float | None:

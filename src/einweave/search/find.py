@@ -30,10 +30,12 @@ def find_tree(
     minimize: str = "time",
     time_limit: float | None = None,
     seed: int = 0,
+    began: float | None = None,
 ) -> Tree:
     """Choose the order in which to contract a network on a device with these rates.
 
-    Without `time_limit`, the tree depends only on the arguments.
+    Without `time_limit`, the tree depends only on the arguments. With it, the time counts from
+    `began` on the monotonic clock, or else from now.
     """
     objective = Objective.named(minimize, rates)
     _check_time_limit(time_limit)
@@ -43,11 +45,13 @@ def find_tree(
     if 0 in network.sizes.values():
         sized = replace(network, sizes={label: n or 1 for label, n in network.sizes.items()})
 
-    deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+    deadline = math.inf if time_limit is None else (began or time.monotonic()) + time_limit
     deadline -= FINISHING_SECONDS_PER_OPERAND * len(network.inputs)
 
     def search(part: Network, method: str = "auto") -> Pairs:
-        budget = Budget(deadline, thrifty=method == "auto" or time_limit is None)
+        # A time limit is used in full, unless it is the total time that is to be least.
+        is_weighed = method == "auto" and minimize == "time"
+        budget = Budget(deadline, thrifty=is_weighed or time_limit is None)
         return find_pairs(part, method, objective, budget, int(seed))
 
     if method := _method(optimize):

@@ -56,17 +56,17 @@ class Modulo(Semiring):
     """Integers modulo `modulus`, which need not be prime. Results lie in `range(modulus)`."""
 
     def __init__(self, modulus: int) -> None:
-        self._modulus = _checked_modulus(modulus)
-        super().__init__(*residues(self._modulus), name=f"Modulo({modulus})")
+        self.modulus = _checked_modulus(modulus)
+        super().__init__(*residues(self.modulus), name=f"Modulo({modulus})")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Modulo, (self._modulus,)
+        return Modulo, (self.modulus,)
 
     def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
-        return _dtype_for_residues(self, common, self._modulus)
+        return _dtype_for_residues(self, common, self.modulus)
 
     def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
-        return ResidueCoding(Arithmetic(self._operations, INT64), dtype, self._modulus)
+        return ResidueCoding(Arithmetic(self._operations, INT64), dtype, self.modulus)
 
 
 def _saturating_product(x: Any, y: Any) -> Any:
@@ -140,24 +140,24 @@ class MaxCount(Ordered):
     """
 
     def __init__(self, modulus: int | None = None) -> None:
-        self._modulus = None if modulus is None else _checked_modulus(modulus)
+        self.modulus = None if modulus is None else _checked_modulus(modulus)
         name = f"MaxCount(modulus={modulus})" if modulus else "MaxCount()"
         super().__init__(*_max_count(_PLAIN_COUNTS, -math.inf), name=name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MaxCount, (self._modulus,)
+        return MaxCount, (self.modulus,)
 
     def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
-        if self._modulus:
-            return _dtype_for_residues(self, common, self._modulus)
+        if self.modulus:
+            return _dtype_for_residues(self, common, self.modulus)
         return INT64 if common.kind == "b" else super()._result_dtype(common)
 
     def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
         if dtype.kind in "iu":
             working = MINUS_INFINITY.working_dtype(INT64, [pairs[..., 0] for pairs in operands])
-            counts = residues(self._modulus) if self._modulus else _SATURATING_COUNTS
+            counts = residues(self.modulus) if self.modulus else _SATURATING_COUNTS
             operations = _max_count(counts, MINUS_INFINITY.stored(working))
-            return PairCoding(Arithmetic(operations, working), dtype, self._modulus)
+            return PairCoding(Arithmetic(operations, working), dtype, self.modulus)
         plain = super()._coding(dtype, operands)
         if any(operand.dtype.kind in "iu" for operand in operands):
             return PairCoding(plain.arithmetic, dtype, None)

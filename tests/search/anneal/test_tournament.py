@@ -28,7 +28,7 @@ def test_memory_finds_the_width_of_a_lattice():
 
 
 def test_counts_beyond_floating_point_do_no_harm():
-    counts_of(find_tree(lattice(6, 6, extent=10**60), CPU, time_limit=0.2))
+    counts_of(find_tree(lattice(18, 18, extent=2**62), CPU, time_limit=0.2))
 
 
 def test_seeds_differ():

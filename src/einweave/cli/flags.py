@@ -1,0 +1,27 @@
+"""The flags that `solve` and `plan` share."""
+
+import argparse
+import os
+from typing import Any
+
+from einweave import host
+from einweave.errors import ArgumentError
+
+
+def add_shared_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--device", default="auto", help="cpu, gpu, gpu:1 and so on, or auto (the default)")
+    add("--memory-limit", metavar="SIZE", help="such as 512MiB, 2GB or 80%%")
+    add("--time-limit", type=float, metavar="SECONDS", help="of the search for an order")
+    add("--seed", type=int, default=0, help="of the search")
+    add("--threads", type=int, metavar="N", help="by default, one for each core")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def apply_shared_flags(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Set the thread count, and return the rest as options for `plan`."""
+    if arguments.threads is not None:
+        if not 1 <= arguments.threads <= host.MOST_THREADS:
+            raise ArgumentError(f"--threads must be from 1 to {host.MOST_THREADS}")
+        os.environ[host.THREADS_VARIABLE] = str(arguments.threads)
+    return {key: vars(arguments)[key] for key in ("device", "memory_limit", "time_limit", "seed")}

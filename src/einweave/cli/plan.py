@@ -1,0 +1,55 @@
+"""`einweave plan NETWORK.json`."""
+
+import argparse
+import dataclasses
+import json
+import time
+from pathlib import Path
+
+from einweave.cli.flags import add_shared_flags, apply_shared_flags
+from einweave.cli.plot import check_can_plot, plot_job
+from einweave.errors import FileError
+from einweave.frontend import plan
+from einweave.frontend.planned import job_of
+from einweave.network import Network
+from einweave.units import format_seconds
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("network", type=Path, metavar="NETWORK.json", help="in cotengra's or OMEinsum's format")
+    add("--minimize", choices=["time", "multiply-adds", "memory"], default="time")
+    add("--dtype", default="float64", metavar="TYPE", help="float64 unless given")
+    add("--save", type=Path, metavar="FILE", help="write the plan, for Plan.load")
+    add("--plot", type=Path, metavar="FILE", help="draw the plan as a PNG, SVG or PDF")
+    add_shared_flags(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> str:
+    options = apply_shared_flags(arguments)
+    network = Network.load(arguments.network)
+    # What would lose the search's result is found out before the search.
+    for path in filter(None, (arguments.save, arguments.plot)):
+        if path.is_dir() or not path.parent.is_dir():
+            raise FileError(f"cannot write {path}; name a file in a folder that exists")
+    if arguments.plot:
+        check_can_plot(arguments.plot)
+
+    began = time.perf_counter()
+    # Nothing runs here, so a time limit is there to be used.
+    optimize = "auto" if arguments.time_limit is None else "anneal"
+    planned = plan(
+        network, dtype=arguments.dtype, optimize=optimize, minimize=arguments.minimize, **options
+    )
+    seconds = time.perf_counter() - began
+    if arguments.save:
+        planned.save(arguments.save)
+    if arguments.plot:
+        plot_job(job_of(planned), arguments.plot)
+    if not arguments.json:
+        return f"{planned}\nFound in {format_seconds(seconds)}"
+    cost = dataclasses.asdict(planned.cost)
+    return json.dumps(
+        {"path": planned.path, "slices": planned.slices, "cost": cost, "seconds": seconds}
+    )

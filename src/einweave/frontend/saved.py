@@ -1,0 +1,153 @@
+"""A plan as versioned JSON. The file holds the request and the order; the rest is derived again."""
+
+import json
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from einweave.errors import ArgumentError, EinweaveError, FileError
+from einweave.files import FilePath, read_json_object, write_whole
+from einweave.frontend.device import CPU
+from einweave.frontend.job import Job
+from einweave.frontend.planning import Options, plan_job
+from einweave.network import Equation, Label
+from einweave.search import to_path
+from einweave.semiring import MaxCount, Modulo, Semiring, as_semiring
+from einweave.semiring.named import NAMED
+
+FORMAT, VERSION = "einweave plan", 1
+DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "?bBhHiIqQefdgFDGO")}
+_WITH_MODULUS: dict[str, Any] = {"modulo": Modulo, "max-count": MaxCount}
+
+
+def save_job(job: Job, path: FilePath) -> None:
+    network = job.tree.network
+    number = {label: i for i, label in enumerate(network.sizes)}
+    limit = job.memory_limit
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "labels": [_label_as_json(label) for label in number],
+        "inputs": [[number[label] for label in term] for term in job.terms],
+        "shapes": job.shapes,
+        "output": [number[label] for label in network.output],
+        "path": to_path(job.tree),
+        "semiring": _semiring_as_json(job.semiring),
+        "dtype": job.dtypes.common.name,
+        "casting": job.dtypes.casting,
+        "order": job.order,
+        "device": str(job.device),
+        "memory_limit": limit if limit is None or isinstance(limit, str) else int(limit),
+    }
+    lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
+    write_whole(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def load_job(path: FilePath, semiring: Semiring | None) -> Job:
+    """Check a saved plan as a new request is checked, and follow its order."""
+    document = read_json_object(path)
+    if document.get("format") != FORMAT:
+        raise FileError(f"{path} is not a saved plan; for a network, use Network.load")
+    if document.get("version") != VERSION:
+        raise FileError(
+            f"{path} has format version {document.get('version')!r:.20} and this einweave reads"
+            f" {VERSION}; upgrade einweave"
+        )
+    try:
+        return _job_from(document, semiring)
+    except EinweaveError as error:
+        raise FileError(f"{path}: {error}") from None
+
+
+def _job_from(document: dict[str, Any], own: Semiring | None) -> Job:
+    def field(key: str, *kinds: type) -> Any:
+        if key not in document or type(document[key]) not in kinds:
+            raise ArgumentError(f"{key!r} is missing or is not a {kinds[0].__name__}")
+        return document[key]
+
+    labels = _labels_from(field("labels", list))
+
+    def term(values: Any) -> tuple[Label, ...]:
+        return tuple(labels[number] for number in _whole_numbers(values, len(labels)))
+
+    equation = Equation(tuple(map(term, field("inputs", list))), term(field("output", list)))
+    shapes = tuple(_whole_numbers(shape, 2**63) for shape in field("shapes", list))
+    semiring = _semiring_from(field("semiring", dict), own)
+    if (dtype := DTYPES.get(field("dtype", str))) is None:
+        raise ArgumentError(f"'dtype' must be one of {', '.join(DTYPES)}")
+    options = Options(
+        *(semiring, None, field("casting", str), field("order", str), field("device", str)),
+        memory_limit=field("memory_limit", str, int, type(None)),
+        optimize=["einsum_path", *field("path", list)],
+    )
+    return plan_job(equation, shapes, (dtype,) * len(shapes), CPU, options)
+
+
+def _whole_numbers(values: Any, bound: int) -> tuple[int, ...]:
+    if not isinstance(values, list) or not all(type(x) is int and 0 <= x < bound for x in values):
+        raise ArgumentError(f"{values!r:.40} is not a list of whole numbers below {bound}")
+    return tuple(values)
+
+
+def _label_as_json(label: Label) -> Any:
+    if isinstance(label, tuple) and all(isinstance(part, str | int) for part in label):
+        return list(label)
+    if isinstance(label, numbers.Integral):
+        return int(label)
+    return label if isinstance(label, str) else {"name": str(label)}
+
+
+@dataclass(frozen=True)
+class _Described:
+    """Stands for a label that JSON cannot hold. It keeps the name, for printing."""
+
+    number: int
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _labels_from(values: list[Any]) -> list[Label]:
+    labels: list[Label] = []
+    for value in values:
+        match value:
+            case str() | int():
+                labels.append(value)
+            case list() if all(isinstance(part, str | int) for part in value):
+                labels.append(tuple(value))
+            case {"name": str(name)}:
+                labels.append(_Described(len(labels), name))
+            case _:
+                raise ArgumentError(f"entry {len(labels)} of 'labels' is not a label")
+    if len(set(labels)) < len(labels):
+        raise ArgumentError("'labels' has a label twice")
+    return labels
+
+
+def _semiring_as_json(semiring: Semiring) -> dict[str, Any]:
+    if isinstance(semiring, Modulo | MaxCount):
+        name = "modulo" if isinstance(semiring, Modulo) else "max-count"
+        return {"name": name, "modulus": semiring.modulus}
+    if NAMED.get(repr(semiring)) == semiring:
+        return {"name": repr(semiring)}
+    return {"own": repr(semiring)}  # Its functions are code, and a plan's file holds none.
+
+
+def _semiring_from(saved: dict[str, Any], own: Semiring | None) -> Semiring:
+    match saved:
+        case {"own": str(name)}:
+            if own is None:
+                raise ArgumentError(
+                    f"the semiring {name!r:.40} is a user's own; pass it as semiring="
+                )
+            return as_semiring(own)
+        case _ if own is not None:
+            raise ArgumentError("the plan's semiring is built in; leave semiring= out")
+        case {"name": str(name), "modulus": modulus} if name in _WITH_MODULUS:
+            return as_semiring(_WITH_MODULUS[name](modulus))
+        case {"name": str(name)}:
+            return as_semiring(name)
+    raise ArgumentError("'semiring' has no name")

@@ -1,0 +1,89 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import einweave as ew
+
+SAMPLE = Path(__file__).parent / "samples" / "plan_version_1.json"
+
+
+def test_a_version_1_plan_opens_whole():
+    plan = ew.Plan.load(SAMPLE)
+    assert (plan.path, plan.device) == ([(1, 2), (1,), (0, 1)], "cpu")
+    assert "min-plus in int32" in str(plan)
+    rng = np.random.default_rng(0)
+    a, b, c = (rng.integers(0, 50, shape, "i4") for shape in [(2, 3, 1), (3, 4), (4,)])
+    got = plan(a, b, c)
+    assert_array_equal(got, np.where(np.eye(2), (a + b + c).min((1, 2)), 2**31 - 1))
+    assert got.flags.f_contiguous
+
+
+@pytest.mark.parametrize("semiring", ["sum-product", "log-sum-exp", "boolean"])
+def test_a_loaded_plan_gives_the_same_bits(semiring, tmp_path, device):
+    rng = np.random.default_rng(1)
+    shapes = [(2, 1, 9, 8), (3, 8, 7), (7, 9, 5), (5, 5), (6,)]
+    operands = [rng.normal(size=shape).astype("f4") for shape in shapes]
+    plan = ew.plan("...ab,...bc,cad,dd,e->d...", *operands, semiring=semiring, device=device)
+    plan.save(tmp_path / "plan.json")
+    loaded = ew.Plan.load(tmp_path / "plan.json")
+    assert (loaded.path, loaded.cost, str(loaded)) == (plan.path, plan.cost, str(plan))
+    assert loaded(*operands).tobytes() == plan(*operands).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("semiring", "equation", "want"),
+    [(ew.Modulo(7), "ij,ij", 2), (ew.MaxCount(), "i,i", [6, 16]), (ew.MaxCount(7), "i,i", [6, 2])],
+)
+def test_a_modulus_is_saved(semiring, equation, want, tmp_path):
+    x = np.array([[1, 2], [3, 4]])
+    ew.plan(equation, x, x, semiring=semiring).save(tmp_path / "plan.json")
+    assert ew.Plan.load(tmp_path / "plan.json")(x, x).tolist() == want
+
+
+def test_a_users_semiring_must_be_passed_again_even_under_a_built_in_name(tmp_path):
+    own = ew.Semiring(np.minimum, np.maximum, np.inf, -np.inf, name="max-plus")
+    ew.plan("i,i", (2,), (2,), dtype="f8", semiring=own).save(tmp_path / "plan.json")
+    with pytest.raises(ValueError, match="pass it as semiring="):
+        ew.Plan.load(tmp_path / "plan.json")
+    assert ew.Plan.load(tmp_path / "plan.json", semiring=own)([1.0, 5], [4.0, 2]) == 4
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "format version 2 .* upgrade einweave"),
+        ({"format": None}, "not a saved plan"),
+        ({"path": [[0, 1]]}, "leaves 2 tensors"),
+        ({"path": [[0, 5], [0, 1]]}, "entry 0 of the path"),
+        ({"path": "greedy"}, "'path' is missing or is not a list"),
+        ({"shapes": [[2, 3, 1], [5, 4], [4]]}, "has extent 3 .* but 5"),
+        ({"inputs": [[0, 1, 9], [1, 2], [2]]}, "whole numbers below 3"),
+        ({"labels": ["a", "a", "b"]}, "a label twice"),
+        ({"dtype": "V8"}, "'dtype' must be one of"),
+        ({"semiring": {"name": "modulo", "modulus": 0}}, "modulus must be"),
+        ({"device": "tpu"}, "device is 'tpu'"),
+    ],
+)
+def test_a_damaged_plan_is_refused_with_the_cause(change, message, tmp_path):
+    (tmp_path / "plan.json").write_text(json.dumps(json.loads(SAMPLE.read_text()) | change))
+    with pytest.raises(ValueError, match=f"plan.json.*{message}"):
+        ew.Plan.load(tmp_path / "plan.json")
+
+
+def test_any_field_of_the_wrong_kind_gives_one_of_our_errors(tmp_path):
+    document = json.loads(SAMPLE.read_text())
+    for key in document.keys() - {"memory_limit"}:
+        for junk in (None, -1, 2.5, "x", [[None]], [[[0]]], {"name": []}):
+            (tmp_path / "plan.json").write_text(json.dumps(document | {key: junk}))
+            with pytest.raises(ew.EinweaveError):
+                ew.Plan.load(tmp_path / "plan.json")
+
+
+def test_a_failed_save_leaves_nothing_behind(tmp_path):
+    (tmp_path / "folder").mkdir()
+    with pytest.raises(ValueError, match="cannot write"):
+        ew.Plan.load(SAMPLE).save(tmp_path / "folder")
+    assert [path.name for path in tmp_path.iterdir()] == ["folder"]
