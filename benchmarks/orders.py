@@ -20,16 +20,6 @@ from einweave.search import Rates, find_tree, to_path
 RATES = Rates(4e10, 5e9, 3e-6)
 
 
-def read_network(path):
-    data = json.loads(path.read_text(encoding="utf-8"))
-    if "einsum" in data:
-        inputs, output = data["einsum"]["ixs"], data["einsum"]["iy"]
-        sizes = {int(label): extent for label, extent in data["size"].items()}
-    else:
-        inputs, output, sizes = data["inputs"], data["output"], data["size_dict"]
-    return Network(tuple(map(tuple, inputs)), tuple(output), sizes)
-
-
 def multiply_adds(network, path):
     """Follow a path in exact integers. Fails unless it leaves the output and nothing else."""
     tensors = [set(term) for term in network.inputs]
@@ -103,7 +93,7 @@ def main(argv=None):
         parser.error(f"{arguments.folder} holds no networks")
 
     os.environ["EINWEAVE_THREADS"] = str(arguments.threads)
-    networks = {name: read_network(path) for name, path in files.items()}
+    networks = {name: Network.load(path) for name, path in files.items()}
     search(next(iter(networks.values())), seconds=0.5, seed=0)  # Loads the kernels.
     print_row("network", "tensors", "median", "best", "worst", "published", "measured", "seconds")
     for name, network in networks.items():

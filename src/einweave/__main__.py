@@ -2,6 +2,6 @@
 
 import sys
 
-from einweave.cli import main
+from einweave.cli import command
 
-sys.exit(main())
+sys.exit(command())

@@ -1,5 +1,6 @@
 """What this machine offers: threads, memory and a folder for compiled kernels."""
 
+import collections
 import contextlib
 import functools
 import hashlib
@@ -35,22 +36,34 @@ def thread_count() -> int:
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Apply a function that releases the GIL to every item, and keep the order.
+    """Apply a function that releases the GIL to every item, here and on other threads.
 
     No call is still running when this returns or raises, so the caller may free what they use.
-    `function` must not call `parallel_map` itself.
     """
     threads = thread_count()
-    if threads == 1 or len(items) < 2:
-        return [function(item) for item in items]
-    pool = _pool(threads, os.getpid())
-    futures = []
+    pending = collections.deque(enumerate(items))
+    results: dict[int, Result] = {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    index, item = pending.popleft()
+                except IndexError:
+                    return
+                results[index] = function(item)
+        finally:
+            pending.clear()  # After an error or Ctrl-C, the other threads stop too.
+
+    helpers = [_pool(threads - 1, os.getpid()).submit(work) for _ in items[1:threads]]
     try:
-        for item in items:
-            futures.append(pool.submit(function, item))
-        return [future.result() for future in futures]
+        work()
     finally:
-        wait([future for future in futures if not future.cancel()])
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+    return [results[index] for index in range(len(items))]
 
 
 @functools.lru_cache(maxsize=1)

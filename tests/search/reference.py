@@ -71,7 +71,8 @@ def value(counts, minimize, rates):
     if minimize == "multiply-adds":
         return sum(work for work, _, _ in counts)
     return sum(
-        max(work / rates.multiply_adds_per_second, moved / rates.elements_per_second)
+        work / rates.multiply_adds_per_second
+        + moved / rates.elements_per_second
         + rates.seconds_per_step
         for work, moved, _ in counts
     )

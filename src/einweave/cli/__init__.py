@@ -1,6 +1,7 @@
 """The `einweave` command: flags in, text out."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -8,6 +9,15 @@ from einweave.cli import plan, solve
 from einweave.errors import EinweaveError
 
 BAD_INPUT, INTERRUPTED = 2, 130
+GC_ALLOCATIONS = 1_000_000  # between collections
+
+
+def command() -> int:
+    """The whole process. Collecting cycles would only rescan Numba, for a fifth of a short run."""
+    gc.set_threshold(GC_ALLOCATIONS)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,7 +7,7 @@ from einweave.cpu.target import Target, target
 from einweave.schedule.arena import aligned
 from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.matrix import MatrixProduct, as_matrix_product
-from einweave.schedule.nest import by_locality, halves, nest_of, streaming_order, take, trips
+from einweave.schedule.nest import by_locality, halves, nest_of, reach, streaming_order, take, trips
 from einweave.schedule.program import Swap
 from einweave.schedule.split import Parts, Split, split_for_lanes, split_for_work
 from einweave.schedule.step import Geometry
@@ -16,6 +16,7 @@ from einweave.semiring import Arithmetic
 
 TINY_WORK = 1 << 12  # Multiply-adds that cost less than the call: one plain kernel serves them all.
 FAT_TERMS, FAT_SIDE = 32, 32  # From here up, packing is repaid.
+FAT_SCATTERED_TERMS = 256
 BLAS_SIDE = 16
 # Independent of the thread count, so that the order of summation is too.
 BUSY_STREAMING_OUTPUTS, BUSY_TILED_OUTPUTS = 1 << 10, 1 << 18
@@ -26,8 +27,9 @@ STREAMING_TILE_SIDE = 4
 STRETCH_BYTES, BLOCK_SIDE, SMALLEST_BLOCK_SIDE = 1024, 512, 64
 TASKS_PER_THREAD = 4
 
-VECTOR_INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 4e9, 1.6e10  # of one core
-INTERPRETED_PER_SECOND, SECONDS_PER_CALL = 3e7, 3e-6
+VECTOR_INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 2.7e9, 1.8e10  # of one core
+FUSED_GAIN = 1.5  # from fused multiply-adds and BLAS, over a mix of thin and fat steps
+INTERPRETED_PER_SECOND, SECONDS_PER_CALL = 3e7, 5e-6
 
 
 Kernel = Streaming | Tiled | MatrixProduct
@@ -39,9 +41,10 @@ def rates(arithmetic: Arithmetic, threads: int) -> Rates:
         return Rates(INTERPRETED_PER_SECOND, INTERPRETED_PER_SECOND, 10 * SECONDS_PER_CALL)
     machine = arithmetic.machine
     lanes = target().vector_bytes // machine.scalar.itemsize
+    instructions = max(1, machine.multiply_add.cost) / (FUSED_GAIN if arithmetic.suits_blas else 1)
     return Rates(
-        threads * lanes * VECTOR_INSTRUCTIONS_PER_SECOND / max(1, machine.multiply_add.cost),
-        math.sqrt(threads) * BYTES_PER_SECOND / machine.element_bytes,  # Cores share the bus.
+        threads * lanes * VECTOR_INSTRUCTIONS_PER_SECOND / instructions,
+        math.cbrt(threads) * BYTES_PER_SECOND / machine.element_bytes,  # Cores share the bus.
         SECONDS_PER_CALL,
     )
 
@@ -55,6 +58,10 @@ class Rules:
     @property
     def lanes(self) -> int:
         return self.target.vector_bytes // self.arithmetic.machine.scalar.itemsize
+
+    @property
+    def can_permute(self) -> bool:
+        return self.target.permute_for(self.arithmetic.machine.scalar.itemsize) is not None
 
     @property
     def totals_in_registers(self) -> int:
@@ -90,10 +97,16 @@ class Rules:
     def choose(self, geometry: Geometry) -> Kernel | Split | Swap:
         if self.arithmetic.suits_blas and (product := as_matrix_product(geometry, BLAS_SIDE)):
             return product
-        side = min(geometry.rows, geometry.columns)
-        if side >= FAT_SIDE and geometry.terms >= FAT_TERMS and self.totals_in_registers > 1:
-            return self._tiled(geometry)
-        return self._streaming(geometry)
+        return self._tiled(geometry) if self._is_fat(geometry) else self._streaming(geometry)
+
+    def _is_fat(self, geometry: Geometry) -> bool:
+        if min(geometry.rows, geometry.columns) < FAT_SIDE or self.totals_in_registers == 1:
+            return False
+        # Where rows and columns interleave, tiles move one element at a time and streams do not.
+        lanes, _ = take(nest_of(geometry.kept), self.lanes, fill=True)
+        streams_vectors = self.can_permute and reach(lanes) < self.lanes
+        is_scattered = geometry.result_run < self.lanes and streams_vectors
+        return geometry.terms >= (FAT_SCATTERED_TERMS if is_scattered else FAT_TERMS)
 
     def _streaming(self, geometry: Geometry) -> Streaming | Split | Swap:
         if geometry.b_elements > geometry.a_elements:

@@ -26,9 +26,8 @@ def compiled_kernel(
     tile = trips(kernel.rows), trips(kernel.columns)
     if kernel.outputs * max(1, trips(kernel.terms)) <= TINY_WORK:
         return streaming_kernel(rules.target, machine, tile, (Access.SPREAD,) * 3)
-    has_window = rules.target.permute_for(machine.scalar.itemsize) is not None
     a, b, c = offsets(kernel.lanes, rules.lanes)
-    store = Access.to_store(c, has_window)
+    store = Access.to_store(c, rules.can_permute)
     if (
         store is Access.DENSE
         and is_aligned
@@ -37,5 +36,5 @@ def compiled_kernel(
         and not any((offsets(nest)[2] % rules.lanes).any() for nest in kernel[1:])
     ):
         store = Access.PAST_CACHE
-    accesses = Access.to_load(a, has_window), Access.to_load(b, has_window), store
+    accesses = Access.to_load(a, rules.can_permute), Access.to_load(b, rules.can_permute), store
     return streaming_kernel(rules.target, machine, tile, accesses)

@@ -38,8 +38,8 @@ LONGEST_TILED_SIDE = 4096  # bounds the tables; the rest of a side joins the gri
 STREAMED_PARTS, TILED_PARTS = Parts(32, 4096), Parts(128, 1 << 16)
 SECTOR_BYTES = 32
 
-ACHIEVED = 0.75  # the share of a GPU's peak rates that whole networks reach
-SECONDS_PER_LAUNCH = 3e-6
+ACHIEVED = 0.8  # the share of a GPU's peak rates that whole networks reach
+SECONDS_PER_STEP = 2e-6  # Most steps are tiny, and share their launch.
 HOST_BYTES_PER_SECOND = 5e9  # to and from pageable memory
 
 
@@ -61,7 +61,7 @@ def rates(arithmetic: Arithmetic, gpu: Properties) -> Rates:
     return Rates(
         ACHIEVED * gpu.multiprocessors * lanes * gpu.cycles_per_second / instructions,
         ACHIEVED * gpu.bytes_per_second / machine.element_bytes,
-        SECONDS_PER_LAUNCH,
+        SECONDS_PER_STEP,
     )
 
 
@@ -112,10 +112,7 @@ class Rules:
             return False
         if min(geometry.rows, geometry.columns) < FAT_SIDE:
             return False
-        fastest = geometry.kept[0]
-        writes_sectors = (
-            not (fastest.a and fastest.b) and fastest.extent * element_bytes >= SECTOR_BYTES
-        )
+        writes_sectors = geometry.result_run * element_bytes >= SECTOR_BYTES
         return geometry.terms >= (FAT_TERMS if writes_sectors else FAT_SCATTERED_TERMS)
 
     def _streaming(self, geometry: Geometry) -> Streaming | Split | Swap:

@@ -9,7 +9,7 @@ from einweave.gpu.rules import Kernel, Tiny
 from einweave.schedule.arena import aligned
 from einweave.schedule.kernels import Tiled
 from einweave.schedule.matrix import MatrixProduct
-from einweave.schedule.nest import Nest, offsets, trips
+from einweave.schedule.nest import Nest, offsets, reach, trips
 from einweave.schedule.program import Program
 
 WIDEST_TILE, VECTOR_ENTRIES = 128, 4
@@ -20,13 +20,9 @@ class Tables:
     """Where each part lies. Its size is known before any of it is made."""
 
     def __init__(self, program: Program[Kernel]) -> None:
-        nests = {
-            (nest, _padding(kernel))
-            for kernel in program.kernels
-            if not isinstance(kernel, MatrixProduct)
-            for nest in kernel
-        }
-        self.offset_bytes = 4 if max(map(_reach, program.kernels), default=0) < 2**31 else 8
+        kernels = [kernel for kernel in program.kernels if not isinstance(kernel, MatrixProduct)]
+        nests = {(nest, _padding(kernel)) for kernel in kernels for nest in kernel}
+        self.offset_bytes = 4 if all(reach(sum(kernel, ())) < 2**31 for kernel in kernels) else 8
         self._starts: dict[tuple[Nest, int], int] = {}
         end = 0
         for nest, padding in nests:
@@ -65,15 +61,3 @@ class Tables:
 
 def _padding(kernel: Sequence[Nest]) -> int:
     return WIDEST_TILE if isinstance(kernel, Tiled) else VECTOR_ENTRIES
-
-
-def _reach(kernel: Kernel) -> int:
-    """A bound on the offsets that a kernel adds up. A cut axis counts once for each piece."""
-    if isinstance(kernel, MatrixProduct):
-        return 0
-    spans = [
-        [abs(stride) * min((count - 1) * step, extent - step) for stride in strides]
-        for nest in kernel
-        for (extent, *strides), step, count in nest
-    ]
-    return max(map(sum, zip(*spans, strict=True)), default=0)

@@ -48,6 +48,15 @@ def trips(nest: Nest) -> int:
     return math.prod(loop.trips for loop in nest)
 
 
+def reach(nest: Nest) -> int:
+    """The greatest distance between two of a nest's offsets in any one tensor."""
+    spans = [
+        [abs(stride) * min((count - 1) * step, extent - step) for stride in strides]
+        for (extent, *strides), step, count in nest
+    ]
+    return max(map(sum, zip(*spans, strict=True)), default=0)
+
+
 def take(
     nest: Nest, room: int, where: Callable[[Loop], bool] = lambda _: True, *, fill: bool = False
 ) -> tuple[Nest, Nest]:

@@ -97,6 +97,12 @@ class Geometry(NamedTuple):
         return volume(axis for axis in self.kept if axis.b and not axis.a)
 
     @property
+    def result_run(self) -> int:
+        """How many of the result's fastest elements lie along one side of a matrix product."""
+        fastest = self.kept[0]
+        return 1 if fastest.a and fastest.b else fastest.extent
+
+    @property
     def a_elements(self) -> int:
         return volume(axis for axis in self.kept + self.summed if axis.a)
 

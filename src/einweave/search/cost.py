@@ -16,10 +16,10 @@ class Rates:
     seconds_per_step: float
 
     def seconds(self, multiply_adds: int, elements_moved: int) -> float:
-        """The roofline: a step is bound by its arithmetic or by its memory traffic."""
+        """The two arms of the roofline, added: near the ridge, kernels hardly overlap them."""
         arithmetic = min(multiply_adds, sys.float_info.max) / self.multiply_adds_per_second
         traffic = min(elements_moved, sys.float_info.max) / self.elements_per_second
-        return max(arithmetic, traffic) + self.seconds_per_step
+        return arithmetic + traffic + self.seconds_per_step
 
 
 class StepCost(NamedTuple):

@@ -19,5 +19,5 @@ def test_prices_stay_true_through_many_moves(seed, extents, error):
     state = rotations.annotated(hypergraph_of(network), children_of(greedy_pairs(network)), prices)
     rotations.anneal(state, prices, np.ones(1), 0.002, np.random.default_rng(seed))
     counts = counts_of(Tree(network, tuple(pairs_of(state.children))))
-    expected = sorted(float(max(work, 3 * moved)) for work, moved, _ in counts)
+    expected = sorted(float(work + 3 * moved) for work, moved, _ in counts)
     assert sorted(state.price[len(network.inputs) :]) == pytest.approx(expected, rel=error)

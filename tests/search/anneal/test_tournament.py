@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from benchmarks.orders import multiply_adds, read_network
+from benchmarks.orders import multiply_adds
 from einweave.network import Network
 from einweave.search import budget, find_tree, to_path
 from tests.search.reference import CPU, GPU, counts_of, lattice, random_network, value
@@ -49,6 +49,6 @@ def test_auto_finds_quick_trees_for_independent_sets(shared, vertices, rates, se
 
 @pytest.mark.parametrize(("name", "published"), [("rg3", 29.41), ("DBN_13", 28.03)])
 def test_published_records_are_beaten(shared, name, published):
-    network = read_network(shared / "networks" / f"{name}.json")
+    network = Network.load(shared / "networks" / f"{name}.json")
     tree = find_tree(network, CPU, minimize="multiply-adds")
     assert math.log2(multiply_adds(network, to_path(tree))) < published

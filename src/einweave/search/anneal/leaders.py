@@ -51,7 +51,7 @@ class Leaders:
 
         def roofline(rates: Rates) -> Floats:
             arithmetic = multiply_adds / rates.multiply_adds_per_second
-            return np.asarray(np.maximum(arithmetic, moved / rates.elements_per_second))
+            return np.asarray(arithmetic + moved / rates.elements_per_second)
 
         return Entrant(
             line,

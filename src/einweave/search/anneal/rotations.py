@@ -209,7 +209,7 @@ def _overlap(state: State, first: int, second: int, sibling: int, parent: int) -
 
 @subroutine
 def _price(prices: Prices, work: int, elements_moved: float, size: int) -> float:
-    price = max(_power(work) * prices.per_multiply_add, elements_moved * prices.per_element)
+    price = _power(work) * prices.per_multiply_add + elements_moved * prices.per_element
     if size > prices.size_limit:
         price *= _power(min(2 * (size - prices.size_limit), HEAVIEST_PENALTY))
     return price
