@@ -47,6 +47,21 @@ def search(network, seconds, seed):
     return math.log2(multiply_adds(network, to_path(tree))), elapsed
 
 
+def search_with_cotengra(network, seconds):
+    """As `search`, with cotengra's hyper-optimiser in one process."""
+    import cotengra
+
+    symbols = {label: cotengra.get_symbol(i) for i, label in enumerate(network.sizes)}
+    *inputs, output = (tuple(map(symbols.get, x)) for x in (*network.inputs, network.output))
+    sizes = {symbols[label]: extent for label, extent in network.sizes.items()}
+    optimiser = cotengra.HyperOptimizer(
+        minimize="flops", max_time=seconds, max_repeats=10**9, parallel=False
+    )
+    started = time.perf_counter()
+    path = optimiser.search(inputs, output, sizes).get_path()
+    return math.log2(multiply_adds(network, path)), time.perf_counter() - started
+
+
 def strip(width, length, extent):
     """A lattice with a tensor at each site and a label on each bond."""
     inputs = [[] for _ in range(width * length)]
@@ -86,6 +101,7 @@ def main(argv=None):
     parser.add_argument("--seeds", type=int, default=3, help="the searches of each network")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--scaling", action="store_true", help="then time very large networks")
+    parser.add_argument("--cotengra", action="store_true", help="search with cotengra instead")
     arguments = parser.parse_args(argv)
     files = {path.name: path for path in sorted(arguments.folder.glob("*.json"))}
     records = json.loads(files.pop("records.json").read_bytes()) if "records.json" in files else {}
@@ -97,7 +113,12 @@ def main(argv=None):
     search(next(iter(networks.values())), seconds=0.5, seed=0)  # Loads the kernels.
     print_row("network", "tensors", "median", "best", "worst", "published", "measured", "seconds")
     for name, network in networks.items():
-        runs = [search(network, arguments.seconds, seed) for seed in range(arguments.seeds)]
+        runs = [
+            search_with_cotengra(network, arguments.seconds)
+            if arguments.cotengra
+            else search(network, arguments.seconds, seed)
+            for seed in range(arguments.seeds)
+        ]
         bits, elapsed = zip(*runs, strict=True)
         ours = [f"{pick(bits):.2f}" for pick in (statistics.median, min, max)]
         theirs = recorded(records.get(name, {}))

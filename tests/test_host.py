@@ -42,4 +42,4 @@ def test_amounts_of_memory_are_read_as_people_write_them(amount, count):
 
 def test_amounts_are_printed_in_their_natural_unit():
     assert [*map(format_bytes, (1023, 48 << 20))] == ["1023 B", "48 MiB"]
-    assert [*map(format_seconds, (2.5e-6, 0.25, 7200))] == ["2.5 µs", "250 ms", "2 h"]
+    assert [*map(format_seconds, (2.5e-6, 0.25, 7200))] == ["2.5 us", "250 ms", "2 h"]

@@ -20,7 +20,9 @@ def test_both_formats_are_read(load):
     text = '\ufeff{"einsum": {"ixs": [[1, 2], [2, 3]], "iy": [1]},\r\n'
     text += '"size": {"1": 4, "2": 5, "3": 6}}'
     assert load(text) == ew.Network([[1, 2], [2, 3]], [1], {1: 4, 2: 5, 3: 6})
-    text = '{"inputs": [["a", "É"], "É"], "output": "a", "size_dict": {"a": 2, "É": 3, "spare": 9}}'
+    text = (
+        '{"inputs": [["a", "É"], "É"], "output": "a", "size_dict": {"a": 2, "É": 3.0, "spare": 9}}'
+    )
     assert load(text) == ew.Network(["aÉ", "É"], "a", {"a": 2, "É": 3})
 
 
@@ -34,8 +36,11 @@ def test_both_formats_are_read(load):
         ('{"inputs": [], "output": [], "size_dict": {}}', "at least one operand"),
         ('{"inputs": ["ab"], "output": [], "size_dict": {"a": 2}}', "'b' has no extent"),
         ('{"inputs": ["a"], "output": "c", "size_dict": {"a": 2}}', "'c', which no operand has"),
-        ('{"inputs": ["a"], "output": [], "size_dict": {"a": 2.5}}', "whole numbers"),
-        ('{"inputs": ["a"], "output": [], "size_dict": {"a": -2}}', "extent outside"),
+        (
+            '{"inputs": ["a"], "output": [], "size_dict": {"a": 2.5}}',
+            "'a' has extent 2.5; use a whole number",
+        ),
+        ('{"inputs": ["a"], "output": [], "size_dict": {"a": -2}}', "has extent -2"),
         ('{"inputs": [[["a"]]], "output": [], "size_dict": {"a": 2}}', "a list of labels"),
     ],
     ids=range(10),

@@ -1,9 +1,8 @@
 """Which kernel runs a step on the CPU, and how its axes are shared among the kernel's levels."""
 
-import math
 from dataclasses import dataclass
 
-from einweave.cpu.target import Target, target
+from einweave.cpu.target import Target
 from einweave.schedule.arena import aligned
 from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.matrix import MatrixProduct, as_matrix_product
@@ -11,42 +10,22 @@ from einweave.schedule.nest import by_locality, halves, nest_of, reach, streamin
 from einweave.schedule.program import Swap
 from einweave.schedule.split import Parts, Split, split_for_lanes, split_for_work
 from einweave.schedule.step import Geometry
-from einweave.search import Rates
 from einweave.semiring import Arithmetic
 
 TINY_WORK = 1 << 12  # Multiply-adds that cost less than the call: one plain kernel serves them all.
 FAT_TERMS, FAT_SIDE = 32, 32  # From here up, packing is repaid.
-FAT_SCATTERED_TERMS = 256
-BLAS_SIDE = 16
+FAT_SCATTERED_TERMS = 256  # the same, where packing and writing go an element at a time
+BLAS_SIDE = 16  # Thinner products stream more quickly.
 # Independent of the thread count, so that the order of summation is too.
 BUSY_STREAMING_OUTPUTS, BUSY_TILED_OUTPUTS = 1 << 10, 1 << 18
+# A streamed part must stay in cache while its tile is reused; a tiled one bounds only its table.
 STREAMED_PARTS, TILED_PARTS = Parts(32, 256), Parts(1024, 1 << 16)
-
 STREAMING_TILE_SIDE = 4
 # A stretch of b's panels takes half of a 1 MiB second-level cache.
 STRETCH_BYTES, BLOCK_SIDE, SMALLEST_BLOCK_SIDE = 1024, 512, 64
 TASKS_PER_THREAD = 4
 
-VECTOR_INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 2.7e9, 1.8e10  # of one core
-FUSED_GAIN = 1.5  # from fused multiply-adds and BLAS, over a mix of thin and fat steps
-INTERPRETED_PER_SECOND, SECONDS_PER_CALL = 3e7, 5e-6
-
-
 Kernel = Streaming | Tiled | MatrixProduct
-
-
-def rates(arithmetic: Arithmetic, threads: int) -> Rates:
-    """What typical cores achieve. Nothing is timed, so that plans repeat."""
-    if not arithmetic.is_native:
-        return Rates(INTERPRETED_PER_SECOND, INTERPRETED_PER_SECOND, 10 * SECONDS_PER_CALL)
-    machine = arithmetic.machine
-    lanes = target().vector_bytes // machine.scalar.itemsize
-    instructions = max(1, machine.multiply_add.cost) / (FUSED_GAIN if arithmetic.suits_blas else 1)
-    return Rates(
-        threads * lanes * VECTOR_INSTRUCTIONS_PER_SECOND / instructions,
-        math.cbrt(threads) * BYTES_PER_SECOND / machine.element_bytes,  # Cores share the bus.
-        SECONDS_PER_CALL,
-    )
 
 
 @dataclass(frozen=True)

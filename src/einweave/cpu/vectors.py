@@ -6,18 +6,10 @@ from typing import Any
 from llvmlite import ir
 
 from einweave.cpu.emitter import I32, Emitter, Value
-from einweave.semiring import LIBRARY_CALLS, Formula, Instruction, Machine
+from einweave.semiring import COMPARISONS, LIBRARY_CALLS, Formula, Instruction, Machine
 
 Vector = list[Value]  # one register for each scalar of an element
 
-_RELATIONS = {
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
-}
 _ON_FLOATS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _ON_BITS = {
     "add": "add",
@@ -114,8 +106,8 @@ class Vectors:
         builder = self.builder
         if operation == "where":
             return builder.select(*arguments)
-        if operation in _RELATIONS:
-            return self._compare(_RELATIONS[operation], *arguments)
+        if operation in COMPARISONS:
+            return self._compare(COMPARISONS[operation], *arguments)
         if operation in LIBRARY_CALLS:
             return self._call_each_lane(operation, *arguments)
         if operation == "add" and self._hidden_one:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from einweave import host
-from einweave.cpu import rules as cpu_rules
+from einweave.cpu import rates as cpu_rates
 from einweave.cpu.interpreter import InterpretedProgram
 from einweave.errors import ArgumentError, DeviceError
 from einweave.gpu import rules as gpu_rules
@@ -44,11 +44,11 @@ class Cpu:
         return size_bytes <= SURELY_FREE_BYTES
 
     def rates(self, arithmetic: Arithmetic) -> Rates:
-        return cpu_rules.rates(arithmetic, host.thread_count())
+        return cpu_rates.rates(arithmetic, host.thread_count())
 
     def search_rates(self, arithmetic: Arithmetic) -> Rates:
         """One core's, so that the tree and with it the result's bits do not depend on threads."""
-        return cpu_rules.rates(arithmetic, 1)
+        return cpu_rates.rates(arithmetic, 1)
 
     def program(
         self, steps: list[Step], arithmetic: Arithmetic, operands: int, host_bytes: list[int] | None

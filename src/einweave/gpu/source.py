@@ -5,7 +5,14 @@ from importlib import resources
 
 import numpy as np
 
-from einweave.semiring import LIBRARY_CALLS, Formula, Instruction, Machine, element_alignment
+from einweave.semiring import (
+    COMPARISONS,
+    LIBRARY_CALLS,
+    Formula,
+    Instruction,
+    Machine,
+    element_alignment,
+)
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "left_shift": "<<"}
@@ -18,12 +25,7 @@ _OPERATORS = _WRAPPING | {
     "logical_and": "&&",
     "logical_or": "||",
     "logical_xor": "!=",
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
+    **COMPARISONS,
 }
 
 

@@ -1,7 +1,7 @@
 """A tensor network, without its data."""
 
 import math
-import operator
+import numbers
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Network:
     ) -> None:
         try:
             terms, kept = tuple(map(tuple, inputs)), tuple(output)
-            extents = {label: operator.index(sizes[label]) for term in terms for label in term}
+            extents = {label: sizes[label] for term in terms for label in term}
             strangers = [label for label in kept if label not in extents]
         except KeyError as error:
             raise ShapeError(
@@ -41,16 +41,22 @@ class Network:
         except (TypeError, IndexError) as error:
             raise ArgumentTypeError(
                 "a network needs a list of labels for each operand, one for the output, and a"
-                f" mapping from labels to whole numbers ({error})"
+                f" mapping from labels to extents ({error})"
             ) from None
         if not terms:
             raise ArgumentError("a network needs at least one operand")
         if strangers:
             raise ArgumentError(f"the output has label {strangers[0]!r}, which no operand has")
         for label, extent in extents.items():
-            if not 0 <= extent <= LARGEST_EXTENT:
-                raise ShapeError(f"label {label!r} has an extent outside 0 to 2^63 - 1")
-        vars(self).update(inputs=terms, output=kept, sizes=extents)
+            if (
+                not isinstance(extent, int | float | numbers.Integral)
+                or not 0 <= extent <= LARGEST_EXTENT
+                or extent % 1
+            ):
+                raise ShapeError(
+                    f"label {label!r} has extent {extent!r:.30}; use a whole number from 0 to 2^63 - 1"
+                )
+        vars(self).update(inputs=terms, output=kept, sizes={x: int(n) for x, n in extents.items()})
 
     def elements(self, labels: Iterable[Label]) -> int:
         """The product of these labels' extents."""

@@ -16,10 +16,11 @@ from einweave.semiring.definition import (
     element_shape,
     result_dtype,
 )
-from einweave.semiring.formula import LIBRARY_CALLS, Formula, Instruction
+from einweave.semiring.formula import COMPARISONS, LIBRARY_CALLS, Formula, Instruction
 from einweave.semiring.named import as_semiring
 
 __all__ = [
+    "COMPARISONS",
     "LIBRARY_CALLS",
     "WIDEST_LOAD_BYTES",
     "Arithmetic",

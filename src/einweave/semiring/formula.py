@@ -11,14 +11,21 @@ import numpy as np
 Value = TypeVar("Value")
 
 # Operations are named after the NumPy functions whose meaning they have.
-COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
+COMPARISONS = {
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
 CONNECTIVES = frozenset({"logical_and", "logical_or", "logical_xor"})
 LIBRARY_CALLS = frozenset({"exp", "expm1", "log", "log1p", "sqrt", "tanh"})
 FOR_FLOATS = LIBRARY_CALLS | {"divide"}
 FOR_INTEGERS = frozenset(
     {"bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "remainder"}
 )
-FOR_ALL = COMPARISONS | CONNECTIVES | {"add", "subtract", "multiply", "fmax", "fmin", "where"}
+FOR_ALL = CONNECTIVES | {*COMPARISONS, "add", "subtract", "multiply", "fmax", "fmin", "where"}
 
 COSTLY_INSTRUCTIONS, INSTRUCTIONS_PER_LIBRARY_CALL = 24, 40
 
