@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,7 +18,7 @@ LARGEST_FILE_BYTES = 256 << 20
 def read_text(path: FilePath) -> str:
     not_text = FileError(f"{path} is not UTF-8 text; save it again as that")
     try:
-        with Path(path).open(encoding="utf-8-sig") as file:
+        with _as_path(path).open(encoding="utf-8-sig") as file:
             text = file.read(LARGEST_FILE_BYTES + 1)
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from None
@@ -45,11 +46,32 @@ def read_json_object(path: FilePath) -> dict[str, Any]:
 
 def write_whole(path: FilePath, contents: bytes) -> None:
     """Replace a file in one step, so that nobody sees half of it and a failure loses nothing."""
-    draft = Path(f"{os.fspath(path)}.{os.urandom(8).hex()}.part")
+    # The draft goes beside a link's target, and takes the old file's permissions.
+    target = Path(os.path.realpath(_as_path(path)))
+    draft = target.parent / f".{os.urandom(8).hex()}.part"
     try:
         draft.write_bytes(contents)
-        draft.replace(path)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
     except OSError as error:
         with contextlib.suppress(OSError):
             draft.unlink()
         raise FileError(f"cannot write {path}: {error.strerror}") from None
+
+
+def check_can_write(path: Path, source: Path) -> None:
+    """Find out before long work, as far as possible, that its result could not be kept."""
+    try:
+        if path.is_dir() or not path.parent.is_dir():
+            raise FileError(f"cannot write {path}; name a file in a folder that exists")
+        if path.exists() and path.samefile(source):
+            raise FileError(f"{path} is the input; name another file")
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _as_path(path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise FileError(f"{path!r:.60} is not a file name; pass a string or a Path")
+    return Path(path)

@@ -44,5 +44,7 @@ def format_count(count: int) -> str:
 
 def format_seconds(seconds: float) -> str:
     units = {"years": 31_557_600, "days": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
+    if seconds > 1e100 * units["years"]:  # Predictions saturate not far beyond.
+        return "1e+100 years or more"
     name, length = next(((n, x) for n, x in units.items() if seconds >= x), ("us", 1e-6))
     return f"{float(f'{seconds / length:.3g}'):g} {name}"

@@ -53,3 +53,9 @@ def test_live_memory_counts_what_steps_have_made_and_still_need():
 def test_bad_flags_exit_with_2(chain, flags, message, capsys):
     assert main(["plan", chain, *flags]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_the_input_is_never_overwritten(chain, capsys):
+    assert main(["plan", chain, "--save", chain]) == 2
+    assert "is the input" in capsys.readouterr().err
+    assert ew.Network.load(chain).output == ("a", "d")

@@ -32,3 +32,13 @@ def test_quimb_takes_it():
     terms = EQUATION.removesuffix("->").split(",")
     network = tensor.TensorNetwork(map(tensor.Tensor, OPERANDS, map(tuple, terms)))
     assert_allclose(network.contract(output_inds=(), optimize=ew.PathOptimizer()), WANT)
+
+
+def test_a_large_output_does_not_hide_the_intermediates():
+    sizes = {"b": 5, "e": 20, "c": 10, "d": 2, "f": 20}
+    assert ew.PathOptimizer()(["bec", "dfc", "dc"], "fe", sizes, 200)[-2] == (1, 2)
+
+
+def test_bad_options_are_refused_at_once():
+    with pytest.raises(ValueError, match="minimize is 'flops'"):
+        ew.PathOptimizer(minimize="flops")

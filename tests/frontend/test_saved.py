@@ -55,6 +55,7 @@ def test_a_users_semiring_must_be_passed_again_even_under_a_built_in_name(tmp_pa
     ("change", "message"),
     [
         ({"version": 2}, "format version 2 .* upgrade einweave"),
+        ({"version": True}, "is damaged"),
         ({"format": None}, "not a saved plan"),
         ({"path": [[0, 1]]}, "leaves 2 tensors"),
         ({"path": [[0, 5], [0, 1]]}, "entry 0 of the path"),
@@ -87,3 +88,12 @@ def test_a_failed_save_leaves_nothing_behind(tmp_path):
     with pytest.raises(ValueError, match="cannot write"):
         ew.Plan.load(SAMPLE).save(tmp_path / "folder")
     assert [path.name for path in tmp_path.iterdir()] == ["folder"]
+
+
+def test_saving_keeps_a_link_and_the_files_permissions(tmp_path):
+    target, link = tmp_path / ("long" * 60), tmp_path / "link"
+    target.touch(0o600)
+    link.symlink_to(target)
+    ew.Plan.load(SAMPLE).save(link)
+    assert link.is_symlink()
+    assert (target.stat().st_mode & 0o777, target.read_text()) == (0o600, SAMPLE.read_text())

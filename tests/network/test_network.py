@@ -64,3 +64,10 @@ def test_the_public_networks_load(shared):
         network = ew.Network.load(shared / "networks" / name)
         counts = len(network.inputs), len(network.sizes), len(network.output)
         assert counts == tuple(records[name][key] for key in ("tensors", "labels", "output_labels"))
+
+
+def test_a_set_cannot_name_axes():
+    with pytest.raises(TypeError, match="a set has no order"):
+        ew.Network(["ab"], {"a", "b"}, {"a": 2, "b": 3})
+    with pytest.raises(TypeError, match="found set"):
+        ew.einsum(np.ones((2, 3)), {"a", "b"}, [])

@@ -3,12 +3,13 @@
 import argparse
 import dataclasses
 import json
+import sys
 import time
 from pathlib import Path
 
 from einweave.cli.flags import add_shared_flags, apply_shared_flags
 from einweave.cli.plot import check_can_plot, plot_job
-from einweave.errors import FileError
+from einweave.files import check_can_write
 from einweave.frontend import plan
 from einweave.frontend.planned import job_of
 from einweave.network import Network
@@ -31,8 +32,7 @@ def run(arguments: argparse.Namespace) -> str:
     network = Network.load(arguments.network)
     # What would lose the search's result is found out before the search.
     for path in filter(None, (arguments.save, arguments.plot)):
-        if path.is_dir() or not path.parent.is_dir():
-            raise FileError(f"cannot write {path}; name a file in a folder that exists")
+        check_can_write(path, arguments.network)
     if arguments.plot:
         check_can_plot(arguments.plot)
 
@@ -49,6 +49,7 @@ def run(arguments: argparse.Namespace) -> str:
         plot_job(job_of(planned), arguments.plot)
     if not arguments.json:
         return f"{planned}\nFound in {format_seconds(seconds)}"
+    sys.set_int_max_str_digits(0)  # An exact count can have any number of digits.
     cost = dataclasses.asdict(planned.cost)
     return json.dumps(
         {"path": planned.path, "slices": planned.slices, "cost": cost, "seconds": seconds}

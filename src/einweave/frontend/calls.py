@@ -12,7 +12,7 @@ from einweave.errors import ArgumentTypeError, ShapeError
 from einweave.frontend import arrays
 from einweave.frontend.device import Device, named_device
 from einweave.frontend.dtypes import Casting, as_dtype
-from einweave.frontend.memory import MemoryLimit, check_limit
+from einweave.frontend.memory import MemoryLimit
 from einweave.frontend.planned import Plan
 from einweave.frontend.planning import Options, plan_job
 from einweave.frontend.runner import Runner
@@ -89,12 +89,7 @@ def plan(
         *(optimize, minimize, time_limit, seed),
     )
     shapes, dtypes = tuple(form.shape for form in forms), tuple(form.dtype for form in forms)
-    job = plan_job(equation, shapes, dtypes, home, options)
-    runner = Runner(job)
-    if memory_limit is not None:
-        check_limit(job.least_bytes, memory_limit, job.device)
-        check_limit(runner.peak_bytes(forms, home), memory_limit, job.device)
-    return Plan(runner, forms, home)
+    return Plan(plan_job(equation, shapes, dtypes, home, options), forms, home)
 
 
 def _forms_or_shapes(

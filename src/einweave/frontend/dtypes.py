@@ -60,7 +60,7 @@ def settle(
 def as_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
     try:
         parsed = np.dtype(dtype)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, SyntaxError):
         raise ArgumentTypeError(f"dtype is {dtype!r}; pass one such as 'float32'") from None
     return _check_numeric(parsed, "dtype").newbyteorder("=")
 

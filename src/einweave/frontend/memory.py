@@ -13,7 +13,7 @@ HOPELESS_FACTOR = 1 << 10  # Past this, neither a longer search nor a larger mac
 def check_limit(size_bytes: int, limit: MemoryLimit, device: Device) -> None:
     if limit is not None and size_bytes > (allowed := parse_bytes(limit, device.free_bytes)):
         raise MemoryLimitError(
-            f"the plan needs at least {format_bytes(size_bytes)} and memory_limit is"
+            f"the plan needs {format_bytes(size_bytes)} and memory_limit is"
             f" {format_bytes(allowed)}; raise the limit"
         )
 

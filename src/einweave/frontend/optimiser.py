@@ -40,6 +40,7 @@ class PathOptimizer(_Base):
             "time_limit": time_limit,
             "seed": seed,
         }
+        self([()], (), {})  # Bad options are refused now, not inside another library's call.
 
     def __call__(
         self,

@@ -8,6 +8,7 @@ from einweave.files import FilePath
 from einweave.frontend import arrays
 from einweave.frontend.device import CPU, Device
 from einweave.frontend.job import Job
+from einweave.frontend.memory import check_limit
 from einweave.frontend.report import Cost, describe
 from einweave.frontend.runner import Runner
 from einweave.frontend.saved import load_job, save_job
@@ -18,8 +19,10 @@ from einweave.semiring import Array, Semiring
 class Plan:
     """A contraction's order, layouts and memory. Make one with `einweave.plan`."""
 
-    def __init__(self, runner: Runner, forms: Sequence[arrays.Form], home: Device) -> None:
-        self._runner, self._job, self._forms, self._home = runner, runner.job, forms, home
+    def __init__(self, job: Job, forms: Sequence[arrays.Form], home: Device) -> None:
+        self._job, self._runner, self._forms, self._home = job, Runner(job), forms, home
+        if job.memory_limit is not None:
+            check_limit(self._runner.peak_bytes(forms, home), job.memory_limit, job.device)
 
     @property
     def path(self) -> list[tuple[int, ...]]:
@@ -57,7 +60,7 @@ class Plan:
         """Read and check a saved plan. A semiring of your own is not saved, so pass it again."""
         job = load_job(path, semiring)
         forms = [arrays.Form.dense(shape, job.dtypes.common) for shape in job.shapes]
-        return Plan(Runner(job), forms, CPU)
+        return Plan(job, forms, CPU)
 
     def _step_costs(self) -> list[StepCost]:
         job = self._job

@@ -87,7 +87,6 @@ def _check(job: Job, signatures: tuple[Signature, ...]) -> None:
             f" {MOST_AXES}; leave some labels out of the output"
         )
     # Scheduling a hopeless network takes long, so its largest tensor is tried first.
-    memory.check_limit(job.least_bytes, job.memory_limit, job.device)
     memory.check_free(job.least_bytes, job.device)
 
 

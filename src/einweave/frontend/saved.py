@@ -50,10 +50,13 @@ def load_job(path: FilePath, semiring: Semiring | None) -> Job:
     document = read_json_object(path)
     if document.get("format") != FORMAT:
         raise FileError(f"{path} is not a saved plan; for a network, use Network.load")
-    if document.get("version") != VERSION:
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise FileError(f"{path} is damaged: its version is {version!r:.20}")
+    if version > VERSION:
         raise FileError(
-            f"{path} has format version {document.get('version')!r:.20} and this einweave reads"
-            f" {VERSION}; upgrade einweave"
+            f"{path} has format version {version} and this einweave reads up to {VERSION};"
+            " upgrade einweave"
         )
     try:
         return _job_from(document, semiring)
@@ -78,7 +81,11 @@ def _job_from(document: dict[str, Any], own: Semiring | None) -> Job:
     if (dtype := DTYPES.get(field("dtype", str))) is None:
         raise ArgumentError(f"'dtype' must be one of {', '.join(DTYPES)}")
     options = Options(
-        *(semiring, None, field("casting", str), field("order", str), field("device", str)),
+        semiring,
+        dtype=None,
+        casting=field("casting", str),
+        order=field("order", str),
+        device=field("device", str),
         memory_limit=field("memory_limit", str, int, type(None)),
         optimize=["einsum_path", *field("path", list)],
     )

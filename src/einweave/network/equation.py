@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
-from einweave.network.network import Label, Network
+from einweave.network.network import Label, Network, as_term
 
 Term = tuple[Label, ...]
 Shape = tuple[int, ...]
@@ -58,7 +58,7 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[str | Equation, Sequence[
 
 def _read_labels(labels: Any) -> Term:
     try:
-        term = tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
+        term = as_term(labels.tolist() if hasattr(labels, "tolist") else labels)
         hash(term)
     except TypeError:
         raise ArgumentTypeError(

@@ -15,6 +15,12 @@ Label: TypeAlias = Hashable
 LARGEST_EXTENT = 2**63 - 1
 
 
+def as_term(labels: Iterable[Label]) -> tuple[Label, ...]:
+    if isinstance(labels, set | frozenset) and len(labels) > 1:
+        raise TypeError("a set has no order, so it cannot name axes")
+    return tuple(labels)
+
+
 @dataclass(frozen=True, init=False)
 class Network:
     """The labels of each operand and of the output, and each label's extent.
@@ -31,7 +37,7 @@ class Network:
         self, inputs: Iterable[Iterable[Label]], output: Iterable[Label], sizes: Mapping[Any, int]
     ) -> None:
         try:
-            terms, kept = tuple(map(tuple, inputs)), tuple(output)
+            terms, kept = tuple(map(as_term, inputs)), as_term(output)
             extents = {label: sizes[label] for term in terms for label in term}
             strangers = [label for label in kept if label not in extents]
         except KeyError as error:
@@ -48,15 +54,15 @@ class Network:
         if strangers:
             raise ArgumentError(f"the output has label {strangers[0]!r}, which no operand has")
         for label, extent in extents.items():
-            if (
-                not isinstance(extent, int | float | numbers.Integral)
-                or not 0 <= extent <= LARGEST_EXTENT
-                or extent % 1
-            ):
+            is_number = isinstance(extent, int | float | numbers.Integral)
+            if not (is_number and 0 <= extent <= LARGEST_EXTENT and extent % 1 == 0):
                 raise ShapeError(
-                    f"label {label!r} has extent {extent!r:.30}; use a whole number from 0 to 2^63 - 1"
+                    f"label {label!r} has extent {extent!r:.30}; use a whole number below 2^63"
                 )
         vars(self).update(inputs=terms, output=kept, sizes={x: int(n) for x, n in extents.items()})
+
+    def __hash__(self) -> int:
+        return hash((self.inputs, self.output))
 
     def elements(self, labels: Iterable[Label]) -> int:
         """The product of these labels' extents."""

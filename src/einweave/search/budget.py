@@ -8,6 +8,8 @@ import math
 import time
 from dataclasses import dataclass, field
 
+from einweave.search.objective import Objective
+
 # Loading the annealer takes about this long, so a shorter search would save little.
 LOADING_SECONDS = LEAST_EFFORT = 0.5
 # Doubling a search saves about a tenth of the run, so it stops paying at about that length.
@@ -25,6 +27,11 @@ class Budget:
     deadline: float = math.inf
     thrifty: bool = True
     started: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def of(cls, deadline: float, method: str, objective: Objective) -> "Budget":
+        """A time limit is used in full, unless it is the total time that is to be least."""
+        return cls(deadline, deadline == math.inf or (method == "auto" and objective.is_time))
 
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -49,9 +50,7 @@ def find_tree(
     deadline -= FINISHING_SECONDS_PER_OPERAND * len(network.inputs)
 
     def search(part: Network, method: str = "auto") -> Pairs:
-        # A time limit is used in full, unless it is the total time that is to be least.
-        is_weighed = method == "auto" and minimize == "time"
-        budget = Budget(deadline, thrifty=is_weighed or time_limit is None)
+        budget = Budget.of(deadline, method, objective)
         return find_pairs(part, method, objective, budget, int(seed))
 
     if method := _method(optimize):
@@ -83,7 +82,7 @@ def _check_time_limit(time_limit: object) -> None:
     remedy = "use a finite number of seconds that is not negative, or None"
     if isinstance(time_limit, bool) or not isinstance(time_limit, numbers.Real):
         raise ArgumentTypeError(f"time_limit is {time_limit!r}; {remedy}")
-    if not 0 <= float(time_limit) < math.inf:
+    if time_limit < 0 or not time_limit <= sys.float_info.max:
         raise ArgumentError(f"time_limit is {time_limit!r}; {remedy}")
 
 

@@ -27,6 +27,11 @@ def find_pairs(
 ) -> Pairs:
     """Order a network whose extents are all positive, by one of the `METHODS`."""
     operands = len(network.inputs)
+    if method == "auto" and not objective.is_time:  # No run is too brief to deserve a search.
+        is_few = operands <= NEVER_ANNEALED_OPERANDS
+        method = (
+            "optimal" if is_few and optimal_seconds(operands) <= budget.seconds_left() else "anneal"
+        )
     if method == "greedy":
         return greedy_pairs(network)
     if method == "optimal" or operands <= ALWAYS_EXACT_OPERANDS:

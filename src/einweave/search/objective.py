@@ -1,7 +1,7 @@
 """What the search minimises.
 
 Every objective is a sum over steps, priced by a roofline. Counting multiply-adds is the roofline
-of a device with free memory traffic, and "memory" puts the largest tensor ahead of the sum.
+of a device with free memory traffic, and "memory" puts the largest intermediate first.
 """
 
 import math
@@ -31,8 +31,13 @@ class Objective:
         prices = ARITHMETIC_ONLY if minimize == "multiply-adds" else device
         return cls(device, prices, memory_first=minimize == "memory")
 
+    @property
+    def is_time(self) -> bool:
+        """Whether it is in seconds, so that the search's own time can be weighed against it."""
+        return self.prices == self.device and not self.memory_first
+
     def score(self, tree: Tree) -> tuple[int, float]:
-        """The largest tensor if memory comes first, and the price. Lower is better."""
+        """The largest intermediate if memory comes first, and the price. Lower is better."""
         costs = step_costs(tree, self.prices)
-        largest = max(cost.elements_made for cost in costs) if self.memory_first else 0
+        largest = tree.largest_intermediate if self.memory_first else 0
         return largest, sum(cost.seconds for cost in costs)

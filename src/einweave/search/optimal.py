@@ -56,7 +56,7 @@ def optimal_pairs(network: Network, objective: Objective) -> Pairs:
             ways[subset].append(_Way(0.0, whole, 1))
             if made < whole and made <= limit:
                 ways[subset].append(_Way(price_of(whole, whole + made), made, summed[subset]))
-        elif made <= limit:
+        elif made <= limit or subset == len(touched) - 1:
             best, floor = math.inf, price_of(made, made)
             for part in _parts(subset):
                 if least[part] + least[subset ^ part] + floor > best:
@@ -104,12 +104,12 @@ def _subset_extents(network: Network) -> tuple[list[int], list[int]]:
 
 
 def _least_largest_tensor(elements: list[int]) -> int:
-    """The least size that the largest tensor made by a tree can have."""
+    """The least size that the largest intermediate of a tree can have."""
     largest = [0] * len(elements)
     for subset, made in enumerate(elements):
         if subset.bit_count() > 1:
             inner = min(max(largest[part], largest[subset ^ part]) for part in _parts(subset))
-            largest[subset] = max(made, inner)
+            largest[subset] = inner if subset == len(elements) - 1 else max(made, inner)
     return largest[-1]
 
 

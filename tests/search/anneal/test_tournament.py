@@ -44,7 +44,11 @@ def test_auto_finds_quick_trees_for_independent_sets(shared, vertices, rates, se
     edges = tuple(tuple(line.split()) for line in lines if not line.startswith("#"))
     sizes = {vertex: 2 for edge in edges for vertex in edge}
     counts = counts_of(find_tree(Network(edges + tuple((v,) for v in sizes), (), sizes), rates))
-    assert value(counts, "time", rates) - len(counts) * rates.seconds_per_step < seconds
+    floor = sum(
+        max(work / rates.multiply_adds_per_second, moved / rates.elements_per_second)
+        for work, moved, _ in counts
+    )
+    assert floor < seconds
 
 
 @pytest.mark.parametrize(("name", "published"), [("rg3", 29.41), ("DBN_13", 28.03)])

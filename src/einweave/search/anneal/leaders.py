@@ -20,7 +20,7 @@ class Entrant(NamedTuple):
 
     line: int
     children: Nodes
-    sizes: Integers  # The weight of each step's result if memory comes first, or else zeros.
+    sizes: Integers  # Each intermediate's weight if memory comes first, and otherwise zero.
     prices: Floats
     seconds: float
     multiply_adds: float
@@ -56,7 +56,7 @@ class Leaders:
         return Entrant(
             line,
             state.children,
-            sizes=state.size[steps] * self._objective.memory_first,
+            sizes=np.append(state.size[steps][:-1] * self._objective.memory_first, 0),
             prices=roofline(self._objective.prices),
             seconds=roofline(self._objective.device).sum(),
             multiply_adds=multiply_adds.sum(),

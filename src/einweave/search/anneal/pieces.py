@@ -5,6 +5,7 @@ at once would need luck in both. A very large tree is cut too, wherever it must 
 bit sets take time and space in proportion to its labels. Most networks are a single piece.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from einweave.search.anneal.nodes import pairs_of
 from einweave.search.anneal.tournament import Tournament
 from einweave.search.budget import Budget
 from einweave.search.forest import Pairs, renumbered
+from einweave.search.greedy import greedy_pairs
 from einweave.search.objective import Objective
 from einweave.search.progress import progress_line
 from einweave.search.tree import Tree
@@ -41,8 +43,12 @@ def anneal_pairs(
     """The best tree found within the budget. It is no worse than one already known."""
     rng = np.random.default_rng(seed)
     pieces = cut(network, _outline(network, known, objective, rng))
+    if len(pieces) > 1:  # Time may run out before every piece has had a trial.
+        pieces = [_no_worse_than_greedy(piece, objective) for piece in pieces]
     tournaments = {
-        piece.result: Tournament(piece.network, piece.pairs, objective, rng)
+        piece.result: Tournament(
+            piece.network, piece.pairs, objective, rng, len(piece.tensors) / len(network.inputs)
+        )
         for piece in pieces
         if len(piece.tensors) > 2 and piece.network.sizes
     }
@@ -93,6 +99,15 @@ def _piece(tree: Tree, result: int, results: set[int]) -> Piece:
     return Piece(tensors, result, network, [(numbers[a], numbers[b]) for a, b in steps])
 
 
+def _no_worse_than_greedy(piece: Piece, objective: Objective) -> Piece:
+    trees = piece.pairs, greedy_pairs(piece.network)
+    return piece._replace(pairs=_best_of(trees, piece.network, objective))
+
+
+def _best_of(trees: Sequence[Pairs], network: Network, objective: Objective) -> Pairs:
+    return min(trees, key=lambda pairs: objective.score(Tree(network, tuple(pairs))))
+
+
 def _outline(
     network: Network, known: Pairs | None, objective: Objective, rng: np.random.Generator
 ) -> Pairs:
@@ -106,9 +121,7 @@ def _outline(
     trees = [pairs_of(starts.fresh_start(graph, modes, recipe, rng)[0]) for recipe in recipes]
     if known:
         trees.append(known)
-    if len(trees) == 1:
-        return trees[0]
-    return min(trees, key=lambda pairs: objective.score(Tree(network, tuple(pairs))))
+    return trees[0] if len(trees) == 1 else _best_of(trees, network, objective)
 
 
 def _play(tournaments: list[Tournament], budget: Budget) -> None:

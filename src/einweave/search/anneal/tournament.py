@@ -62,8 +62,15 @@ class Tournament:
     """The search of a network of three or more tensors, from a tree that it will not worsen."""
 
     def __init__(
-        self, network: Network, pairs: Pairs, objective: Objective, rng: np.random.Generator
+        self,
+        network: Network,
+        pairs: Pairs,
+        objective: Objective,
+        rng: np.random.Generator,
+        share: float = 1,
     ) -> None:
+        """`share` is this network's part of a larger one, which shortens its first trials."""
+        self._share = share
         self._graph = hypergraph_of(network)
         self._objective = objective
         self._rng = rng
@@ -81,7 +88,9 @@ class Tournament:
         """Run some trials, now that this share of the budget is spent."""
         if not self._fresh_starts:
             self._modes = fields.slow_modes(self._graph, self._rng)
-        expected_effort = self.effort / spent if self.effort and spent else LEAST_EFFORT
+        expected_effort = (
+            self.effort / spent if self.effort and spent else self._share * LEAST_EFFORT
+        )
         scale = min(math.sqrt(expected_effort), LONGEST_EFFORT / REFINING_EFFORT)
         count = max(SMALLEST_ROUND, int(expected_effort / (ROUNDS * scale * REFINING_EFFORT)))
         trials = [self._draw(spent, scale, rng) for rng in self._rng.spawn(count)]
