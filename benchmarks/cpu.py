@@ -23,14 +23,14 @@ def peaks():
     return rates
 
 
-def network(rates):
+def network(rates, minimize):
     operands, labels = networks.sum_product_network(networks.DEMO_GRAPH)
-    plan = networks.plan(operands, labels)
+    plan = networks.plan(operands, labels, minimize=minimize)
     peer = networks.cotengra_contraction(labels, plan.path)
     np.testing.assert_allclose(plan(*operands), peer(operands), rtol=1e-4)
     runs = {"einweave": lambda: plan(*operands), "cotengra with NumPy": lambda: peer(operands)}
     floor = networks.floor_seconds(labels, plan.path, *rates)
-    report("200-vertex network, sum-product", median_seconds(runs, 7), floor)
+    report(f"200 vertices, sum-product, tree for {minimize}", median_seconds(runs, 7), floor)
 
 
 def max_plus_product(rates):
@@ -50,5 +50,6 @@ def main(threads):
     print(f"\nCPU, {threads} thread(s)")
     with threadpool_limits(threads):
         rates = peaks()
-        network(rates)
+        network(rates, "time")
+        network(rates, "multiply-adds")
         max_plus_product(rates)

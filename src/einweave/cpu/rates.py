@@ -1,15 +1,14 @@
 """What typical cores achieve. Nothing is timed, so that plans repeat."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from einweave.cpu.target import target
 from einweave.search import Rates
 from einweave.semiring import Arithmetic
 
-# Of one core, over a network's mix of thin and fat steps.
 VECTOR_INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 2.7e9, 1.8e10
-FUSED_GAIN = 1.5  # from fused multiply-adds and BLAS
+BLAS_GAIN = 1.5  # Between the streaming kernel's rate and BLAS's, and within twofold of both.
 SECONDS_PER_STEP, SECONDS_PER_WAKING = 5e-6, 1e-4
 INTERPRETED = Rates(3e7, 3e7, 5e-5)
 
@@ -29,15 +28,25 @@ class ThreadedRates(Rates):
         return arithmetic / threads + traffic / math.cbrt(threads) + overhead  # They share the bus.
 
 
-def rates(arithmetic: Arithmetic, threads: int) -> Rates:
+def search_rates(arithmetic: Arithmetic) -> Rates:
+    """One core's in the streaming kernel, which runs most steps of a network.
+
+    The tree, and with it the result's bits, then does not depend on the thread count.
+    """
     if not arithmetic.is_native:
         return INTERPRETED
     machine = arithmetic.machine
     lanes = target().vector_bytes // machine.scalar.itemsize
-    instructions = max(1, machine.multiply_add.cost) / (FUSED_GAIN if arithmetic.suits_blas else 1)
-    one_core = (
-        lanes * VECTOR_INSTRUCTIONS_PER_SECOND / instructions,
+    return Rates(
+        lanes * VECTOR_INSTRUCTIONS_PER_SECOND / max(1, machine.multiply_add.cost),
         BYTES_PER_SECOND / machine.element_bytes,
         SECONDS_PER_STEP,
     )
-    return Rates(*one_core) if threads == 1 else ThreadedRates(*one_core, threads)
+
+
+def predicted_rates(arithmetic: Arithmetic, threads: int) -> Rates:
+    multiply_adds, elements, step = astuple(search_rates(arithmetic))
+    gain = BLAS_GAIN if arithmetic.suits_blas else 1
+    return ThreadedRates(
+        gain * multiply_adds, elements, step, threads if arithmetic.is_native else 1
+    )

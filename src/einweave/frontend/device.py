@@ -44,11 +44,10 @@ class Cpu:
         return size_bytes <= SURELY_FREE_BYTES
 
     def rates(self, arithmetic: Arithmetic) -> Rates:
-        return cpu_rates.rates(arithmetic, host.thread_count())
+        return cpu_rates.predicted_rates(arithmetic, host.thread_count())
 
     def search_rates(self, arithmetic: Arithmetic) -> Rates:
-        """One core's, so that the tree and with it the result's bits do not depend on threads."""
-        return cpu_rates.rates(arithmetic, 1)
+        return cpu_rates.search_rates(arithmetic)
 
     def program(
         self, steps: list[Step], arithmetic: Arithmetic, operands: int, host_bytes: list[int] | None
