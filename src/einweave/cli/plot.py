@@ -9,7 +9,7 @@ from typing import Any
 from einweave.errors import ArgumentError
 from einweave.files import write_whole
 from einweave.frontend.job import Job
-from einweave.search import Tree, step_costs
+from einweave.search import Tree
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -36,8 +36,7 @@ def live_elements(tree: Tree) -> list[int]:
 def plot_job(job: Job, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    arithmetic = job.narrowest_coding.arithmetic
-    costs = step_costs(job.tree, job.device.rates(arithmetic))
+    arithmetic, costs = job.narrowest_coding.arithmetic, job.step_costs
     work = [math.log2(cost.multiply_adds or 1) for cost in costs]
     memory = [math.log2(count * arithmetic.element_bytes or 1) for count in live_elements(job.tree)]
 

@@ -90,7 +90,8 @@ class _Compiled:
         calls: int,
     ) -> None:
         self._function_for = functools.cache(compile_for)
-        self._table, self._table_address = table, table.ctypes.data
+        self._table = table  # Kernels know only its address, so this keeps it alive.
+        self._table_address = table.ctypes.data
         self._ranges = list(itertools.pairwise(tasks * i // calls for i in range(calls + 1)))
 
     def __call__(self, a: int, b: int, c: int, scratch: Sequence[int]) -> None:

@@ -79,14 +79,14 @@ def plan(
     `seed` always gives the same order.
     """
     equation, operands = split_arguments(arguments)
+    semiring = as_semiring(semiring)
     if not operands and isinstance(network := arguments[0], Network):
-        components = element_shape(as_semiring(semiring))
+        components = element_shape(semiring)
         operands = [(*map(network.sizes.get, term), *components) for term in network.inputs]
         dtype = "float64" if dtype is None else dtype
     forms, home = _forms_or_shapes(operands, dtype)
     options = Options(
-        *(as_semiring(semiring), dtype, casting, order, device, memory_limit),
-        *(optimize, minimize, time_limit, seed),
+        semiring, dtype, casting, order, device, memory_limit, optimize, minimize, time_limit, seed
     )
     shapes, dtypes = tuple(form.shape for form in forms), tuple(form.dtype for form in forms)
     return Plan(plan_job(equation, shapes, dtypes, home, options), forms, home)

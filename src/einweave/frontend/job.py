@@ -10,7 +10,7 @@ from einweave.frontend.device import Device
 from einweave.frontend.dtypes import Dtypes
 from einweave.frontend.memory import MemoryLimit
 from einweave.network import Label, Shape
-from einweave.search import Tree
+from einweave.search import StepCost, Tree, step_costs
 from einweave.semiring import Coding, Semiring, choose_coding
 
 
@@ -38,6 +38,10 @@ class Job:
         element_bytes = self.narrowest_coding.arithmetic.element_bytes
         is_empty = 0 in self.tree.network.sizes.values()
         return 0 if is_empty else self.tree.largest_intermediate * element_bytes
+
+    @functools.cached_property
+    def step_costs(self) -> list[StepCost]:
+        return step_costs(self.tree, self.device.rates(self.narrowest_coding.arithmetic))
 
     def check(self, forms: Sequence[Form]) -> None:
         if len(forms) != len(self.shapes):

@@ -12,7 +12,7 @@ from einweave.frontend.memory import check_limit
 from einweave.frontend.report import Cost, describe
 from einweave.frontend.runner import Runner
 from einweave.frontend.saved import load_job, save_job
-from einweave.search import StepCost, step_costs, to_path
+from einweave.search import to_path
 from einweave.semiring import Array, Semiring
 
 
@@ -42,7 +42,7 @@ class Plan:
     @functools.cached_property
     def cost(self) -> Cost:
         """What a run takes, on operands like those that were planned for."""
-        steps = self._step_costs()
+        steps = self._job.step_costs
         return Cost(
             sum(step.multiply_adds for step in steps),
             max(step.elements_made for step in steps),
@@ -62,12 +62,8 @@ class Plan:
         forms = [arrays.Form.dense(shape, job.dtypes.common) for shape in job.shapes]
         return Plan(job, forms, CPU)
 
-    def _step_costs(self) -> list[StepCost]:
-        job = self._job
-        return step_costs(job.tree, job.device.rates(job.narrowest_coding.arithmetic))
-
     def __repr__(self) -> str:
-        return describe(self._job, self.cost, self._step_costs())
+        return describe(self._job, self.cost)
 
     def __call__(self, *operands: Any, out: Array | None = None) -> Array:
         """Contract operands of the planned shapes. Their strides and device may differ."""

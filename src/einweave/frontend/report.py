@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from einweave.frontend.job import Job
 from einweave.network import spell
-from einweave.search import StepCost, Tree
+from einweave.search import Tree
 from einweave.units import format_bytes, format_count, format_seconds
 
 MOST_ROWS = 12
@@ -30,8 +30,9 @@ class Cost:
         )
 
 
-def describe(job: Job, cost: Cost, steps: list[StepCost]) -> str:
+def describe(job: Job, cost: Cost) -> str:
     """A summary, and the costliest steps in the order in which they run."""
+    steps = job.step_costs
     shown = sorted(sorted(range(len(steps)), key=lambda i: -steps[i].seconds)[:MOST_ROWS])
     rows = [("step", "contraction", "multiply-adds", "result", "time")]
     for i in shown:
