@@ -37,11 +37,7 @@ def run(arguments: argparse.Namespace) -> str:
         check_can_plot(arguments.plot)
 
     began = time.perf_counter()
-    # Nothing runs here, so a time limit is there to be used.
-    optimize = "auto" if arguments.time_limit is None else "anneal"
-    planned = plan(
-        network, dtype=arguments.dtype, optimize=optimize, minimize=arguments.minimize, **options
-    )
+    planned = plan(network, dtype=arguments.dtype, minimize=arguments.minimize, **options)
     seconds = time.perf_counter() - began
     if arguments.save:
         planned.save(arguments.save)

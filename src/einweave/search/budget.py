@@ -8,6 +8,7 @@ import math
 import time
 from dataclasses import dataclass, field
 
+from einweave.network import Network
 from einweave.search.objective import Objective
 
 # Loading the annealer takes about this long, so a shorter search would save little.
@@ -18,6 +19,16 @@ MOST_EFFORT = 300.0
 # A run of weeks is more often a mistake than a plan, and its user should hear of it soon.
 HOPELESS_RUN_SECONDS = 1e6
 HOPELESS_EFFORT = 10.0
+# What follows the search must fit in the time limit too.
+FINISHING_SECONDS_PER_OPERAND = 1.5e-5
+
+
+def deadline_for(network: Network, time_limit: float | None, began: float | None) -> float:
+    """When to stop searching, on the monotonic clock. The limit counts from `began`, or now."""
+    if time_limit is None:
+        return math.inf
+    finishing = FINISHING_SECONDS_PER_OPERAND * len(network.inputs)
+    return (began or time.monotonic()) + time_limit - finishing
 
 
 @dataclass(frozen=True)
@@ -47,10 +58,11 @@ class Budget:
         if self.seconds_left() <= 0:
             return 1.0
         of_time = (time.monotonic() - self.started) / (self.deadline - self.started)
-        return max(of_time, effort / _effort_worth(run_seconds)) if self.thrifty else of_time
+        return max(of_time, effort / self._worth(run_seconds)) if self.thrifty else of_time
 
-
-def _effort_worth(run_seconds: float) -> float:
-    if run_seconds > HOPELESS_RUN_SECONDS:
-        return HOPELESS_EFFORT
-    return min(max(SHARE_OF_RUN * run_seconds, LEAST_EFFORT), MOST_EFFORT)
+    def _worth(self, run_seconds: float) -> float:
+        """The effort that a run repays. The caps stand in for a time limit where there is none."""
+        effort = max(SHARE_OF_RUN * run_seconds, LEAST_EFFORT)
+        if self.deadline < math.inf:
+            return effort
+        return HOPELESS_EFFORT if run_seconds > HOPELESS_RUN_SECONDS else min(effort, MOST_EFFORT)

@@ -1,16 +1,14 @@
 """The search's entry point: check the options, and run the method that they name."""
 
-import math
 import numbers
 import sys
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 
 from einweave.errors import ArgumentError, ArgumentTypeError
 from einweave.network import Network
 from einweave.search.arrange import arrange
-from einweave.search.budget import Budget
+from einweave.search.budget import Budget, deadline_for
 from einweave.search.cost import Rates
 from einweave.search.forest import Pairs
 from einweave.search.methods import METHODS, find_pairs
@@ -18,8 +16,6 @@ from einweave.search.objective import Objective
 from einweave.search.paths import ask_optimiser, follow_path
 from einweave.search.tree import Tree
 
-# What follows the search must fit in the time limit too.
-FINISHING_SECONDS_PER_OPERAND = 1.5e-5
 CHOICES = "use 'auto', 'greedy', 'optimal', 'anneal', a path or an opt_einsum optimiser"
 
 
@@ -46,12 +42,11 @@ def find_tree(
     if 0 in network.sizes.values():
         sized = replace(network, sizes={label: n or 1 for label, n in network.sizes.items()})
 
-    deadline = math.inf if time_limit is None else (began or time.monotonic()) + time_limit
-    deadline -= FINISHING_SECONDS_PER_OPERAND * len(network.inputs)
+    deadline = deadline_for(network, time_limit, began)
 
     def search(part: Network, method: str = "auto") -> Pairs:
         budget = Budget.of(deadline, method, objective)
-        return find_pairs(part, method, objective, budget, int(seed))
+        return find_pairs(part, method, objective, budget, int(seed)).pairs
 
     if method := _method(optimize):
         steps = arrange(sized, search(sized, method), objective)

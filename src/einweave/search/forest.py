@@ -2,12 +2,19 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from einweave.network import Label, Network
 
 # Steps of two tensors each, numbered as in a Tree.
 Pairs: TypeAlias = list[tuple[int, int]]
+
+
+class Found(NamedTuple):
+    """An order, and the length of the blocks into which it would have some labels sliced."""
+
+    pairs: Pairs
+    blocks: dict[Label, int]
 
 
 class Forest:

@@ -3,7 +3,7 @@
 from einweave.network import Network
 from einweave.search.budget import Budget
 from einweave.search.cost import step_costs
-from einweave.search.forest import Forest, Pairs, renumbered
+from einweave.search.forest import Forest, Found, Pairs, renumbered
 from einweave.search.greedy import greedy_pairs
 from einweave.search.objective import Objective
 from einweave.search.optimal import optimal_pairs, optimal_seconds
@@ -24,7 +24,7 @@ BRIEF_RUN_SECONDS = 0.003
 
 def find_pairs(
     network: Network, method: str, objective: Objective, budget: Budget, seed: int
-) -> Pairs:
+) -> Found:
     """Order a network whose extents are all positive, by one of the `METHODS`."""
     operands = len(network.inputs)
     if method == "auto" and not objective.is_time:  # No run is too brief to deserve a search.
@@ -33,9 +33,9 @@ def find_pairs(
             "optimal" if is_few and optimal_seconds(operands) <= budget.seconds_left() else "anneal"
         )
     if method == "greedy":
-        return greedy_pairs(network)
+        return Found(greedy_pairs(network), {})
     if method == "optimal" or operands <= ALWAYS_EXACT_OPERANDS:
-        return optimal_pairs(network, objective)
+        return Found(optimal_pairs(network, objective), {})
 
     forest = Forest(network)
     simplify(forest)
@@ -48,10 +48,10 @@ def find_pairs(
         run_seconds = _avoidable_seconds(Tree(core, tuple(pairs)), objective)
         if operands <= NEVER_ANNEALED_OPERANDS:
             if optimal_seconds(operands) <= min(EXPECTED_RUNS * run_seconds, budget.seconds_left()):
-                return optimal_pairs(network, objective)
+                return Found(optimal_pairs(network, objective), {})
         elif run_seconds > BRIEF_RUN_SECONDS and budget.seconds_left() > 0:
             pairs = _anneal(core, pairs, objective, budget, seed)
-    return forest.pairs + renumbered(pairs, tensors, operands + len(forest.pairs))
+    return Found(forest.pairs + renumbered(pairs, tensors, operands + len(forest.pairs)), {})
 
 
 def _anneal(

@@ -21,6 +21,8 @@ class Objective:
     device: Rates
     prices: Rates
     memory_first: bool = False
+    # The most elements that one step's two inputs and result may hold together.
+    room: float = math.inf
 
     @classmethod
     def named(cls, minimize: object, device: Rates) -> "Objective":
