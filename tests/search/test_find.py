@@ -78,14 +78,20 @@ def test_time_follows_the_devices_rates():
         assert found == min(all_orders)
 
 
-def test_cheap_networks_never_import_numba():
+def test_cheap_networks_never_load_the_annealer():
     script = """
 find_tree(network_of("ab,bc,cd->ad", 5000), CPU)
 find_tree(lattice(3, 4, 100), CPU)
 find_tree(lattice(1, 3000, 3), CPU)
 find_tree(lattice(6, 50), CPU)
-print("numba" in sys.modules)"""
+print("llvmlite" in sys.modules)"""
     assert printed_by(script).strip() == b"False"
+
+
+def test_annealing_needs_no_numba_once_compiled():
+    here = find_tree(lattice(5, 5), CPU, optimize="anneal")
+    script = 'print(find_tree(lattice(5, 5), CPU, optimize="anneal").steps, "numba" in sys.modules)'
+    assert printed_by(script).decode().strip() == f"{here.steps} False"
 
 
 def test_a_seed_gives_one_tree_whatever_the_threads_or_hashes():

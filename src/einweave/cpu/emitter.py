@@ -1,16 +1,13 @@
 """Writes one LLVM function with Python's operators and `with` blocks, and compiles it."""
 
-import ctypes
-import functools
-import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from llvmlite import binding, ir
+from llvmlite import ir
 
-from einweave import host
+from einweave import machine_code
 from einweave.cpu.target import Target
 
 Value: TypeAlias = Any  # an llvmlite value
@@ -89,7 +86,7 @@ class Emitter:
         self.target = target
         self.module = ir.Module()
         signature = ir.FunctionType(ir.VoidType(), [I64] * ARGUMENTS)
-        function = ir.Function(self.module, signature, "kernel")
+        function = ir.Function(self.module, signature, machine_code.SYMBOL)
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.arguments = [Int(self.builder, argument) for argument in function.args]
 
@@ -134,43 +131,5 @@ class Emitter:
         """Finish the function. Calls to the result release the GIL."""
         self.builder.ret_void()
         source = str(self.module)
-        toolchain = (binding.llvm_version_info, binding.get_process_triple(), self.target)
-        code = host.cached_on_disk(
-            f"{toolchain}\n{source}", lambda: _object_code(source, self.target)
-        )
-        library = (
-            binding.JITLibraryBuilder()
-            .add_object_img(code)
-            .add_current_process()
-            .export_symbol("kernel")
-            .link(_linker(), f"kernel{next(_LIBRARY_NUMBERS)}")
-        )
-        function: Any = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * ARGUMENTS)(library["kernel"])
-        function.library = library  # The machine code lives as long as this does.
-        return function  # type: ignore[no-any-return]
-
-
-_LIBRARY_NUMBERS = itertools.count()
-
-
-@functools.cache
-def _linker() -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding.create_lljit_compiler()
-
-
-def _object_code(source: str, target: Target) -> bytes:
-    _linker()
-    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
-    )
-    module = binding.parse_assembly(source, binding.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    # The loops are already shaped by hand, and further unrolling only slows compilation.
-    tuning = binding.create_pipeline_tuning_options(speed_level=1)
-    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
-    passes = binding.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
-    return bytes(machine.emit_object(module))
+        processor = machine_code.Processor(self.target.cpu, self.target.features)
+        return machine_code.load(source, lambda: source, processor, ARGUMENTS)

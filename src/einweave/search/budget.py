@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from einweave.network import Network
 from einweave.search.objective import Objective
 
-# Loading the annealer takes about this long, so a shorter search would save little.
-LOADING_SECONDS = LEAST_EFFORT = 0.5
+# A shorter search hardly gets past its starting trees.
+LEAST_EFFORT = 0.5
+# Loading the annealer takes a tenth of a second. Much longer means that it is being compiled.
+LOADING_SECONDS = 0.5
 # Doubling a search saves about a tenth of the run, so it stops paying at about that length.
 SHARE_OF_RUN = 0.1
 MOST_EFFORT = 300.0

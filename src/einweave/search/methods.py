@@ -14,7 +14,7 @@ METHODS = ("auto", "greedy", "optimal", "anneal")
 
 # Up to here the exact search takes no longer than a greedy one and its pricing.
 ALWAYS_EXACT_OPERANDS = 6
-# Up to here it takes less time than loading the annealer.
+# Up to here it takes less time than the least annealing.
 NEVER_ANNEALED_OPERANDS = 12
 # A plan is cached, and tends to run more than once.
 EXPECTED_RUNS = 3

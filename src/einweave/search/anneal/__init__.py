@@ -1,4 +1,4 @@
-"""Search by simulated annealing. Importing this package imports Numba.
+"""Search by simulated annealing.
 
 From the top down: `pieces` cuts a tree into parts and gives each a `tournament`. That runs trials,
 which take a tree from `starts` (by `elimination`, along one of the `fields`) or from the `leaders`,

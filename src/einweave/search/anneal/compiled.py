@@ -1,57 +1,96 @@
-"""How the annealer's inner loops are compiled, and the few instructions that Numba lacks."""
+"""Marks the annealer's inner loops for compilation, and calls their machine code.
 
-import contextlib
+Importing Numba takes longer than most searches. So it only translates the loops, once, and later
+processes load the machine code from disk. A kernel receives its arguments as one array of words.
+"""
+
+import array
+import functools
+import struct
+import threading
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from importlib import resources
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
-import numba
 import numpy as np
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from einweave.host import cache_folder
+from einweave import machine_code
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Parameters = ParamSpec("Parameters")
 Integers: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
 # Unsigned, so that Numba need not allow for indexing from the end.
 Nodes: TypeAlias = NDArray[np.uint32]
 
-# Python allocates every array, so the loops need no reference counts, which would slow both
-# them and their compilation. Fastmath would make the trees depend on the processor.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_subroutines: list[Callable[..., Any]] = []
+_loading = threading.Lock()
 
 
-def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It is cached on disk if any folder is writable."""
-    compiled = numba.njit(**_OPTIONS)(function)
-    setting = numba.config.CACHE_DIR
-    with contextlib.suppress(RuntimeError):
-        numba.config.CACHE_DIR = str(cache_folder() / "search")
-        compiled.enable_caching()
-    numba.config.CACHE_DIR = setting
-    return cast(Function, compiled)
+def kernel(function: Callable[Parameters, None]) -> Callable[Parameters, None]:
+    """Compile a function that Python calls with numbers, C-ordered arrays and records of them."""
+    loaded: dict[tuple[Any, ...], Callable[[int], None]] = {}
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> None:
+        words: list[int] = []
+        kinds = _flatten(arguments, words)
+        with _loading:
+            if kinds not in loaded:
+                loaded[kinds] = _load(function, arguments, kinds)
+        packed = array.array("q", words)
+        loaded[kinds](packed.buffer_info()[0])
+
+    return call  # type: ignore[return-value]
 
 
 def subroutine(function: Function) -> Function:
-    """Compile a function that only kernels call."""
-    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
-    return cast(Function, numba.njit(**options)(function))
+    """Let kernels call a function."""
+    _subroutines.append(function)
+    return function
 
 
-def _trailing_zeros(_typing: Any, word: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], context.get_constant(numba.boolean, True))
-
-    return word(word), generate
+def trailing_zeros(word: int) -> int:
+    """In a kernel this is one instruction, as is the next."""
+    return (word & -word).bit_length() - 1
 
 
-def _float_from_bits(_typing: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(numba.float64))
-
-    return numba.float64(bits), generate
+def float_from_bits(bits: int) -> float:
+    return float(struct.unpack("d", struct.pack("q", bits))[0])
 
 
-trailing_zeros: Callable[[int], int] = intrinsic(_trailing_zeros)
-float_from_bits: Callable[[int], float] = intrinsic(_float_from_bits)
+def _flatten(value: Any, words: list[int]) -> Any:
+    """Append a value's words, as `translation` reads them, and return what kind of value it is."""
+    if isinstance(value, np.ndarray):
+        assert value.flags.c_contiguous
+        words += (value.ctypes.data, *value.shape)
+        return value.dtype, value.ndim
+    if isinstance(value, tuple):
+        return tuple([_flatten(field, words) for field in value])
+    if isinstance(value, float):
+        words += struct.unpack("q", struct.pack("d", value))
+        return float
+    assert isinstance(value, int)
+    words.append(value)
+    return int
+
+
+def _load(
+    function: Callable[..., None], arguments: tuple[Any, ...], kinds: tuple[Any, ...]
+) -> Callable[[int], None]:
+    def assembly() -> str:
+        from einweave.search.anneal.translation import translate
+
+        return translate(function, arguments, _subroutines)
+
+    # The machine code needs nothing of Numba's, so it outlives the version that made it.
+    key = f"{function.__module__}.{function.__name__}{kinds}\n{_package_source()}"
+    return machine_code.load(key, assembly, machine_code.Processor.of_host(), arguments=1)
+
+
+@functools.cache
+def _package_source() -> str:
+    """Kernels use functions, records and constants from all over this package, but no others."""
+    files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
+    return "".join(file.read_text("utf-8") for file in files if file.name.endswith(".py"))
