@@ -14,6 +14,8 @@ from einweave.errors import (
 )
 from einweave.frontend import Plan, einsum, plan
 from einweave.network import Network
+from einweave.notation import Tensor, contract, evaluate, matmul, ncon, tensordot, transpose
+from einweave.notation.backend import BACKEND_FUNCTIONS as _BACKEND_FUNCTIONS
 from einweave.semiring import MaxCount, Modulo, Semiring
 
 if TYPE_CHECKING:
@@ -32,8 +34,15 @@ __all__ = [
     "Plan",
     "Semiring",
     "ShapeError",
+    "Tensor",
+    "contract",
     "einsum",
+    "evaluate",
+    "matmul",
+    "ncon",
     "plan",
+    "tensordot",
+    "transpose",
 ]
 
 
@@ -42,4 +51,6 @@ def __getattr__(name: str) -> Any:
         from einweave.frontend.optimiser import PathOptimizer
 
         return PathOptimizer
+    if name in _BACKEND_FUNCTIONS:  # for backend="einweave", and no part of the interface
+        return _BACKEND_FUNCTIONS[name]
     raise AttributeError(f"module 'einweave' has no attribute {name!r}")

@@ -1,0 +1,29 @@
+"""What cotengra and quimb ask of a back end besides `einsum`, `tensordot` and `transpose`.
+
+They look these up on the `einweave` module, for a network that has shrunk to one tensor, for
+sliced outputs and for `strip_exponent`. None is a contraction, so the array's own library does it.
+"""
+
+from collections.abc import Callable, Sequence
+
+from einweave.notation.libraries import as_array, computed, library_of, stacked
+from einweave.semiring import Array
+
+
+def _unary(name: str) -> Callable[[Array], Array]:
+    def function(value: Array) -> Array:
+        array = as_array(value, "the operand")
+        return computed(getattr(library_of(array).xp, name), array)
+
+    return function
+
+
+def _stack(values: Sequence[Array], axis: int = 0) -> Array:
+    return stacked([as_array(value, "an operand") for value in values], axis)
+
+
+BACKEND_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "array": lambda value: as_array(value, "the operand"),
+    "stack": _stack,
+    **{name: _unary(name) for name in ("abs", "log10", "max")},
+}
