@@ -1,0 +1,25 @@
+import functools
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def heisenberg_ground_energy(sites):
+    """By exact diagonalisation. S . S on two neighbours is half their swap, less a quarter."""
+    bond = np.eye(4)[[0, 2, 1, 3]] / 2 - np.eye(4) / 4
+    terms = ([np.eye(2**n), bond, np.eye(2 ** (sites - n - 2))] for n in range(sites - 1))
+    return np.linalg.eigvalsh(sum(functools.reduce(np.kron, term) for term in terms))[0]
+
+
+@pytest.mark.parametrize(("max_extent", "error"), [(16, 1e-8), (8, 1e-4)])
+def test_dmrg_agrees_with_exact_diagonalisation(max_extent, error, device, monkeypatch, capsys):
+    flags = ["--sites=8", "--sweeps=3", f"--max-extent={max_extent}"]
+    monkeypatch.setattr(sys, "argv", ["dmrg.py", *flags, *["--gpu"] * (device == "gpu")])
+    runpy.run_path(str(EXAMPLES / "dmrg.py"), run_name="__main__")
+    energy = float(capsys.readouterr().out.removeprefix("energy"))
+    assert -1e-9 < energy - heisenberg_ground_energy(8) < error
