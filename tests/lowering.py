@@ -4,26 +4,29 @@ import numpy as np
 
 from einweave.cpu.rules import Rules as CpuRules
 from einweave.cpu.target import target
-from einweave.frontend.arrays import c_strides
 from einweave.gpu.runtime import NOMINAL
 from einweave.network import Network
-from einweave.schedule.layout import lay_out
+from einweave.schedule.layout import dense_strides
+from einweave.schedule.loops import Loops
+from einweave.schedule.lowering import Access, lower
 from einweave.schedule.program import choose_kernels
-from einweave.search import Rates, find_tree
+from einweave.search import Rates, SlicedTree, find_tree
 from einweave.semiring import as_semiring, choose_coding
 
 
 def arithmetic_of(case):
-    return choose_coding(as_semiring(case.semiring), np.dtype(case.dtype), ()).arithmetic
+    return choose_coding(as_semiring(case.semiring), np.dtype(case.dtype)).arithmetic
 
 
 def steps_of(equation, sizes):
     inputs, output = equation.split("->")
     network = Network(tuple(map(tuple, inputs.split(","))), tuple(output), sizes)
     *operands, result = (
-        c_strides([sizes[c] for c in term], 1) for term in (*network.inputs, network.output)
+        Access(dict(zip(term[::-1], dense_strides(map(sizes.get, term[::-1])), strict=True)), False)
+        for term in (*network.inputs, network.output)
     )
-    return lay_out(find_tree(network, Rates(1e10, 1e9, 1e-6), optimize="greedy"), operands, result)
+    sliced = SlicedTree(find_tree(network, Rates(1e10, 1e9, 1e-6), optimize="greedy"))
+    return lower(sliced, Loops(sliced), operands, result, 0)
 
 
 def kernels_of(equation, sizes, rules):
@@ -32,5 +35,5 @@ def kernels_of(equation, sizes, rules):
 
 def kernel_families(equation, sizes, case, kind):
     arithmetic = arithmetic_of(case)
-    rules = kind(target(), arithmetic, 1) if kind is CpuRules else kind(NOMINAL, arithmetic)
+    rules = kind(target(), arithmetic) if kind is CpuRules else kind(NOMINAL, arithmetic)
     return [type(kernel).__name__ for kernel in kernels_of(equation, sizes, rules)]

@@ -12,7 +12,7 @@ from einweave.errors import (
     MemoryLimitError,
     ShapeError,
 )
-from einweave.frontend import Plan, einsum, plan
+from einweave.frontend import Plan, einsum, plan, release_memory
 from einweave.network import Network
 from einweave.notation import Tensor, contract, evaluate, matmul, ncon, tensordot, transpose
 from einweave.notation.backend import BACKEND_FUNCTIONS as _BACKEND_FUNCTIONS
@@ -41,6 +41,7 @@ __all__ = [
     "matmul",
     "ncon",
     "plan",
+    "release_memory",
     "tensordot",
     "transpose",
 ]

@@ -1,5 +1,8 @@
 """The errors that einweave raises. Each is also the built-in error that NumPy users expect."""
 
+import inspect
+import warnings
+
 
 class EinweaveError(Exception):
     """The base of every error that einweave raises on purpose."""
@@ -31,3 +34,11 @@ class MemoryLimitError(EinweaveError, MemoryError):
 
 class DeviceError(EinweaveError, RuntimeError):
     """A device is absent or unusable, or arrays are on different devices."""
+
+
+def warn(message: str) -> None:
+    """Issue a RuntimeWarning at the line of the user's code that called einweave."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("einweave."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)

@@ -1,4 +1,4 @@
-"""What this machine offers: threads, memory and a folder for compiled kernels."""
+"""What this machine offers: threads, and a folder for compiled kernels."""
 
 import collections
 import contextlib
@@ -35,7 +35,9 @@ def thread_count() -> int:
     return int(setting)
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def parallel_map(
+    function: Callable[[Item], Result], items: Sequence[Item], most_threads: int = MOST_THREADS
+) -> list[Result]:
     """Apply a function that releases the GIL to every item, here and on other threads.
 
     No call is still running when this returns or raises, so the caller may free what they use.
@@ -55,7 +57,8 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         finally:
             pending.clear()  # After an error or Ctrl-C, the other threads stop too.
 
-    helpers = [_pool(threads - 1, os.getpid()).submit(work) for _ in items[1:threads]]
+    helping = range(1, min(len(items), threads, most_threads))
+    helpers = [_pool(threads - 1, os.getpid()).submit(work) for _ in helping]
     try:
         work()
     finally:
@@ -70,13 +73,6 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     # Keyed by process because threads do not survive a fork.
     return ThreadPoolExecutor(threads, thread_name_prefix="einweave")
-
-
-def free_bytes() -> int:
-    """The memory that can be allocated without swapping."""
-    import psutil
-
-    return int(psutil.virtual_memory().available)
 
 
 def cache_folder() -> Path:

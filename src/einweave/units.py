@@ -1,5 +1,6 @@
 """Amounts of memory, time and work, as people write and read them."""
 
+import decimal
 import math
 import numbers
 import re
@@ -30,11 +31,14 @@ def parse_bytes(amount: int | float | str, free_bytes: Callable[[], int]) -> int
     )
 
 
-def format_bytes(count: int) -> str:
+def format_bytes(count: int, *, at_least: bool = False) -> str:
+    """Four figures. `at_least` rounds up, so that the text can be passed back as a limit."""
     power = max(0, count.bit_length() - 1) // 10
     if power > len(_PREFIXES):
         return f"{format_count(count)} B"
-    return f"{count / 1024**power:.4g} {_PREFIXES[power - 1]}iB" if power else f"{count} B"
+    context = decimal.Context(4, decimal.ROUND_UP if at_least else decimal.ROUND_HALF_EVEN)
+    amount = float(context.divide(count, 1024**power))
+    return f"{amount:g} {_PREFIXES[power - 1]}iB" if power else f"{count} B"
 
 
 def format_count(count: int) -> str:

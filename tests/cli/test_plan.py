@@ -5,7 +5,7 @@ import pytest
 import einweave as ew
 from einweave.cli import main
 from einweave.cli.plot import live_elements
-from einweave.search import Tree
+from einweave.search import SlicedTree, Tree
 
 CHAIN = {
     "inputs": ["ab", "bc", "cd"],
@@ -38,7 +38,11 @@ def test_a_plan_for_a_gpu_is_made_saved_and_drawn_anywhere(chain, tmp_path, caps
 
 def test_live_memory_counts_what_steps_have_made_and_still_need():
     network = ew.Network(["ab", "bc", "cd", "de"], "ae", {"a": 2, "b": 3, "c": 5, "d": 7, "e": 11})
-    assert live_elements(Tree(network, ((0, 1), (2, 3), (4, 5)))) == [10, 10 + 55, 10 + 55 + 22]
+    assert live_elements(SlicedTree(Tree(network, ((0, 1), (2, 3), (4, 5))))) == [
+        10,
+        10 + 55,
+        10 + 55 + 22,
+    ]
 
 
 @pytest.mark.parametrize(

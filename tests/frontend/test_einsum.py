@@ -11,7 +11,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import einweave as ew
-from einweave.frontend import calls
 from einweave.frontend.device import Gpu, why_unusable
 
 
@@ -83,12 +82,6 @@ def test_a_forked_child_gets_its_own_threads():
     assert child.exitcode == 0
 
 
-def test_the_cache_of_plans_is_bounded():
-    for n in range(calls.MOST_CACHED_PLANS + 20):
-        assert ew.einsum("i->", np.ones(n)) == n
-    assert calls._cached_runner.cache_info().currsize == calls.MOST_CACHED_PLANS
-
-
 def test_a_dropped_plan_is_freed_without_the_garbage_collector():
     a = whole(40, 40)
     plan = ew.plan("ij,jk,kl", a, a, a, semiring="max-plus")
@@ -136,15 +129,7 @@ def test_peak_bytes_covers_what_a_run_allocates(dtype):
     result = plan(a, a, a, a)
     used = tracemalloc.get_traced_memory()[1] - result.nbytes
     tracemalloc.stop()
-    assert 0.8 * plan.cost.peak_bytes < used <= plan.cost.peak_bytes + 50_000
-
-
-def test_a_plan_that_cannot_fit_is_refused_before_it_allocates():
-    huge = np.broadcast_to(1.0, (10**5, 10**5))
-    with pytest.raises(ew.MemoryLimitError, match=r"needs at least .* PiB on cpu"):
-        ew.einsum("ab,ac,ad,bc,bd,cd->", *[huge] * 6)
-    with pytest.raises(ew.MemoryLimitError, match=r"memory_limit is 1 KiB; raise the limit"):
-        ew.plan("ab,bc,ca->", *[(99, 99)] * 3, dtype="f8", memory_limit="1 KiB")
+    assert 0.8 * plan.cost.peak_bytes < used <= plan.cost.peak_bytes
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])

@@ -1,3 +1,4 @@
+import functools
 import json
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from numpy.testing import assert_array_equal
 import einweave as ew
 
 SAMPLE = Path(__file__).parent / "samples" / "plan_version_1.json"
+NEWEST = SAMPLE.with_name("plan_version_2.json")
 
 
 def test_a_version_1_plan_opens_whole():
@@ -21,12 +23,26 @@ def test_a_version_1_plan_opens_whole():
     assert got.flags.f_contiguous
 
 
+def test_a_version_2_plan_opens_whole():
+    plan = ew.Plan.load(NEWEST)
+    saved = json.loads(NEWEST.read_text())
+    assert plan.slices == {saved["labels"][label]: block for label, block in saved["slices"]}
+    rng = np.random.default_rng(0)
+    operands = [rng.integers(0, 50, shape, "i4") for shape in saved["shapes"]]
+    want = functools.reduce(lambda x, y: (x[:, :, None] + y).max(1), operands)
+    assert_array_equal(plan(*operands), want)
+    operands[1][:] = 0  # A constant is not read again.
+    assert_array_equal(plan(*operands), want)
+
+
+@pytest.mark.parametrize("slices", [None, {"b": 3, "d": 2}])
 @pytest.mark.parametrize("semiring", ["sum-product", "log-sum-exp", "boolean"])
-def test_a_loaded_plan_gives_the_same_bits(semiring, tmp_path, device):
+def test_a_loaded_plan_gives_the_same_bits(semiring, slices, tmp_path, device):
     rng = np.random.default_rng(1)
     shapes = [(2, 1, 9, 8), (3, 8, 7), (7, 9, 5), (5, 5), (6,)]
     operands = [rng.normal(size=shape).astype("f4") for shape in shapes]
-    plan = ew.plan("...ab,...bc,cad,dd,e->d...", *operands, semiring=semiring, device=device)
+    options = {"semiring": semiring, "device": device, "slices": slices}
+    plan = ew.plan("...ab,...bc,cad,dd,e->d...", *operands, **options)
     plan.save(tmp_path / "plan.json")
     loaded = ew.Plan.load(tmp_path / "plan.json")
     assert (loaded.path, loaded.cost, str(loaded)) == (plan.path, plan.cost, str(plan))
@@ -54,7 +70,7 @@ def test_a_users_semiring_must_be_passed_again_even_under_a_built_in_name(tmp_pa
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "format version 2 .* upgrade einweave"),
+        ({"version": 3}, "format version 3 .* upgrade einweave"),
         ({"version": True}, "is damaged"),
         ({"format": None}, "not a saved plan"),
         ({"path": [[0, 1]]}, "leaves 2 tensors"),
@@ -74,10 +90,12 @@ def test_a_damaged_plan_is_refused_with_the_cause(change, message, tmp_path):
         ew.Plan.load(tmp_path / "plan.json")
 
 
-def test_any_field_of_the_wrong_kind_gives_one_of_our_errors(tmp_path):
-    document = json.loads(SAMPLE.read_text())
-    for key in document.keys() - {"memory_limit"}:
-        for junk in (None, -1, 2.5, "x", [[None]], [[[0]]], {"name": []}):
+@pytest.mark.parametrize("sample", [SAMPLE, NEWEST])
+def test_any_field_of_the_wrong_kind_gives_one_of_our_errors(sample, tmp_path):
+    document = json.loads(sample.read_text())
+    for key in document:
+        nothing = [] if key in ("memory_limit", "largest_held") else [None]
+        for junk in (*nothing, -1, 2.5, "x", [[None]], [[[0]]], [[0, 0]], {"name": []}):
             (tmp_path / "plan.json").write_text(json.dumps(document | {key: junk}))
             with pytest.raises(ew.EinweaveError):
                 ew.Plan.load(tmp_path / "plan.json")
@@ -94,6 +112,6 @@ def test_saving_keeps_a_link_and_the_files_permissions(tmp_path):
     target, link = tmp_path / ("long" * 60), tmp_path / "link"
     target.touch(0o600)
     link.symlink_to(target)
-    ew.Plan.load(SAMPLE).save(link)
+    ew.Plan.load(NEWEST).save(link)
     assert link.is_symlink()
-    assert (target.stat().st_mode & 0o777, target.read_text()) == (0o600, SAMPLE.read_text())
+    assert (target.stat().st_mode & 0o777, target.read_text()) == (0o600, NEWEST.read_text())

@@ -369,6 +369,19 @@ def test_impossible_limit_is_met_or_refused_promptly():
 
 
 @isolated
+def test_memory_limit_on_a_complete_graph():
+    ab, ac, ad, bc, bd, cd = ops = [ints(256, 256, seed=k) for k in range(6)]
+    got = within(8 * MIB, "ab,ac,ad,bc,bd,cd->", *ops, memory_limit="8 MiB")
+    same(got, sum(ab[a] @ ((bd * ad[a]) @ cd.T * bc) @ ac[a] for a in range(256)))
+
+
+@isolated
+def test_memory_limit_counts_casts():
+    a, b = np.tile(ints(64, 4096, dtype="i1"), (64, 1)), ints(4096, 2)
+    same(within(4 * MIB, "ij,jk->ik", a, b, memory_limit=4 * MIB), np.tile(a[:64] @ b, (64, 1)))
+
+
+@isolated
 def test_memory_limit_counts_transposed_copies():
     a, b = ints(64, 64, 64, 64), ints(64, 64, 3)
     got = within(4 * MIB, "aibj,jic->abc", a, b, memory_limit=4 * MIB)

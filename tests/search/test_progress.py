@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from einweave.search.progress import ERASE_LINE, progress_line
+from einweave.search.progress import progress_line
+from einweave.terminal import ERASE_LINE
 
 
 def shown(monkeypatch, is_terminal, seconds):

@@ -9,7 +9,7 @@ from typing import Any
 from einweave.errors import ArgumentError
 from einweave.files import write_whole
 from einweave.frontend.job import Job
-from einweave.search import Tree
+from einweave.search import SlicedTree, Tree
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -23,10 +23,11 @@ def check_can_plot(path: Path) -> None:
         )
 
 
-def live_elements(tree: Tree) -> list[int]:
+def live_elements(sliced: SlicedTree) -> list[int]:
     """The elements of all the tensors that steps have made and still need, during each step."""
+    tree = sliced.tree
     operands, live, during = len(tree.network.inputs), 0, []
-    sizes = [0] * operands + [tree.network.elements(labels) for labels in tree.labels[operands:]]
+    sizes = [0] * operands + sliced.elements[operands:]
     for made, consumed in enumerate(tree.steps, operands):
         during.append(live + sizes[made])
         live = during[-1] - sum(sizes[tensor] for tensor in consumed)
@@ -36,13 +37,15 @@ def live_elements(tree: Tree) -> list[int]:
 def plot_job(job: Job, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    arithmetic, costs = job.narrowest_coding.arithmetic, job.step_costs
+    arithmetic, costs = job.contraction.narrowest_coding.arithmetic, job.step_costs
     work = [math.log2(cost.multiply_adds or 1) for cost in costs]
-    memory = [math.log2(count * arithmetic.element_bytes or 1) for count in live_elements(job.tree)]
+    memory = [
+        math.log2(count * arithmetic.element_bytes or 1) for count in live_elements(job.sliced)
+    ]
 
     figure = Figure(figsize=(11, 5), layout="constrained")
     axes: dict[str, Any] = figure.subplot_mosaic([["tree", "work"], ["tree", "memory"]])
-    figure.colorbar(_draw_tree(axes["tree"], job.tree, work), label="log₂ multiply-adds")
+    figure.colorbar(_draw_tree(axes["tree"], job.sliced.tree, work), label="log₂ multiply-adds")
     edges = [step + 0.5 for step in range(len(costs) + 1)]
     for name, values, label in (("work", work, "multiply-adds"), ("memory", memory, "live bytes")):
         axes[name].stairs(

@@ -1,52 +1,76 @@
 """Runs steps through NumPy, for the dtypes that kernels cannot hold: objects and long doubles."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from einweave.schedule.program import Address, assemble
-from einweave.schedule.step import ARENA_SLOT, Geometry, Step
+from einweave.schedule.runs import BOOKKEEPING_BYTES, Needs, Run
+from einweave.schedule.step import RESULT_SLOT, Geometry, Step, Transfer
 from einweave.semiring import Arithmetic, Array, Operations
 
-TERMS_AT_ONCE = 1 << 13  # enough to hide the cost of a NumPy call
-TEMPORARIES = 8  # Arrays of that size, or the result's, that a semiring's functions hold at once.
+TERMS_AT_ONCE = 1 << 13  # enough to hide the cost of a NumPy call, and the size of its buffers
+TEMPORARIES = 8  # Arrays of that size, or the result's, that a step holds at once.
 
 
 class InterpretedProgram:
-    def __init__(self, steps: Sequence[Step], arithmetic: Arithmetic) -> None:
-        self._arithmetic = arithmetic
-        stages = [[(step, step.geometry)] for step in steps]
-        self._program = assemble(stages, arithmetic.element_bytes)
-        temporary = max((step.geometry.outputs for step in steps), default=0)
-        if not arithmetic.is_ordinary:
-            temporary = TEMPORARIES * max(temporary, TERMS_AT_ONCE)
-        self.peak_bytes = self._program.arena_bytes + temporary * arithmetic.element_bytes
+    def __init__(self, steps: Sequence[Step | Transfer], arithmetic: Arithmetic) -> None:
+        self.arithmetic = arithmetic
+        geometries = [step.geometry for step in steps if isinstance(step, Step)]
+        self.schedule = assemble(
+            [x if isinstance(x, Transfer) else [(x, x.geometry)] for x in steps],
+            arithmetic.element_bytes,
+        )
+        at_once = (max(x.outputs, min(x.outputs * x.terms, TERMS_AT_ONCE)) for x in geometries)
+        temporary_bytes = TEMPORARIES * max(at_once, default=0) * arithmetic.element_bytes
+        least_bytes = self.schedule.size_bytes + temporary_bytes + BOOKKEEPING_BYTES
+        self.needs = Needs(least_bytes, least_bytes, least_bytes)
 
-    def run(self, operands: Sequence[Array], result: Array) -> None:
-        operations, dtype = self._arithmetic.operations, self._arithmetic.dtype
-        bases = [np.empty(self._program.arena_bytes // dtype.itemsize, dtype), result, *operands]
-        for ((geometry, addresses, is_unary),) in self._program.stages:
-            a, b, c = (
-                self._view(bases, address, geometry, tensor)
-                for tensor, address in zip("abc", addresses, strict=True)
-            )
-            factors = [a] if is_unary else [a, b]
-            if not geometry.terms:
-                c[...] = operations.zero
-            elif self._arithmetic.is_ordinary:
-                axes = list(range(a.ndim))
-                arguments = [part for factor in factors for part in (factor, axes)]
-                c[...] = np.einsum(*arguments, axes[len(geometry.summed) :])
-            else:
-                with np.errstate(invalid="ignore"):  # Infinities cancel in terms that are dropped.
-                    c[...] = _fold(operations, factors, geometry)
+    @contextlib.contextmanager
+    def start(self, kept: Any) -> Iterator[Run]:
+        yield _InterpretedRun(self, kept)
 
-    def _view(self, bases: list[Array], at: Address, geometry: Geometry, tensor: str) -> Array:
+
+class _InterpretedRun(Run):
+    def __init__(self, program: InterpretedProgram, kept: Any) -> None:
+        self._arithmetic, self._schedule = program.arithmetic, program.schedule
+        dtype = self._arithmetic.dtype
+        self.has_constants = kept is not None
+        if kept is None:
+            kept = np.empty(self._schedule.kept_bytes // dtype.itemsize, dtype)
+        self.kept = kept
+        arena = np.empty(self._schedule.arena_bytes // dtype.itemsize, dtype)
+        self._bases = dict(enumerate([arena, kept]))
+
+    def point(self, slot: int, array: Array) -> None:
+        self._bases[slot] = array
+
+    def array(self, at: Address, size_bytes: int) -> Array:
+        base = self._bases[at.slot]
+        return base[at.offset_bytes // base.itemsize :][: size_bytes // base.itemsize]
+
+    def launch(self, stage: int) -> None:
+        ((geometry, addresses, is_unary),) = self._schedule.stages[stage].launches
+        a, b, c = (
+            self._view(address, geometry, tensor)
+            for tensor, address in zip("abc", addresses, strict=True)
+        )
+        factors = [a] if is_unary else [a, b]
+        if self._arithmetic.is_ordinary:
+            axes = list(range(a.ndim))
+            arguments = [part for factor in factors for part in (factor, axes)]
+            c[...] = np.einsum(*arguments, axes[len(geometry.summed) :])
+        else:
+            with np.errstate(invalid="ignore"):  # Infinities cancel in terms that are dropped.
+                c[...] = _fold(self._arithmetic.operations, factors, geometry)
+
+    def _view(self, at: Address, geometry: Geometry, tensor: str) -> Array:
         """A tensor as (summed axes, kept axes, components), slowest first; c has no summed axes."""
-        base = bases[at.slot]
-        if at.slot == ARENA_SLOT:
+        base = self._bases[at.slot]
+        if at.slot < RESULT_SLOT:
             base = base[at.offset_bytes // base.itemsize :]
         axes = (geometry.kept + (geometry.summed if tensor != "c" else ()))[::-1]
         shape = [axis.extent for axis in axes]

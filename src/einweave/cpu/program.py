@@ -1,131 +1,183 @@
 """Runs steps on the CPU's cores."""
 
+import contextlib
 import functools
 import itertools
 import queue
-from collections.abc import Callable, Sequence
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from einweave import host
-from einweave.cpu.emitter import KernelFunction
+from einweave.cpu import blas
 from einweave.cpu.frame import build_table
-from einweave.cpu.rules import TASKS_PER_THREAD, Kernel, Rules
+from einweave.cpu.rules import TASKS_PER_THREAD, Kernel, Rules, shared_out
 from einweave.cpu.target import target
 from einweave.cpu.variants import CACHE_LINE_BYTES, compiled_kernel
 from einweave.schedule.arena import ALIGNMENT, aligned
+from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.nest import table_length, trips
-from einweave.schedule.program import assemble, choose_kernels
-from einweave.schedule.step import Step
-from einweave.semiring import Arithmetic, Array
+from einweave.schedule.program import Address, assemble, choose_kernels
+from einweave.schedule.runs import BOOKKEEPING_BYTES, Allowance, Needs, Run
+from einweave.schedule.step import FIRST_OPERAND_SLOT, WORK_PER_OUTPUT, Step, Transfer
+from einweave.semiring import Arithmetic, Array, Machine
 
-# Work is counted in multiply-adds, with this many more for writing each output.
-WORK_PER_OUTPUT = 8
 LEAST_WORK_PER_THREAD = 1 << 21  # about as long as it takes to wake one
 MOST_WORK_PER_CALL = 1 << 32  # Compiled code does not see Ctrl-C, so it must return often.
+# Slices leave scratch for this many threads however many there are, so that results repeat.
+NOMINAL_THREADS = 16
+BOOKKEEPING_BYTES_PER_SLOT, BOOKKEEPING_BYTES_PER_THREAD = 48, 4096
 
-Run = Callable[[int, int, int, Sequence[int]], None]  # addresses of a, b, c and each scratch
+_Launch = Callable[[int, int, int, "_CpuRun"], None]  # the addresses of a, b and c
 
 
 class CpuProgram:
     """Steps with their kernels and memory. Nothing is compiled or allocated until it runs."""
 
-    def __init__(self, steps: Sequence[Step], arithmetic: Arithmetic) -> None:
-        self._rules = rules = Rules(target(), arithmetic, host.thread_count())
-        stages = [[each] for each in choose_kernels(steps, rules.choose)]
-        self._program = assemble(stages, arithmetic.element_bytes)
-        kernels = self._program.kernels
-        self._scratch_bytes = max(map(rules.scratch_bytes, kernels), default=0)
-        self._block_bytes = (
-            self._program.arena_bytes + rules.threads * self._scratch_bytes + ALIGNMENT
-        )
-        table_entries = sum(
-            2 * len(kernel) + table_length(kernel, rules.lanes)
-            for kernel in kernels
-            if not isinstance(kernel, MatrixProduct)
-        )
-        self.peak_bytes = self._block_bytes + 8 * table_entries
+    def __init__(
+        self,
+        steps: Sequence[Step | Transfer],
+        arithmetic: Arithmetic,
+        operands: int,
+        allowance: Allowance,
+    ) -> None:
+        self.rules = Rules(target(), arithmetic, allowance.workspace_bytes)
+        self.slots = FIRST_OPERAND_SLOT + operands
+        chosen = choose_kernels(steps, self.rules.choose)
+        stages = [x if isinstance(x, Transfer) else [x] for x in chosen]
+        self.schedule = assemble(stages, arithmetic.element_bytes)
 
-    def run(self, operands: Sequence[Array], result: Array) -> None:
-        launches = self._launches
-        block = np.empty(self._block_bytes, np.uint8)
-        arena = aligned(block.ctypes.data)
-        bases = [arena, *(array.ctypes.data for array in (result, *operands))]
-        first = arena + self._program.arena_bytes
-        scratch = [first + i * self._scratch_bytes for i in range(self._rules.threads)]
-        for run, ((a, a_offset), (b, b_offset), (c, c_offset)) in launches:
-            run(bases[a] + a_offset, bases[b] + b_offset, bases[c] + c_offset, scratch)
+        # Threads that pack need scratch each, so only as many do as the limit allows.
+        needs_for = functools.cache(self._needs_for)
+        self.threads = host.thread_count()
+        while self.threads > 1 and needs_for(self.threads)[0] > allowance.limit_bytes:
+            self.threads = min(self.threads - 1, self.threads * 7 // 8)
+        peak_bytes, self.scratch_bytes, table_bytes = needs_for(self.threads)
+        wanted_bytes = max(needs_for(1)[0], needs_for(NOMINAL_THREADS)[0])
+        self.needs = Needs(needs_for(1)[0], wanted_bytes, peak_bytes, table_bytes)
+
+    def _needs_for(self, threads: int) -> tuple[int, int, int]:
+        """The bytes in all, of one thread's scratch, and of the tables."""
+        kernels = [shared_out(kernel, threads) for kernel in self._tiled]
+        scratch_bytes = max(map(self.rules.scratch_bytes, kernels), default=0)
+        table_bytes = self._streaming_table_bytes + self._table_bytes(kernels)
+        bookkeeping = BOOKKEEPING_BYTES + BOOKKEEPING_BYTES_PER_SLOT * self.slots
+        if self._has_long_steps:
+            bookkeeping += BOOKKEEPING_BYTES_PER_THREAD * (threads - 1)
+        blocks = self.schedule.size_bytes + threads * scratch_bytes + 2 * ALIGNMENT
+        return blocks + table_bytes + bookkeeping, scratch_bytes, table_bytes
 
     @functools.cached_property
-    def _launches(self) -> list[tuple[Run, Any]]:
-        prepare = functools.cache(self._prepare)
-        return [(prepare(x.kernel, x.is_unary), x.addresses) for (x,) in self._program.stages]
+    def _tiled(self) -> list[Kernel]:
+        return [kernel for kernel in self.schedule.kernels if isinstance(kernel, Tiled)]
 
-    def _prepare(self, kernel: Kernel, is_unary: bool) -> Run:
-        rules, machine = self._rules, self._rules.arithmetic.machine
-        if isinstance(kernel, MatrixProduct):
-            return functools.partial(_multiply_matrices, kernel, rules.arithmetic.dtype)
-        machine = machine.unary if is_unary else machine
-        work_per_output = trips(kernel.terms) * machine.multiply_add.cost // 2 + WORK_PER_OUTPUT
-        work = kernel.outputs * work_per_output
-        shares = 1 if rules.threads == 1 else rules.threads * TASKS_PER_THREAD
-        calls = max(min(shares, work // LEAST_WORK_PER_THREAD), work // MOST_WORK_PER_CALL, 1)
-        function = functools.partial(compiled_kernel, kernel, rules, machine)
-        table = build_table(kernel, rules.lanes)
-        return _Compiled(function, table, kernel.tasks, min(calls, kernel.tasks))
+    @functools.cached_property
+    def _streaming_table_bytes(self) -> int:
+        return self._table_bytes([x for x in self.schedule.kernels if isinstance(x, Streaming)])
+
+    @functools.cached_property
+    def _has_long_steps(self) -> bool:
+        cost = self.rules.arithmetic.machine.multiply_add.cost
+        return any(x.work * cost >= LEAST_WORK_PER_THREAD for x in self.schedule.stages)
+
+    def _table_bytes(self, kernels: list[Any]) -> int:
+        return 8 * sum(2 * len(x) + table_length(x, self.rules.lanes) for x in kernels)
+
+    @contextlib.contextmanager
+    def start(self, kept: Any) -> Iterator[Run]:
+        yield _CpuRun(self, kept)
+
+    @functools.cached_property
+    def launches(self) -> dict[int, tuple[_Launch, Any]]:
+        table = functools.cache(self._table)
+
+        @functools.cache
+        def prepare(kernel: Kernel, is_unary: bool) -> _Launch:
+            rules, machine = self.rules, self.rules.arithmetic.machine
+            kernel = shared_out(kernel, self.threads)
+            if isinstance(kernel, MatrixProduct):
+                return functools.partial(blas.multiply_matrices, kernel, rules.arithmetic.dtype)
+            machine = machine.unary if is_unary else machine
+            return _Compiled(kernel, table(kernel), rules, machine, self.threads)
+
+        return {
+            index: (prepare(launch.kernel, launch.is_unary), launch.addresses)
+            for index, stage in enumerate(self.schedule.stages)
+            for launch in stage.launches
+        }
+
+    def _table(self, kernel: Streaming | Tiled) -> Array:
+        return build_table(kernel, self.rules.lanes)
+
+
+class _CpuRun(Run):
+    def __init__(self, program: CpuProgram, kept: Any) -> None:
+        self._launches, self._dtype = program.launches, program.rules.arithmetic.dtype
+        schedule, scratch_bytes = program.schedule, program.scratch_bytes
+        self.has_constants = kept is not None
+        self.kept = _aligned_bytes(schedule.kept_bytes) if kept is None else kept
+        arena = _aligned_bytes(schedule.arena_bytes + program.threads * scratch_bytes)
+        self._blocks = arena, self.kept
+        self._bases = [block.ctypes.data for block in self._blocks]
+        self._bases += [0] * (program.slots - len(self._bases))
+        first = self._bases[0] + schedule.arena_bytes
+        self.scratch = [first + i * scratch_bytes for i in range(program.threads)]
+
+    def point(self, slot: int, array: Array) -> None:
+        self._bases[slot] = array.ctypes.data
+
+    def array(self, at: Address, size_bytes: int) -> Array:
+        return self._blocks[at.slot][at.offset_bytes :][:size_bytes].view(self._dtype)
+
+    def launch(self, stage: int) -> None:
+        bases = self._bases
+        launch, ((a, a_offset), (b, b_offset), (c, c_offset)) = self._launches[stage]
+        launch(bases[a] + a_offset, bases[b] + b_offset, bases[c] + c_offset, self)
+
+
+_NO_BYTES = np.empty(0, np.uint8)
+
+
+def _aligned_bytes(count: int) -> Array:
+    if not count:
+        return _NO_BYTES
+    block = np.empty(count + ALIGNMENT, np.uint8)
+    return block[aligned(block.ctypes.data) - block.ctypes.data :]
 
 
 class _Compiled:
     """A kernel with its table, whose tasks are shared out over a number of calls."""
 
     def __init__(
-        self,
-        compile_for: Callable[[bool], KernelFunction],
-        table: NDArray[np.int64],
-        tasks: int,
-        calls: int,
+        self, kernel: Streaming | Tiled, table: Array, rules: Rules, machine: Machine, threads: int
     ) -> None:
-        self._function_for = functools.cache(compile_for)
+        self._function_for = functools.cache(
+            functools.partial(compiled_kernel, kernel, rules, machine)
+        )
         self._table = table  # Kernels know only its address, so this keeps it alive.
         self._table_address = table.ctypes.data
+        work_per_output = trips(kernel.terms) * machine.multiply_add.cost // 2 + WORK_PER_OUTPUT
+        work, tasks = kernel.outputs * work_per_output, kernel.tasks
+        shares = 1 if threads == 1 else threads * TASKS_PER_THREAD
+        calls = max(min(shares, work // LEAST_WORK_PER_THREAD), work // MOST_WORK_PER_CALL, 1)
+        calls = min(calls, tasks)
         self._ranges = list(itertools.pairwise(tasks * i // calls for i in range(calls + 1)))
 
-    def __call__(self, a: int, b: int, c: int, scratch: Sequence[int]) -> None:
+    def __call__(self, a: int, b: int, c: int, run: _CpuRun) -> None:
         function = self._function_for(c % CACHE_LINE_BYTES == 0)
         if len(self._ranges) == 1:
-            function(a, b, c, self._table_address, scratch[0], *self._ranges[0])
+            function(a, b, c, self._table_address, run.scratch[0], *self._ranges[0])
             return
         free: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for address in scratch:
+        for address in run.scratch:
             free.put(address)
 
         def call(tasks: tuple[int, int]) -> None:
             mine = free.get()
             function(a, b, c, self._table_address, mine, *tasks)
             free.put(mine)
+            run.report(1 / len(self._ranges))
 
-        host.parallel_map(call, self._ranges)
-
-
-def _multiply_matrices(
-    product: MatrixProduct, dtype: np.dtype[Any], a: int, b: int, c: int, scratch: Sequence[int]
-) -> None:
-    row, column, term, batch = product
-
-    def view(address: int, tensor: str, *sides: Any) -> Array:
-        axes = (*reversed(batch), *sides)
-        interface = {
-            "version": 3,
-            "typestr": dtype.str,
-            "data": (address, False),
-            "shape": tuple(axis.extent for axis in axes),
-            "strides": tuple(getattr(axis, tensor) * dtype.itemsize for axis in axes),
-        }
-        return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-    with np.errstate(all="ignore"):  # as the compiled kernels are
-        np.matmul(view(a, "a", row, term), view(b, "b", term, column), view(c, "c", row, column))
+        host.parallel_map(call, self._ranges, len(run.scratch))

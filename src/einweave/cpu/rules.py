@@ -1,5 +1,6 @@
 """Which kernel runs a step on the CPU, and how its axes are shared among the kernel's levels."""
 
+import math
 from dataclasses import dataclass
 
 from einweave.cpu.target import Target
@@ -32,7 +33,7 @@ Kernel = Streaming | Tiled | MatrixProduct
 class Rules:
     target: Target
     arithmetic: Arithmetic
-    threads: int
+    workspace_bytes: float = math.inf  # for one thread's scratch
 
     @property
     def lanes(self) -> int:
@@ -62,6 +63,14 @@ class Rules:
     def stretch(self) -> int:
         return max(FAT_TERMS, min(256, STRETCH_BYTES // self.arithmetic.element_bytes))
 
+    @property
+    def block_side(self) -> int:
+        """The side of the largest block whose panels and sums fit the workspace."""
+        side, element_bytes = BLOCK_SIDE, self.arithmetic.element_bytes
+        while side * (side + 2 * self.stretch) * element_bytes > self.workspace_bytes:
+            side //= 2
+        return side
+
     def scratch_bytes(self, kernel: Kernel) -> int:
         if not isinstance(kernel, Tiled):
             return 0
@@ -79,7 +88,8 @@ class Rules:
         return self._tiled(geometry) if self._is_fat(geometry) else self._streaming(geometry)
 
     def _is_fat(self, geometry: Geometry) -> bool:
-        if min(geometry.rows, geometry.columns) < FAT_SIDE or self.totals_in_registers == 1:
+        side = min(geometry.rows, geometry.columns, self.block_side)
+        if side < FAT_SIDE or self.totals_in_registers == 1:
             return False
         # Where rows and columns interleave, tiles move one element at a time and streams do not.
         lanes, _ = take(nest_of(geometry.kept), self.lanes, fill=True)
@@ -110,11 +120,18 @@ class Rules:
             return Swap()  # Vectors run along columns, so those should be the result's fastest.
         if split := split_for_work(geometry, TILED_PARTS, BUSY_TILED_OUTPUTS):
             return split
-        columns, rest = take(rest, BLOCK_SIDE, lambda loop: loop.is_column)
+        columns, rest = take(rest, self.block_side, lambda loop: loop.is_column)
         rest = tuple(sorted(rest, key=lambda loop: loop.step * abs(loop.axis.a)))
-        height = BLOCK_SIDE
-        wanted_tasks = 1 if self.threads == 1 else TASKS_PER_THREAD * self.threads
-        while height > SMALLEST_BLOCK_SIDE and trips(rest) < height * wanted_tasks:
-            height //= 2
-        rows, rest = take(rest, height, lambda loop: loop.is_row)
+        rows, rest = take(rest, self.block_side, lambda loop: loop.is_row)
         return Tiled(rows, columns, nest_of(geometry.summed), *halves(rest))
+
+
+def shared_out(kernel: Kernel, threads: int) -> Kernel:
+    """The same sums, in blocks of fewer rows if that is needed to keep the threads busy."""
+    if not isinstance(kernel, Tiled) or threads == 1:
+        return kernel
+    height, all_rows = BLOCK_SIDE, trips(kernel.rows) * kernel.tasks
+    while height > SMALLEST_BLOCK_SIDE and all_rows < height * TASKS_PER_THREAD * threads:
+        height //= 2
+    rows, rest = take(kernel.rows, height)
+    return Tiled(rows, kernel.columns, kernel.terms, *halves(rest + kernel.inner + kernel.outer))

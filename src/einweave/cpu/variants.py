@@ -24,7 +24,7 @@ def compiled_kernel(
         return tiled_kernel(rules.target, machine, tile, rules.stretch, packs_a)
 
     tile = trips(kernel.rows), trips(kernel.columns)
-    if kernel.outputs * max(1, trips(kernel.terms)) <= TINY_WORK:
+    if kernel.outputs * trips(kernel.terms) <= TINY_WORK:
         return streaming_kernel(rules.target, machine, tile, (Access.SPREAD,) * 3)
     a, b, c = offsets(kernel.lanes, rules.lanes)
     store = Access.to_store(c, rules.can_permute)

@@ -24,8 +24,10 @@ class Form(NamedTuple):
     alignment: int  # in bytes, up to the widest load
 
     @staticmethod
-    def dense(shape: Shape, dtype: np.dtype[Any]) -> "Form":
-        return Form(shape, c_strides(shape, dtype.itemsize), dtype, WIDEST_LOAD_BYTES)
+    def dense(shape: Shape, dtype: np.dtype[Any], order: str = "C") -> "Form":
+        step = -1 if order == "C" else 1
+        strides = tuple(dtype.itemsize * stride for stride in dense_strides(shape[::step]))
+        return Form(shape, strides[::step], dtype, WIDEST_LOAD_BYTES)
 
     def is_dense(self, order: str) -> bool:
         axes = [(n, stride) for n, stride in zip(self.shape, self.strides, strict=True) if n > 1]
@@ -35,10 +37,6 @@ class Form(NamedTuple):
 
 
 Signature = tuple[Shape, tuple[int, ...], np.dtype[Any], int]
-
-
-def c_strides(shape: Shape, unit: int) -> tuple[int, ...]:
-    return tuple(unit * stride for stride in reversed(dense_strides(reversed(shape))))
 
 
 def signatures(arrays: Sequence[Array], home: Device) -> tuple[Signature, ...]:
@@ -108,9 +106,14 @@ def working_on(device: Device) -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext()
 
 
+def address_of(array: Array) -> int:
+    return int(array.data.ptr if _is_on_gpu(array) else array.ctypes.data)
+
+
 def moved(array: Array, device: Device) -> Array:
-    """The array on another device. One of the two must be the CPU."""
-    if isinstance(device, Gpu):
-        with working_on(device):
-            return library(device).asarray(array)
-    return array.get(order="A")
+    """The array itself if it is on this device, or else a copy there."""
+    if device_of(array) == device:
+        return array
+    on_host = array.get(order="A") if _is_on_gpu(array) else array
+    with working_on(device):
+        return library(device).asarray(on_host)

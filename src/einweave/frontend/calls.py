@@ -1,25 +1,25 @@
 """The two ways in: `plan`, and `einsum`, which plans, remembers the plan, and runs it."""
 
-import functools
+import contextlib
 import numbers
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from einweave.errors import ArgumentTypeError, ShapeError
-from einweave.frontend import arrays
+from einweave.errors import ArgumentTypeError, MemoryLimitError, ShapeError
+from einweave.frontend import arrays, cache
 from einweave.frontend.device import Device, named_device
 from einweave.frontend.dtypes import Casting, as_dtype
-from einweave.frontend.memory import MemoryLimit
+from einweave.frontend.job import Options
+from einweave.frontend.memory import MemoryLimit, stated_limit
 from einweave.frontend.planned import Plan
-from einweave.frontend.planning import Options, plan_job
+from einweave.frontend.planning import expected_arrays, limit_here, plan_job, settle_contraction
 from einweave.frontend.runner import Runner
-from einweave.network import Equation, Network, Shape, split_arguments
+from einweave.network import Equation, Network, split_arguments
 from einweave.semiring import Array, Semiring, as_semiring, element_shape
-
-MOST_CACHED_PLANS = 256
 
 
 def einsum(
@@ -51,8 +51,17 @@ def einsum(
     )
     shapes = tuple([operand.shape for operand in operands])
     dtypes = tuple([x.dtype for x in (operands if out is None else [*operands, out])])
-    make: Callable[..., Runner] = _cached_runner if _is_hashable(options) else _runner
-    return make(equation, shapes, dtypes, home, options).run(operands, home, out)
+    key = equation, shapes, dtypes, home, options
+    is_cached = _is_hashable(options)
+    known = cache.recall(key) if is_cached else None
+    runner = known or _new_runner(equation, operands, dtypes, home, options)
+    try:
+        result = runner.run(operands, home, out)
+    finally:
+        runner.job.contraction.device.give_back(runner.peak_bytes)
+    if is_cached and not known:
+        cache.remember(key, runner)
+    return result
 
 
 def plan(
@@ -67,6 +76,8 @@ def plan(
     minimize: str = "time",
     time_limit: float | None = None,
     seed: int = 0,
+    slices: Mapping[Any, int] | None = None,
+    constants: Iterable[int] | None = None,
 ) -> Plan:
     """Plan a contraction, to inspect it or to run it many times.
 
@@ -77,24 +88,37 @@ def plan(
     `optimize` is "auto", "greedy", "optimal", "anneal", a path or an opt_einsum optimiser.
     `minimize` is "time", "multiply-adds" or "memory". Without `time_limit`, in seconds, the same
     `seed` always gives the same order.
+
+    `slices` maps labels to block lengths, and the search slices more if `memory_limit` needs it.
+    `constants` lists the operands that stay the same from call to call, whose part of the work is
+    then done once.
     """
+    began = time.monotonic()
     equation, operands = split_arguments(arguments)
     semiring = as_semiring(semiring)
     if not operands and isinstance(network := arguments[0], Network):
         components = element_shape(semiring)
         operands = [(*map(network.sizes.get, term), *components) for term in network.inputs]
         dtype = "float64" if dtype is None else dtype
-    forms, home = _forms_or_shapes(operands, dtype)
-    options = Options(
-        semiring, dtype, casting, order, device, memory_limit, optimize, minimize, time_limit, seed
-    )
+    forms, home, has_data = _forms_or_shapes(operands, dtype)
+    searching = optimize, minimize, time_limit, seed, slices, constants
+    options = Options(semiring, dtype, casting, order, device, memory_limit, *searching)
     shapes, dtypes = tuple(form.shape for form in forms), tuple(form.dtype for form in forms)
-    return Plan(plan_job(equation, shapes, dtypes, home, options), forms, home)
+    contraction = settle_contraction(equation, shapes, dtypes, home, options)
+    expected = expected_arrays(contraction, forms, home)
+    # A plan from shapes may be meant for another machine, and one too large to run is still priced.
+    limit_bytes = stated_limit(memory_limit, contraction.device)
+    if has_data and memory_limit is None:
+        with contextlib.suppress(MemoryLimitError):
+            free_bytes = limit_here(contraction, options, home, has_out=False)
+            return Plan(plan_job(contraction, expected, options, free_bytes, began))
+    return Plan(plan_job(contraction, expected, options, limit_bytes, began))
 
 
 def _forms_or_shapes(
     operands: Sequence[Any], dtype: DTypeLike | None
-) -> tuple[list[arrays.Form], Device]:
+) -> tuple[list[arrays.Form], Device, bool]:
+    """The forms, where the operands live, and whether all of them are arrays."""
     shapes = {
         position: tuple(map(int, operand))
         for position, operand in enumerate(operands)
@@ -111,22 +135,23 @@ def _forms_or_shapes(
         arrays.Form.dense(shapes[i], as_dtype(dtype)) if i in shapes else next(rest)
         for i in range(len(operands))
     ]
-    return forms, home
+    return forms, home, not shapes
 
 
-def _runner(
+def _new_runner(
     equation: str | Equation,
-    shapes: tuple[Shape, ...],
+    operands: list[Array],
     dtypes: tuple[np.dtype[Any], ...],
     home: Device,
     options: Options,
 ) -> Runner:
     if options.device != "auto":
         named_device(options.device, home).require()  # before what may be a long search
-    return Runner(plan_job(equation, shapes, dtypes, home, options))
-
-
-_cached_runner = functools.lru_cache(MOST_CACHED_PLANS)(_runner)
+    forms = [arrays.Form(*signature) for signature in arrays.signatures(operands, home)]
+    contraction = settle_contraction(equation, tuple(x.shape for x in forms), dtypes, home, options)
+    limit_bytes = limit_here(contraction, options, home, has_out=len(dtypes) > len(operands))
+    expected = expected_arrays(contraction, forms, home)
+    return Runner(plan_job(contraction, expected, options, limit_bytes))
 
 
 def _frozen(optimize: Any) -> Any:

@@ -1,32 +1,26 @@
 """The devices that users name, and what each one means for planning and running."""
 
+import contextlib
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
-from einweave import host
+from einweave import host, host_memory
 from einweave.cpu import rates as cpu_rates
 from einweave.cpu.interpreter import InterpretedProgram
 from einweave.errors import ArgumentError, DeviceError
+from einweave.gpu import pool, runtime
 from einweave.gpu import rules as gpu_rules
-from einweave.gpu import runtime
 from einweave.gpu.compiler import nvrtc
 from einweave.gpu.program import GpuProgram
 from einweave.network import Network
-from einweave.schedule.step import Step
+from einweave.schedule.runs import Allowance, Program
+from einweave.schedule.step import Step, Transfer
 from einweave.search import Rates, find_tree, step_costs
-from einweave.semiring import Arithmetic, Array
+from einweave.semiring import Arithmetic
 
 NEGLIGIBLE_SECONDS = 1e-3  # Work this short is not worth looking for a GPU.
 QUICKLY_PRICED_OPERANDS = 300  # Past this, looking for a GPU comes before pricing the work.
 SURELY_FREE_BYTES = 16 << 20  # Asking what is free takes longer than a call that needs less.
-
-
-class Program(Protocol):
-    peak_bytes: int
-
-    def run(self, operands: Sequence[Array], result: Array) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -38,10 +32,16 @@ class Cpu:
         pass
 
     def free_bytes(self) -> int:
-        return host.free_bytes()
+        return host_memory.free_bytes()
 
     def surely_has(self, size_bytes: int) -> bool:
         return size_bytes <= SURELY_FREE_BYTES
+
+    def tidying(self, own_bytes: int) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def give_back(self, freed_bytes: int) -> None:
+        pass
 
     def rates(self, arithmetic: Arithmetic) -> Rates:
         return cpu_rates.predicted_rates(arithmetic, host.thread_count())
@@ -50,13 +50,18 @@ class Cpu:
         return cpu_rates.search_rates(arithmetic)
 
     def program(
-        self, steps: list[Step], arithmetic: Arithmetic, operands: int, host_bytes: list[int] | None
+        self,
+        steps: list[Step | Transfer],
+        arithmetic: Arithmetic,
+        operands: int,
+        allowance: Allowance,
+        downloads: int,
     ) -> Program:
         if not arithmetic.is_native:
             return InterpretedProgram(steps, arithmetic)
         from einweave.cpu.program import CpuProgram  # Loading LLVM takes longer than the rest.
 
-        return CpuProgram(steps, arithmetic)
+        return CpuProgram(steps, arithmetic, operands, allowance)
 
 
 @dataclass(frozen=True)
@@ -80,10 +85,18 @@ class Gpu:
 
     def free_bytes(self) -> int:
         self.require()
-        return runtime.free_bytes(self.index)
+        return pool.free_bytes(self.index)
 
     def surely_has(self, size_bytes: int) -> bool:
-        return size_bytes <= SURELY_FREE_BYTES or size_bytes <= runtime.pooled_bytes(self.index)
+        return size_bytes <= SURELY_FREE_BYTES or size_bytes <= pool.idle_bytes(self.index)
+
+    def tidying(self, own_bytes: int) -> contextlib.AbstractContextManager[None]:
+        return pool.tidying(self.index, own_bytes)
+
+    def give_back(self, freed_bytes: int) -> None:
+        """Memory that we have freed, and do not expect to use again."""
+        if freed_bytes > pool.KEPT_BYTES and self.index in runtime.gpus_in_use():
+            pool.release(self.index)
 
     def rates(self, arithmetic: Arithmetic) -> Rates:
         if not arithmetic.is_native:
@@ -93,10 +106,15 @@ class Gpu:
     search_rates = rates
 
     def program(
-        self, steps: list[Step], arithmetic: Arithmetic, operands: int, host_bytes: list[int] | None
+        self,
+        steps: list[Step | Transfer],
+        arithmetic: Arithmetic,
+        operands: int,
+        allowance: Allowance,
+        downloads: int,
     ) -> Program:
         rules = gpu_rules.Rules(self.properties, arithmetic)
-        return GpuProgram(steps, rules, self.index, operands, host_bytes)
+        return GpuProgram(steps, rules, self.index, operands, allowance, downloads)
 
 
 Device = Cpu | Gpu

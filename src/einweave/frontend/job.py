@@ -1,57 +1,61 @@
-"""All that has been settled about a contraction before it meets particular arrays."""
+"""A contraction with its order and slices, ready to meet particular arrays."""
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from einweave.errors import ShapeError
-from einweave.frontend.arrays import Form
-from einweave.frontend.device import Device
-from einweave.frontend.dtypes import Dtypes
+from numpy.typing import DTypeLike
+
+from einweave.frontend.binding import Arrays, Binding
+from einweave.frontend.contraction import Contraction
+from einweave.frontend.dtypes import Casting
+from einweave.frontend.fitting import Fitter
 from einweave.frontend.memory import MemoryLimit
-from einweave.network import Label, Shape
-from einweave.search import StepCost, Tree, step_costs
-from einweave.semiring import Coding, Semiring, choose_coding
+from einweave.network import Label
+from einweave.search import SlicedTree, StepCost
+from einweave.search.objective import Objective
+from einweave.semiring import Semiring
+
+
+class Options(NamedTuple):
+    """What a user asked for."""
+
+    semiring: Semiring
+    dtype: DTypeLike | None
+    casting: Casting
+    order: str | None
+    device: str | None
+    memory_limit: MemoryLimit
+    optimize: Any
+    minimize: str = "time"
+    time_limit: float | None = None
+    seed: int = 0
+    slices: Mapping[Label, int] | None = None
+    constants: Any = None
 
 
 @dataclass(frozen=True)
 class Job:
-    tree: Tree
-    terms: tuple[tuple[Label, ...], ...]
-    shapes: tuple[Shape, ...]
-    labelled_axes: tuple[tuple[int, ...], ...]
-    result_shape: Shape
-    order: str
-    semiring: Semiring
-    dtypes: Dtypes
-    device: Device
-    memory_limit: MemoryLimit
+    contraction: Contraction
+    options: Options
+    objective: Objective
+    sliced: SlicedTree
+    limit_bytes: float
 
     @property
-    def narrowest_coding(self) -> Coding:
-        """The coding for operands whose values ask for nothing wider."""
-        return choose_coding(self.semiring, self.dtypes.result, ())
+    def fixed(self) -> Mapping[Label, int]:
+        """The blocks that the user chose."""
+        return self.options.slices or {}
 
-    @functools.cached_property
-    def least_bytes(self) -> int:
-        """The largest intermediate: a bound on the peak that needs no schedule."""
-        element_bytes = self.narrowest_coding.arithmetic.element_bytes
-        is_empty = 0 in self.tree.network.sizes.values()
-        return 0 if is_empty else self.tree.largest_intermediate * element_bytes
-
-    @functools.cached_property
+    @cached_property
     def step_costs(self) -> list[StepCost]:
-        return step_costs(self.tree, self.device.rates(self.narrowest_coding.arithmetic))
+        contraction = self.contraction
+        return self.sliced.step_costs(
+            contraction.device.rates(contraction.narrowest_coding.arithmetic)
+        )
 
-    def check(self, forms: Sequence[Form]) -> None:
-        if len(forms) != len(self.shapes):
-            raise ShapeError(
-                f"the plan is for {len(self.shapes)} operands, but {len(forms)} were passed"
-            )
-        for position, (form, planned) in enumerate(zip(forms, self.shapes, strict=True)):
-            if form.shape != planned:
-                raise ShapeError(
-                    f"operand {position} has shape {form.shape} but the plan is for {planned};"
-                    " make a new plan for new shapes"
-                )
-            self.dtypes.check_operand(position, form.dtype)
+    def bind(self, arrays: Arrays) -> Binding:
+        """Arrays that need more room than was planned, such as for a cast, get more slices."""
+        fitter = Fitter(self.contraction, arrays, self.limit_bytes, self.fixed, self.objective)
+        return fitter.fit(self.sliced, is_settled=True)

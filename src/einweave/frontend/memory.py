@@ -1,32 +1,27 @@
-"""Refuses work that would not fit in memory, before anything is allocated."""
+"""How much memory a run may take."""
 
-from einweave.errors import MemoryLimitError
+import math
+
 from einweave.frontend.device import Device
-from einweave.units import format_bytes, parse_bytes
+from einweave.units import parse_bytes
 
 MemoryLimit = int | float | str | None
 
-SHARE_OF_FREE_MEMORY = 0.9
-HOPELESS_FACTOR = 1 << 10  # Past this, neither a longer search nor a larger machine will do.
+# A plan is made for less than it may find free, so that small changes do not make it plan again.
+PLANNED_SHARE, USABLE_SHARE = 0.8, 0.95
+SIGNIFICANT_BITS = 3  # of the default limit, which decides the slices and so the result's last bits
 
 
-def check_limit(size_bytes: int, limit: MemoryLimit, device: Device) -> None:
-    if limit is not None and size_bytes > (allowed := parse_bytes(limit, device.free_bytes)):
-        raise MemoryLimitError(
-            f"the plan needs {format_bytes(size_bytes)} and memory_limit is"
-            f" {format_bytes(allowed)}; raise the limit"
-        )
+def stated_limit(limit: MemoryLimit, device: Device) -> float:
+    return math.inf if limit is None else parse_bytes(limit, device.free_bytes)
 
 
-def check_free(size_bytes: int, device: Device) -> None:
-    if device.surely_has(size_bytes):
-        return
-    allowed = int(SHARE_OF_FREE_MEMORY * device.free_bytes())
-    if size_bytes > allowed:
-        remedy = "free some, or search longer for an order that needs less"
-        if size_bytes > HOPELESS_FACTOR * allowed:
-            remedy = "the network is too wide to contract in one piece"
-        raise MemoryLimitError(
-            f"the plan needs at least {format_bytes(size_bytes)} on {device}, and the limit is"
-            f" {format_bytes(allowed)}, {SHARE_OF_FREE_MEMORY:.0%} of free memory; {remedy}"
-        )
+def default_limit(device: Device, promised_bytes: int) -> int:
+    """Most of what is free, once a result of so many bytes has been written."""
+    left = max(0, int(PLANNED_SHARE * (device.free_bytes() - promised_bytes)))
+    dropped = max(0, left.bit_length() - SIGNIFICANT_BITS)
+    return left >> dropped << dropped
+
+
+def is_free(size_bytes: int, device: Device) -> bool:
+    return device.surely_has(size_bytes) or size_bytes <= USABLE_SHARE * device.free_bytes()

@@ -53,7 +53,7 @@ class PathOptimizer(_Base):
         # opt_einsum passes sets, whose order changes from one process to the next.
         terms = [sorted(x, key=repr) if isinstance(x, Set) else x for x in (*inputs, output)]
         network = Network(terms[:-1], terms[-1], size_dict)
-        coding = choose_coding(as_semiring("sum-product"), np.dtype(np.float64), ())
+        coding = choose_coding(as_semiring("sum-product"), np.dtype(np.float64))
         rates = CPU.search_rates(coding.arithmetic)
         for minimize in dict.fromkeys((self._minimize, "memory")):
             tree = find_tree(network, rates, minimize=minimize, **self._options)

@@ -1,66 +1,76 @@
 """A contraction that has been planned once and can run many times."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from einweave.files import FilePath
 from einweave.frontend import arrays
-from einweave.frontend.device import CPU, Device
+from einweave.frontend.device import Device
 from einweave.frontend.job import Job
-from einweave.frontend.memory import check_limit
+from einweave.frontend.planning import Planned, expected_arrays
 from einweave.frontend.report import Cost, describe
 from einweave.frontend.runner import Runner
-from einweave.frontend.saved import load_job, save_job
+from einweave.frontend.saved import load_plan, save_plan
 from einweave.search import to_path
 from einweave.semiring import Array, Semiring
 
 
 class Plan:
-    """A contraction's order, layouts and memory. Make one with `einweave.plan`."""
+    """A contraction's order, slices, layouts and memory. Make one with `einweave.plan`."""
 
-    def __init__(self, job: Job, forms: Sequence[arrays.Form], home: Device) -> None:
-        self._job, self._runner, self._forms, self._home = job, Runner(job), forms, home
-        if job.memory_limit is not None:
-            check_limit(self._runner.peak_bytes(forms, home), job.memory_limit, job.device)
+    def __init__(self, planned: Planned) -> None:
+        self._job, self._arrays, self._runner = planned.job, planned.arrays, Runner(planned)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # What has been derived may hold closures, so it is left behind.
+        job = replace(self._job, contraction=replace(self._job.contraction))
+        return _unpickled, (job, self._arrays.operands, self._arrays.home)
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):  # The interpreter may be taking itself apart.
+            peak_bytes = self._runner.peak_bytes
+            del self._runner
+            self._job.contraction.device.give_back(peak_bytes)
 
     @property
     def path(self) -> list[tuple[int, ...]]:
         """The order of contraction, in the format of NumPy and opt_einsum."""
-        return to_path(self._job.tree)
+        return to_path(self._job.sliced.tree)
 
     @property
     def slices(self) -> dict[Any, int]:
-        """The block length of each label that is sliced."""
-        return {}
+        """The block length of each label that is sliced, from the outermost loop in."""
+        return dict(self._job.sliced.blocks)
 
     @property
     def device(self) -> str:
         """Where the plan runs: "cpu", "gpu", "gpu:1" and so on."""
-        return str(self._job.device)
+        return str(self._job.contraction.device)
 
     @functools.cached_property
     def cost(self) -> Cost:
         """What a run takes, on operands like those that were planned for."""
         steps = self._job.step_costs
+        binding = None if self._job.contraction.is_empty else self._runner.binding(self._arrays)
         return Cost(
             sum(step.multiply_adds for step in steps),
             max(step.elements_made for step in steps),
             sum(step.elements_moved for step in steps),
-            self._runner.peak_bytes(self._forms, self._home),
-            sum(step.seconds for step in steps),
+            binding.needs.peak_bytes if binding else 0,
+            binding.seconds if binding else 0.0,
         )
 
     def save(self, path: FilePath) -> None:
         """Write the plan as JSON. It holds no operands, and every later einweave will read it."""
-        save_job(self._job, path)
+        save_plan(self._job, self._arrays.home, path)
 
     @staticmethod
     def load(path: FilePath, *, semiring: Semiring | None = None) -> "Plan":
         """Read and check a saved plan. A semiring of your own is not saved, so pass it again."""
-        job = load_job(path, semiring)
-        forms = [arrays.Form.dense(shape, job.dtypes.common) for shape in job.shapes]
-        return Plan(job, forms, CPU)
+        return Plan(load_plan(path, semiring))
 
     def __repr__(self) -> str:
         return describe(self._job, self.cost)
@@ -69,6 +79,10 @@ class Plan:
         """Contract operands of the planned shapes. Their strides and device may differ."""
         arrays.check_out_is_array(out)
         return self._runner.run(*arrays.gather(operands), out)
+
+
+def _unpickled(job: Job, forms: Sequence[arrays.Form], home: Device) -> Plan:
+    return Plan(Planned(job, expected_arrays(job.contraction, forms, home)))
 
 
 def job_of(plan: Plan) -> Job:

@@ -1,46 +1,56 @@
-"""From a request to a job: binds the equation, settles dtype and device, and searches."""
+"""From a request to a job: binds the equation, settles dtype and device, searches, and fits."""
 
+import contextlib
+import math
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from einweave.errors import ArgumentError, ShapeError
-from einweave.frontend.device import CPU, Device, named_device, quicker_device
-from einweave.frontend.dtypes import Casting, settle
-from einweave.frontend.job import Job
-from einweave.frontend.memory import MemoryLimit
+from einweave.errors import ArgumentError, MemoryLimitError, ShapeError
+from einweave.frontend import memory
+from einweave.frontend.arrays import Form
+from einweave.frontend.binding import Arrays, Binding
+from einweave.frontend.contraction import Contraction
+from einweave.frontend.device import (
+    CPU,
+    SURELY_FREE_BYTES,
+    Device,
+    named_device,
+    quicker_device,
+    why_unusable,
+)
+from einweave.frontend.dtypes import settle
+from einweave.frontend.fitting import Fitter
+from einweave.frontend.job import Job, Options
+from einweave.frontend.options import checked_blocks, checked_constants
 from einweave.network import Equation, Shape, bind
-from einweave.search import find_tree
+from einweave.search import Search, to_path
+from einweave.search.joint import find_sliced_tree
 from einweave.semiring import Semiring, choose_coding, element_shape
 from einweave.units import parse_bytes
 
-
-class Options(NamedTuple):
-    semiring: Semiring
-    dtype: DTypeLike | None
-    casting: Casting
-    order: str | None
-    device: str | None
-    memory_limit: MemoryLimit
-    optimize: Any
-    minimize: str = "time"
-    time_limit: float | None = None
-    seed: int = 0
+# A limit under this much, and so much more for each operand, may be lost to bookkeeping alone.
+DOUBTFUL_BYTES, DOUBTFUL_BYTES_PER_OPERAND = 256 << 10, 512
 
 
-def plan_job(
+class Planned(NamedTuple):
+    job: Job
+    arrays: Arrays
+    binding: Binding | None = None  # if planning has had to make it
+
+
+def settle_contraction(
     equation: str | Equation,
     shapes: tuple[Shape, ...],
     operand_dtypes: tuple[np.dtype[Any], ...],
     home: Device,
     options: Options,
-) -> Job:
-    began, semiring = time.monotonic(), options.semiring
-    network, terms, axes = bind(equation, _without_components(shapes, semiring))
-    result_shape = tuple(network.sizes[label] for label in network.output) + element_shape(semiring)
+) -> Contraction:
+    """`operand_dtypes` may end with that of `out`."""
+    semiring = options.semiring
+    network, terms = bind(equation, _without_components(shapes, semiring))
     dtypes = settle(operand_dtypes, options.dtype, options.casting, semiring)
     for position in range(len(shapes)):
         dtypes.check_operand(position, operand_dtypes[position])
@@ -49,33 +59,78 @@ def plan_job(
         raise ArgumentError(f"order is {options.order!r}; pass 'C', 'F', 'A' or 'K'")
     if options.memory_limit is not None:
         parse_bytes(options.memory_limit, CPU.free_bytes)
-
-    arithmetic = choose_coding(semiring, dtypes.result, ()).arithmetic
     if options.device == "auto":
-        device = quicker_device(network, arithmetic, home)
+        device = quicker_device(network, choose_coding(semiring, dtypes.result).arithmetic, home)
     else:
         device = named_device(options.device, home)
-    tree = find_tree(
+    return Contraction(network, terms, shapes, order, semiring, dtypes, device)
+
+
+def expected_arrays(contraction: Contraction, forms: Sequence[Form], home: Device) -> Arrays:
+    """A call on operands of these forms, with ordinary values and no `out`."""
+    order = contraction.result_order(forms)
+    result = Form.dense(contraction.result_shape, contraction.dtypes.result, order)
+    return Arrays(tuple(forms), result, contraction.narrowest_coding, home)
+
+
+def limit_here(contraction: Contraction, options: Options, home: Device, has_out: bool) -> float:
+    """The limit for a run on this machine: the stated one, or else most of what is free."""
+    device, network = contraction.device, contraction.network
+    if options.memory_limit is not None:
+        return memory.stated_limit(options.memory_limit, device)
+    # Not even every term of the sum, in the widest dtype, would make it worth asking.
+    bits = sum(math.log2(extent or 1) for extent in network.sizes.values())
+    if bits < math.log2(SURELY_FREE_BYTES / 32) or why_unusable(device):
+        return math.inf
+    promised_bytes = contraction.result_bytes * (home == device and not has_out)
+    return memory.default_limit(device, promised_bytes) or math.inf
+
+
+def plan_job(
+    contraction: Contraction,
+    arrays: Arrays,
+    options: Options,
+    limit_bytes: float,
+    began: float | None = None,
+) -> Planned:
+    network, arithmetic = contraction.network, arrays.coding.arithmetic
+    fixed = checked_blocks(options.slices, network)
+    search = Search.of(
         network,
-        device.search_rates(arithmetic),
+        contraction.device.search_rates(arithmetic),
         optimize=options.optimize,
         minimize=options.minimize,
         time_limit=options.time_limit,
         seed=options.seed,
-        began=began,
+        began=began or time.monotonic(),
+        constants=checked_constants(options.constants, len(network.inputs)),
     )
-    return Job(
-        tree,
-        terms,
-        shapes,
-        axes,
-        result_shape,
-        order,
-        semiring,
-        dtypes,
-        device,
-        options.memory_limit,
-    )
+
+    binding = None
+    if contraction.is_empty or (limit_bytes == math.inf and not fixed):
+        sliced = search.order({})
+    else:
+        fitter = Fitter(contraction, arrays, limit_bytes, fixed, search.objective)
+        room = fitter.room(limit_bytes)
+        is_doubtful = limit_bytes < DOUBTFUL_BYTES + DOUBTFUL_BYTES_PER_OPERAND * len(
+            arrays.operands
+        )
+        if is_doubtful:  # A refusal must not wait for a long search.
+            binding = fitter.barest(search.quickly().order(fixed))
+        sliced = find_sliced_tree(search, fixed, room)
+        if binding:
+            with contextlib.suppress(MemoryLimitError):
+                binding = fitter.fit(sliced, is_settled=False)
+        elif sliced.blocks or options.memory_limit is not None:
+            binding = fitter.fit(sliced, is_settled=False)
+        sliced = binding.sliced if binding else sliced
+
+    # To plan again, an iterator must not be read twice, nor an optimiser be kept alive.
+    options = options._replace(slices=fixed, constants=search.constants)
+    if not search.is_free:
+        options = options._replace(optimize=to_path(sliced.tree))
+    job = Job(contraction, options, search.objective, sliced, limit_bytes)
+    return Planned(job, arrays, binding)
 
 
 def _without_components(shapes: Sequence[Shape], semiring: Semiring) -> Sequence[Shape]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from einweave.frontend.job import Job
 from einweave.network import spell
-from einweave.search import Tree
+from einweave.search import SlicedTree, Tree
 from einweave.units import format_bytes, format_count, format_seconds
 
-MOST_ROWS = 12
+MOST_ROWS, MOST_LOOPS = 12, 6
 WIDEST_EQUATION = 40
 
 
@@ -15,9 +15,9 @@ WIDEST_EQUATION = 40
 class Cost:
     """What one run of a plan takes."""
 
-    multiply_adds: int
+    multiply_adds: int  # over all steps and slices
     largest_tensor: int  # elements in the largest tensor that a step makes
-    elements_moved: int  # read and written, over all steps
+    elements_moved: int  # read and written, over all steps and slices
     peak_bytes: int  # allocated on the device, beyond operands and result that live there
     seconds: float  # predicted
 
@@ -32,17 +32,18 @@ class Cost:
 
 def describe(job: Job, cost: Cost) -> str:
     """A summary, and the costliest steps in the order in which they run."""
-    steps = job.step_costs
+    steps, contraction = job.step_costs, job.contraction
     shown = sorted(sorted(range(len(steps)), key=lambda i: -steps[i].seconds)[:MOST_ROWS])
     rows = [("step", "contraction", "multiply-adds", "result", "time")]
     for i in shown:
         counts = map(format_count, (steps[i].multiply_adds, steps[i].elements_made))
         time = format_seconds(steps[i].seconds)
-        rows.append((str(i + 1), _equation(job.tree, i), next(counts), next(counts), time))
+        rows.append((str(i + 1), _equation(job.sliced.tree, i), next(counts), next(counts), time))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
-        f"Plan: {_counted(len(job.shapes), 'operand')} in {_counted(len(steps), 'step')},"
-        f" {job.semiring} in {job.dtypes.result} on {job.device}",
+        f"Plan: {_counted(len(contraction.shapes), 'operand')} in {_counted(len(steps), 'step')},"
+        f" {contraction.semiring} in {contraction.dtypes.result} on {contraction.device}",
+        *_slices(job.sliced),
         f"Cost: {cost}",
         *(
             "  ".join(
@@ -55,6 +56,16 @@ def describe(job: Job, cost: Cost) -> str:
         rest = sum(step.seconds for i, step in enumerate(steps) if i not in shown)
         lines.append(f"and {_counted(hidden, 'cheaper step')}, {format_seconds(rest)} in all")
     return "\n".join(lines)
+
+
+def _slices(sliced: SlicedTree) -> list[str]:
+    loops = [
+        f"{label!r} in {_counted(count, 'block')} of {block:,}"
+        for (label, block), count in zip(sliced.blocks.items(), sliced.counts, strict=True)
+    ]
+    if len(loops) > MOST_LOOPS:
+        loops[MOST_LOOPS - 1 :] = [f"and {len(loops) - MOST_LOOPS + 1} more labels"]
+    return [f"Slices: {format_count(sliced.slices)}, with {', '.join(loops)}"] if loops else []
 
 
 def _counted(count: int, noun: str) -> str:

@@ -1,51 +1,68 @@
 """A plan as versioned JSON. The file holds the request and the order; the rest is derived again."""
 
 import json
+import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from einweave.errors import ArgumentError, EinweaveError, FileError
 from einweave.files import FilePath, read_json_object, write_whole
-from einweave.frontend.device import CPU
-from einweave.frontend.job import Job
-from einweave.frontend.planning import Options, plan_job
+from einweave.frontend.arrays import Form
+from einweave.frontend.device import CPU, Device, named_device
+from einweave.frontend.job import Job, Options
+from einweave.frontend.memory import stated_limit
+from einweave.frontend.options import checked_blocks
+from einweave.frontend.planning import Planned, expected_arrays, plan_job, settle_contraction
 from einweave.network import Equation, Label
 from einweave.search import to_path
 from einweave.semiring import MaxCount, Modulo, Semiring, as_semiring
 from einweave.semiring.named import NAMED
 
-FORMAT, VERSION = "einweave plan", 1
+FORMAT, VERSION = "einweave plan", 2
 DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "?bBhHiIqQefdgFDGO")}
 _WITH_MODULUS: dict[str, Any] = {"modulo": Modulo, "max-count": MaxCount}
+_ADDED_IN_VERSION_2: dict[str, Any] = {
+    "operands_on": "cpu",
+    "slices": [],
+    "fixed_slices": [],
+    "largest_held": None,
+    "constants": [],
+}
 
 
-def save_job(job: Job, path: FilePath) -> None:
-    network = job.tree.network
+def save_plan(job: Job, home: Device, path: FilePath) -> None:
+    contraction, sliced = job.contraction, job.sliced
+    network = contraction.network
     number = {label: i for i, label in enumerate(network.sizes)}
-    limit = job.memory_limit
+    limit = job.options.memory_limit
     document = {
         "format": FORMAT,
         "version": VERSION,
         "labels": [_label_as_json(label) for label in number],
-        "inputs": [[number[label] for label in term] for term in job.terms],
-        "shapes": job.shapes,
+        "inputs": [[number[label] for label in term] for term in contraction.terms],
+        "shapes": contraction.shapes,
         "output": [number[label] for label in network.output],
-        "path": to_path(job.tree),
-        "semiring": _semiring_as_json(job.semiring),
-        "dtype": job.dtypes.common.name,
-        "casting": job.dtypes.casting,
-        "order": job.order,
-        "device": str(job.device),
+        "path": to_path(sliced.tree),
+        "semiring": _semiring_as_json(contraction.semiring),
+        "dtype": contraction.dtypes.common.name,
+        "casting": contraction.dtypes.casting,
+        "order": contraction.order,
+        "device": str(contraction.device),
         "memory_limit": limit if limit is None or isinstance(limit, str) else int(limit),
+        "operands_on": str(home),
+        "slices": [[number[label], block] for label, block in sliced.blocks.items()],
+        "fixed_slices": [number[label] for label in job.fixed],
+        "largest_held": sliced.largest_held if sliced.largest_held < math.inf else None,
+        "constants": sorted(sliced.constants),
     }
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
     write_whole(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def load_job(path: FilePath, semiring: Semiring | None) -> Job:
+def load_plan(path: FilePath, semiring: Semiring | None) -> Planned:
     """Check a saved plan as a new request is checked, and follow its order."""
     document = read_json_object(path)
     if document.get("format") != FORMAT:
@@ -58,13 +75,15 @@ def load_job(path: FilePath, semiring: Semiring | None) -> Job:
             f"{path} has format version {version} and this einweave reads up to {VERSION};"
             " upgrade einweave"
         )
+    if version == 1:
+        document |= _ADDED_IN_VERSION_2
     try:
-        return _job_from(document, semiring)
+        return _plan_from(document, semiring)
     except EinweaveError as error:
         raise FileError(f"{path}: {error}") from None
 
 
-def _job_from(document: dict[str, Any], own: Semiring | None) -> Job:
+def _plan_from(document: dict[str, Any], own: Semiring | None) -> Planned:
     def field(key: str, *kinds: type) -> Any:
         if key not in document or type(document[key]) not in kinds:
             raise ArgumentError(f"{key!r} is missing or is not a {kinds[0].__name__}")
@@ -88,8 +107,33 @@ def _job_from(document: dict[str, Any], own: Semiring | None) -> Job:
         device=field("device", str),
         memory_limit=field("memory_limit", str, int, type(None)),
         optimize=["einsum_path", *field("path", list)],
+        constants=field("constants", list),
     )
-    return plan_job(equation, shapes, (dtype,) * len(shapes), CPU, options)
+    home = named_device(field("operands_on", str), CPU)
+    contraction = settle_contraction(equation, shapes, (dtype,) * len(shapes), home, options)
+    arrays = expected_arrays(contraction, [Form.dense(shape, dtype) for shape in shapes], home)
+    job = plan_job(contraction, arrays, options, math.inf).job
+
+    loops = [_whole_numbers(loop, 2**63) for loop in field("slices", list)]
+    if any(len(loop) != 2 for loop in loops):
+        raise ArgumentError("each of 'slices' must be a label's number and a block length")
+    blocks = dict(zip(term([loop[0] for loop in loops]), (loop[1] for loop in loops), strict=True))
+    blocks = checked_blocks(blocks, contraction.network)
+    output, fixed_labels = contraction.network.output, term(field("fixed_slices", list))
+    blocks = dict(sorted(blocks.items(), key=lambda loop: loop[0] not in output))
+    fixed = {label: block for label, block in blocks.items() if label in fixed_labels}
+    held = field("largest_held", int, type(None))
+    held = math.inf if held is None else _whole_numbers([held], 2**63)[0]
+    job = replace(
+        job,
+        options=job.options._replace(slices=fixed),
+        sliced=replace(job.sliced, blocks=blocks, largest_held=held),
+        limit_bytes=stated_limit(options.memory_limit, contraction.device),
+    )
+    if job.limit_bytes == math.inf or contraction.is_empty:
+        return Planned(job, arrays)
+    binding = job.bind(arrays)  # Another machine's kernels may need a little more room.
+    return Planned(replace(job, sliced=binding.sliced), arrays, binding)
 
 
 def _whole_numbers(values: Any, bound: int) -> tuple[int, ...]:

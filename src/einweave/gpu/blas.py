@@ -13,7 +13,8 @@ from einweave.gpu import runtime
 from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.step import Axis
 
-WORKSPACE_BYTES = 4 << 20  # With its own workspace, cuBLAS repeats bit for bit on any stream.
+# With its own workspace, cuBLAS repeats bit for bit on any stream. It may fail with a smaller one.
+LEAST_WORKSPACE_BYTES, WORKSPACE_BYTES = 16 << 10, 4 << 20
 
 _PREFIXES = {"f": "S", "d": "D", "F": "C", "D": "Z"}
 _Pointer = ctypes.c_void_p
@@ -50,14 +51,14 @@ def multiply_matrices(
     addresses: tuple[int, int, int],
     gpu: int,
     stream: int,
-    workspace: int,
+    workspace: range,
 ) -> None:
     handles: dict[int, _Handle] = vars(_per_thread).setdefault("handles", {})
     if gpu not in handles:
         handles[gpu] = _Handle()
     handle = handles[gpu].pointer
     _call("SetStream_v2", handle, _Pointer(stream))
-    _call("SetWorkspace_v2", handle, _Pointer(workspace), ctypes.c_size_t(WORKSPACE_BYTES))
+    _call("SetWorkspace_v2", handle, _Pointer(workspace.start), ctypes.c_size_t(len(workspace)))
 
     row, column, term, batches = product
     (batch,) = batches or (Axis(1, 0, 0, 0),)

@@ -1,9 +1,11 @@
 """Runs steps on one GPU, in order on the caller's current stream."""
 
+import collections
+import contextlib
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,29 +13,22 @@ import numpy as np
 from einweave.gpu import blas, runtime
 from einweave.gpu.compiler import Variant, load_kernel
 from einweave.gpu.launch import TINY, grid
+from einweave.gpu.pool import ROUNDING_BYTES
 from einweave.gpu.rules import THREADS, Rules, Tiny, into_stages
 from einweave.gpu.tables import TINY_STEP_WORDS, Tables
-from einweave.gpu.transfer import Upload, to_device, to_host
+from einweave.gpu.transfer import Boxes, HostLink, to_device
 from einweave.schedule.arena import aligned
 from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.matrix import MatrixProduct
-from einweave.schedule.program import assemble, choose_kernels
-from einweave.schedule.step import FIRST_OPERAND_SLOT, Step
-from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic, Array
+from einweave.schedule.program import Address, assemble, choose_kernels
+from einweave.schedule.runs import Allowance, Needs, Run
+from einweave.schedule.step import FIRST_OPERAND_SLOT, Step, Transfer
+from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic, Array, Coding
 
-POOL_ROUNDING = 512  # CuPy's allocator
 MOST_STREAMS = 8  # that a program keeps its tables for
+PACES_AHEAD = 2  # how far the host may get ahead of the device in a long run
 
-
-class _Call(NamedTuple):
-    """The device addresses that belong to one run."""
-
-    stream: Any
-    bases: int
-    workspace: int
-
-
-_Run = Callable[[int, int, int, _Call], None]
+_Launch = Callable[[int, int, int, "GpuRun"], None]  # the addresses of a, b and c
 
 
 class _Resident(NamedTuple):
@@ -43,80 +38,70 @@ class _Resident(NamedTuple):
     """
 
     tables: Any
-    stages: list[tuple[_Run, Any]]
+    launches: dict[int, tuple[_Launch, Any]]
 
 
 class GpuProgram:
-    """Steps with their kernels and memory. Nothing touches the GPU until it runs.
-
-    `host_bytes` has the size of each operand and then of the result, if those are on the host.
-    """
+    """Steps with their kernels and memory. Nothing touches the GPU until it runs."""
 
     def __init__(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[Step | Transfer],
         rules: Rules,
         gpu: int,
         operands: int,
-        host_bytes: Sequence[int] | None,
+        allowance: Allowance,
+        downloads: int,
     ) -> None:
-        self._rules, self._gpu = rules, gpu
-        element_bytes = rules.arithmetic.element_bytes
-        self._program = assemble(into_stages(choose_kernels(steps, rules.choose)), element_bytes)
-        self._tables = Tables(self._program)
-        self._upload = Upload(host_bytes[:-1]) if host_bytes else None
+        """`downloads` counts the blocks of the result, if the arrays are on the host."""
+        self.rules, self._gpu, self.slots = rules, gpu, FIRST_OPERAND_SLOT + operands
+        stages = list(into_stages(choose_kernels(steps, rules.choose)))
+        self.schedule = schedule = assemble(stages, rules.arithmetic.element_bytes)
+        self._tables = Tables(schedule)
         self._residents: dict[tuple[int, int], _Resident] = {}
-        kinds = set(map(type, self._program.kernels))
-        self._has_tiny_steps = Tiny in kinds
-        # A run makes one allocation, with these parts in this order.
-        self._parts = (
-            blas.WORKSPACE_BYTES if MatrixProduct in kinds else 0,
-            self._program.arena_bytes,
-            aligned(8 * (FIRST_OPERAND_SLOT + operands)),
-            self._upload.size_bytes if self._upload else 0,
-            host_bytes[-1] if host_bytes else 0,
+        workspace_bytes = 0
+        if any(isinstance(kernel, MatrixProduct) for kernel in schedule.kernels):
+            workspace_bytes = int(min(allowance.workspace_bytes, blas.WORKSPACE_BYTES))
+            workspace_bytes = max(workspace_bytes, blas.LEAST_WORKSPACE_BYTES)
+
+        sizes = workspace_bytes, schedule.arena_bytes, 8 * self.slots
+        parts = [aligned(size, ROUNDING_BYTES) for size in sizes]
+        lasting = (
+            aligned(x, ROUNDING_BYTES) for x in (self._tables.size_bytes, schedule.kept_bytes)
         )
-        sizes = sum(self._parts), self._tables.size_bytes
-        self.peak_bytes = sum(aligned(size, POOL_ROUNDING) for size in sizes)
+        least_bytes = sum(parts) + sum(lasting)
+        wanted = Boxes.wanted(schedule, downloads) if downloads else Boxes(0, 0)
+        boxes = wanted.within(allowance.limit_bytes - least_bytes)
+        self.parts = *parts, *boxes  # of the one allocation that a run makes
+        self.needs = Needs(
+            least_bytes,
+            least_bytes + sum(wanted),
+            least_bytes + sum(boxes),
+            self._tables.size_bytes,
+        )
 
-    def run(self, operands: Sequence[Array], result: Array) -> None:
-        cuda = runtime.cupy().cuda
-        with cuda.Device(self._gpu):
-            stream = cuda.get_current_stream()
-            resident = self._resident(stream)
-            block = cuda.alloc(sum(self._parts))
-            workspace, arena, table_of_bases, uploads, output, _ = itertools.accumulate(
-                self._parts, initial=block.ptr
-            )
-            if self._upload:
-                inputs = self._upload.send(operands, uploads, stream)
-            else:
-                inputs, output = [operand.data.ptr for operand in operands], result.data.ptr
-            bases = [arena, output, *inputs]
-            if self._has_tiny_steps:
-                to_device(table_of_bases, np.array(bases, np.int64), stream)
-            call = _Call(stream, table_of_bases, workspace)
-            for run, ((a, a_offset), (b, b_offset), (c, c_offset)) in resident.stages:
-                run(bases[a] + a_offset, bases[b] + b_offset, bases[c] + c_offset, call)
-            if self._upload:
-                to_host(result, output, stream)
+    @contextlib.contextmanager
+    def start(self, kept: Any) -> Iterator["GpuRun"]:
+        with runtime.cupy().cuda.Device(self._gpu):
+            yield GpuRun(self, kept)
 
-    def _resident(self, stream: Any) -> _Resident:
-        key = stream.ptr, threading.get_ident()  # Per-thread default streams share one handle.
-        resident = self._residents.get(key)
+    def resident(self, queue: tuple[int, int], stream: Any) -> _Resident:
+        resident = self._residents.get(queue)
         if resident is None:
             if len(self._residents) >= MOST_STREAMS:
                 self._residents.clear()
-            resident = self._residents[key] = self._make_resident(stream)
+            resident = self._residents[queue] = self._make_resident(stream)
         return resident
 
     def _make_resident(self, stream: Any) -> _Resident:
-        machine, tables = self._rules.arithmetic.machine, self._tables
+        machine, tables = self.rules.arithmetic.machine, self._tables
         memory = runtime.cupy().cuda.alloc(tables.size_bytes)
         to_device(memory.ptr, tables.contents(memory.ptr), stream)
-        stages, records = [], memory.ptr + tables.tiny_start
-        for stage in self._program.stages:
-            kernel, addresses, is_unary = stage[0]
+        launches, records = {}, memory.ptr + tables.tiny_start
+        for index, stage in enumerate(self.schedule.stages):
+            if not stage.launches:
+                continue
+            kernel, addresses, is_unary = stage.launches[0]
             load = functools.partial(
                 load_kernel,
                 machine=machine.unary if is_unary else machine,
@@ -124,34 +109,81 @@ class GpuProgram:
                 gpu=self._gpu,
             )
             if isinstance(kernel, Tiny):
-                run = _wave(load(TINY), len(stage), records)
-                records += 8 * TINY_STEP_WORDS * len(stage)
+                launch = _wave(load(TINY), len(stage.launches), records)
+                records += 8 * TINY_STEP_WORDS * len(stage.launches)
             elif isinstance(kernel, MatrixProduct):
-                run = _matrix_product(kernel, self._rules.arithmetic, self._gpu)
+                launch = _matrix_product(kernel, self.rules.arithmetic, self._gpu)
             else:
-                run = _one_step(kernel, self._rules, load, tables.describe(kernel, memory.ptr))
-            stages.append((run, addresses))
-        return _Resident(memory, stages)
+                launch = _one_step(kernel, self.rules, load, tables.describe(kernel, memory.ptr))
+            launches[index] = launch, addresses
+        return _Resident(memory, launches)
 
 
-def _wave(function: Any, steps: int, records: int) -> _Run:
-    def run(a: int, b: int, c: int, call: _Call) -> None:
-        function((steps,), (THREADS,), (records, call.bases), 0, call.stream)
+class GpuRun(Run):
+    def __init__(self, program: GpuProgram, kept: Any) -> None:
+        self._cupy, self._dtype = runtime.cupy(), program.rules.arithmetic.dtype
+        cuda = self._cupy.cuda
+        self.stream = cuda.get_current_stream()
+        queue = self.stream.ptr, threading.get_ident()  # Per-thread streams share one handle.
+        self._resident = program.resident(queue, self.stream)
+        self.has_constants = kept is not None and kept[0] == queue
+        self.kept = kept if self.has_constants else (queue, cuda.alloc(program.schedule.kept_bytes))
+        block = cuda.alloc(sum(program.parts))
+        starts = itertools.accumulate(program.parts, initial=block.ptr)
+        self.workspace, arena, self._table, *self._boxes = itertools.starmap(
+            range, itertools.pairwise(starts)
+        )
+        self._blocks = block + (arena.start - block.ptr), self.kept[1]
+        self._bases = [arena.start, self.kept[1].ptr] + [0] * (program.slots - 2)
+        self._is_table_stale = True
+        self._paces: collections.deque[Any] = collections.deque()
 
-    return run
+    def point(self, slot: int, array: Array) -> None:
+        self._bases[slot], self._is_table_stale = array.data.ptr, True
+
+    def array(self, at: Address, size_bytes: int) -> Array:
+        memory = self._blocks[at.slot] + at.offset_bytes
+        return self._cupy.ndarray((size_bytes // self._dtype.itemsize,), self._dtype, memory)
+
+    def launch(self, stage: int) -> None:
+        bases = self._bases
+        launch, ((a, a_offset), (b, b_offset), (c, c_offset)) = self._resident.launches[stage]
+        launch(bases[a] + a_offset, bases[b] + b_offset, bases[c] + c_offset, self)
+
+    def pace(self) -> None:
+        self._paces.append(self.stream.record())
+        if len(self._paces) > PACES_AHEAD:
+            self._paces.popleft().synchronize()
+
+    def host_link(self, coding: Coding) -> HostLink:
+        return HostLink(coding, self.stream, *self._boxes)
+
+    def table_of_bases(self) -> int:
+        """Where tiny steps find each slot's address."""
+        if self._is_table_stale:
+            to_device(self._table.start, np.array(self._bases, np.int64), self.stream)
+            self._is_table_stale = False
+        return self._table.start
 
 
-def _matrix_product(product: MatrixProduct, arithmetic: Arithmetic, gpu: int) -> _Run:
-    def run(a: int, b: int, c: int, call: _Call) -> None:
-        stream = call.stream.ptr
-        blas.multiply_matrices(product, arithmetic.dtype, (a, b, c), gpu, stream, call.workspace)
+def _wave(function: Any, steps: int, records: int) -> _Launch:
+    def launch(a: int, b: int, c: int, run: GpuRun) -> None:
+        function((steps,), (THREADS,), (records, run.table_of_bases()), 0, run.stream)
 
-    return run
+    return launch
+
+
+def _matrix_product(product: MatrixProduct, arithmetic: Arithmetic, gpu: int) -> _Launch:
+    def launch(a: int, b: int, c: int, run: GpuRun) -> None:
+        stream = run.stream.ptr
+        blas.multiply_matrices(product, arithmetic.dtype, (a, b, c), gpu, stream, run.workspace)
+
+    return launch
 
 
 def _one_step(
     kernel: Streaming | Tiled, rules: Rules, load: Callable[[Variant], Any], words: list[int]
-) -> _Run:
+) -> _Launch:
     nests = np.array(words, np.int64).view(f"V{8 * len(words)}")  # CuPy passes one item by value.
 
     @functools.cache
@@ -159,8 +191,8 @@ def _one_step(
         variant, blocks, threads = grid(kernel, rules, is_aligned)
         return load(variant), (blocks,), (threads,)
 
-    def run(a: int, b: int, c: int, call: _Call) -> None:
+    def launch(a: int, b: int, c: int, run: GpuRun) -> None:
         function, blocks, threads = prepare((a | b | c) % WIDEST_LOAD_BYTES == 0)
-        function(blocks, threads, (a, b, c, nests), 0, call.stream)
+        function(blocks, threads, (a, b, c, nests), 0, run.stream)
 
-    return run
+    return launch

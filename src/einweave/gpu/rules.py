@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from einweave.schedule.nest import (
 )
 from einweave.schedule.program import Swap
 from einweave.schedule.split import Parts, Split, split_for_lanes, split_for_work
-from einweave.schedule.step import Buffer, Geometry, Step
+from einweave.schedule.step import Buffer, Geometry, Step, Transfer, When
 from einweave.search import Rates
 from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic
 
@@ -40,7 +40,7 @@ SECTOR_BYTES = 32
 
 ACHIEVED = 0.8  # the share of a GPU's peak rates that whole networks reach
 SECONDS_PER_STEP = 2e-6  # Most steps are tiny, and share their launch.
-HOST_BYTES_PER_SECOND = 5e9  # to and from pageable memory
+HOST_BYTES_PER_SECOND = 1.5e10  # to and from pageable memory, through pinned buffers
 
 
 class Tiny(NamedTuple):
@@ -158,15 +158,33 @@ def _is_one_call(geometry: Geometry) -> bool:
     )
 
 
-def into_stages(launches: Iterable[tuple[Step, Kernel]]) -> list[list[tuple[Step, Kernel]]]:
-    """Gather the tiny steps that need no larger one into waves, which run first."""
-    waves: defaultdict[tuple[float, bool], list[tuple[Step, Kernel]]] = defaultdict(list)
+def into_stages(
+    chosen: Iterable[tuple[Step, Kernel] | Transfer],
+) -> Iterator[list[tuple[Step, Kernel]] | Transfer]:
+    """Between one transfer or change of level and the next, gather tiny steps into waves."""
+    launches: list[tuple[Step, Kernel]] = []
+    for item in chosen:
+        if isinstance(item, Transfer) or (
+            launches and item[0].when.level != launches[0][0].when.level
+        ):
+            yield from _waves_first(launches)
+            launches = []
+        if isinstance(item, Transfer):
+            yield item
+        else:
+            launches.append(item)
+    yield from _waves_first(launches)
+
+
+def _waves_first(launches: list[tuple[Step, Kernel]]) -> list[list[tuple[Step, Kernel]]]:
+    """The tiny steps that need no larger one, in waves, and then the rest one by one."""
+    waves: defaultdict[tuple[float, bool, When], list[tuple[Step, Kernel]]] = defaultdict(list)
     later = []
     ready_after: dict[Buffer, float] = {}
     for step, kernel in launches:
         wave = max(ready_after.get(place.buffer, 0) for place in step.places)
         if isinstance(kernel, Tiny) and wave < math.inf:
-            waves[wave, step.b is None].append((step, kernel))
+            waves[wave, step.b is None, step.when].append((step, kernel))
             ready_after[step.c.buffer] = wave + 1
         else:
             later.append([(step, kernel)])

@@ -54,8 +54,18 @@ def cupy() -> Any:
     return cupy
 
 
-@functools.cache
+_found: dict[int, Properties] = {}
+
+
 def properties(index: int) -> Properties:
+    return _found.get(index) or _found.setdefault(index, _read_properties(index))
+
+
+def gpus_in_use() -> list[int]:
+    return list(_found)
+
+
+def _read_properties(index: int) -> Properties:
     cuda = cupy().cuda
     try:
         count = cuda.runtime.getDeviceCount()
@@ -77,13 +87,3 @@ def properties(index: int) -> Properties:
     return Properties(
         name, capability, has["MultiProcessorCount"], 1e3 * has["ClockRate"], bytes_per_second
     )
-
-
-def pooled_bytes(index: int) -> int:
-    """What CuPy's pool holds unused. Unlike the driver, it answers in a microsecond."""
-    with cupy().cuda.Device(index):
-        return int(cupy().get_default_memory_pool().free_bytes())
-
-
-def free_bytes(index: int) -> int:
-    return int(cupy().cuda.Device(index).mem_info[0]) + pooled_bytes(index)

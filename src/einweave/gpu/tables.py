@@ -10,7 +10,7 @@ from einweave.schedule.arena import aligned
 from einweave.schedule.kernels import Tiled
 from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.nest import Nest, offsets, reach, trips
-from einweave.schedule.program import Program
+from einweave.schedule.program import Schedule
 
 WIDEST_TILE, VECTOR_ENTRIES = 128, 4
 TINY_STEP_WORDS = 14  # sizeof(TinyStep) / 8
@@ -19,8 +19,8 @@ TINY_STEP_WORDS = 14  # sizeof(TinyStep) / 8
 class Tables:
     """Where each part lies. Its size is known before any of it is made."""
 
-    def __init__(self, program: Program[Kernel]) -> None:
-        kernels = [kernel for kernel in program.kernels if not isinstance(kernel, MatrixProduct)]
+    def __init__(self, schedule: Schedule[Kernel]) -> None:
+        kernels = [kernel for kernel in schedule.kernels if not isinstance(kernel, MatrixProduct)]
         nests = {(nest, _padding(kernel)) for kernel in kernels for nest in kernel}
         self.offset_bytes = 4 if all(reach(sum(kernel, ())) < 2**31 for kernel in kernels) else 8
         self._starts: dict[tuple[Nest, int], int] = {}
@@ -30,8 +30,8 @@ class Tables:
             end += 3 * aligned(trips(nest), padding) * self.offset_bytes
         self._tiny = [
             (kernel, addresses)
-            for stage in program.stages
-            for kernel, addresses, _ in stage
+            for stage in schedule.stages
+            for kernel, addresses, _ in stage.launches
             if isinstance(kernel, Tiny)
         ]
         self.tiny_start = end

@@ -1,36 +1,176 @@
-"""Moves dense host arrays to the GPU and back, on the caller's stream."""
+"""Moves blocks of host arrays to the GPU and back, while its kernels run.
 
-from collections.abc import Sequence
-from typing import Any
+Uploads go in chunks to an *inbox* on the device, as far ahead of the kernels as it has room, and
+the kernels' own stream takes them from there. A finished block of the result waits in an *outbox*
+while it is downloaded. Where there is no box, or nothing to overlap, copies go straight.
+"""
+
+import collections
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from einweave.gpu import runtime
+from einweave.gpu.lanes import CHUNK_BYTES, Lane, lanes_for
+from einweave.gpu.pool import ROUNDING_BYTES
+from einweave.pieces import cuts
 from einweave.schedule.arena import aligned
-from einweave.semiring import Array
+from einweave.schedule.program import Schedule
+from einweave.schedule.step import RESULT_SLOT
+from einweave.search.slicing import CALL_LEVEL
+from einweave.semiring import Array, Coding
 
-SMALL_BYTES = 1 << 14  # Joining these on the host is quicker than a copy each.
+DIRECT_BYTES = 1 << 20  # Up to here a copy from pageable memory is as quick as waking a thread.
+LEAST_CHUNK_BYTES, LEAST_SLOTS, LARGEST_INBOX_BYTES = 1 << 18, 16, 1 << 30
 
 
-class Upload:
-    """A layout for host operands of these sizes: the small ones side by side, then the rest."""
+class Boxes(NamedTuple):
+    inbox_bytes: int
+    outbox_bytes: int
 
-    def __init__(self, sizes_bytes: Sequence[int]) -> None:
-        self._small = [i for i, size in enumerate(sizes_bytes) if size <= SMALL_BYTES]
-        self._large = [i for i, size in enumerate(sizes_bytes) if size > SMALL_BYTES]
-        self._starts, end = [0] * len(sizes_bytes), 0
-        for i in self._small + self._large:
-            self._starts[i] = end if sizes_bytes[i] <= SMALL_BYTES else aligned(end)
-            end = self._starts[i] + sizes_bytes[i]
-        self.size_bytes = aligned(end)
+    @staticmethod
+    def wanted(schedule: Schedule[Any], downloads: int) -> "Boxes":
+        """Room for the copies that have kernels to run beside."""
+        inbox, outbox, is_busy = 0, 0, False
+        for stage in schedule.stages:
+            is_busy |= bool(stage.launches)
+            if stage.move and stage.move.size_bytes > DIRECT_BYTES:
+                if stage.move.slots != (RESULT_SLOT,):
+                    inbox += stage.move.size_bytes * (is_busy or stage.when.level > CALL_LEVEL)
+                elif downloads > 1:
+                    outbox = stage.move.size_bytes
+        sizes = min(inbox, LARGEST_INBOX_BYTES), outbox
+        return Boxes(*(aligned(size, ROUNDING_BYTES) for size in sizes))
 
-    def send(self, operands: Sequence[Array], address: int, stream: Any) -> list[int]:
-        """Copy C-contiguous operands to the device, and return their addresses there."""
-        joined = b"".join([operands[i] for i in self._small])
-        to_device(address, np.frombuffer(joined, np.uint8), stream)
-        for i in self._large:
-            to_device(address + self._starts[i], operands[i], stream)
-        return [address + start for start in self._starts]
+    def within(self, spare_bytes: float) -> "Boxes":
+        outbox = self.outbox_bytes if self.outbox_bytes <= spare_bytes else 0
+        inbox = int(min(self.inbox_bytes, spare_bytes - outbox)) // ROUNDING_BYTES * ROUNDING_BYTES
+        return Boxes(inbox if inbox >= DIRECT_BYTES else 0, outbox)
+
+
+class HostLink:
+    """The copies of one run. Close it before the run's memory is freed."""
+
+    def __init__(self, coding: Coding, stream: Any, inbox: range, outbox: range) -> None:
+        self._coding, self._stream, self._inbox, self._outbox = coding, stream, inbox, outbox
+        self._uploads: collections.deque[tuple[Future[None], int, int, int]] = collections.deque()
+        self._downloads: list[Future[None]] = []
+
+    def load(self, buffer: Array, blocks: Sequence[Array]) -> None:
+        if len(blocks) > 1 or buffer.nbytes <= DIRECT_BYTES:
+            parcel = b"".join(map(self._encoded, blocks))
+            to_device(buffer.data.ptr, np.frombuffer(parcel, np.uint8), self._stream)
+            return
+        lanes, free = lanes_for(buffer.device.id, is_upload=True), None
+        for chunk, address, size_bytes in self._chunks(
+            blocks[0], buffer.data.ptr, self._slot_bytes
+        ):
+            if not self._inbox:
+                slot, free = address, free or self._mark()
+            else:
+                if not self._slots:
+                    self._collect()
+                slot, free = self._slots.popleft()
+            sent = lanes.submit(functools.partial(self._send, chunk, slot, free))
+            self._uploads.append((sent, slot, address, size_bytes))
+        while self._uploads:
+            self._collect()
+
+    def store(self, buffer: Array, block: Array) -> None:
+        address = buffer.data.ptr
+        if buffer.nbytes <= DIRECT_BYTES:
+            raw = np.empty(block.shape, buffer.dtype)
+            _to_host(raw, address, self._stream)
+            self._coding.deliver(raw, block)
+            return
+        self.finish()
+        if self._outbox:
+            _on_device(self._outbox.start, address, block.size * buffer.itemsize, self._stream)
+            address = self._outbox.start
+        lanes, ready = lanes_for(buffer.device.id, is_upload=False), self._mark()
+        for chunk, source, _ in self._chunks(block, address, CHUNK_BYTES):
+            self._downloads.append(
+                lanes.submit(functools.partial(self._fetch, chunk, source, ready))
+            )
+        if not self._outbox:
+            self.finish()
+
+    def finish(self) -> None:
+        """Wait until the result's blocks so far are on the host."""
+        for download in self._downloads:
+            download.result()
+        self._downloads.clear()
+
+    def close(self) -> None:
+        """After an error or Ctrl-C, drop the copies that have not begun and wait for the rest."""
+        if copies := [upload[0] for upload in self._uploads] + self._downloads:
+            wait([copy for copy in copies if not copy.cancel()])
+
+    @functools.cached_property
+    def _slot_bytes(self) -> int:
+        share = len(self._inbox) // LEAST_SLOTS // ROUNDING_BYTES * ROUNDING_BYTES
+        return min(max(share, LEAST_CHUNK_BYTES), CHUNK_BYTES) if self._inbox else CHUNK_BYTES
+
+    @functools.cached_property
+    def _slots(self) -> collections.deque[tuple[int, Any]]:
+        """Each slot of the inbox that no upload has, and the event after which it is free."""
+        now, size = self._mark(), self._slot_bytes
+        return collections.deque((slot, now) for slot in self._inbox[: -size + 1 : size])
+
+    def _collect(self) -> None:
+        """Wait for the oldest upload, and have the kernels' stream take it from the inbox."""
+        sent, slot, address, size_bytes = self._uploads[0]
+        sent.result()
+        self._uploads.popleft()
+        if slot != address:
+            _on_device(address, slot, size_bytes, self._stream)
+            self._slots.append((slot, self._mark()))
+
+    def _send(self, chunk: Array, address: int, free: Any, lane: Lane) -> None:
+        pinned = self._shaped(lane.pinned, chunk)
+        self._coding.encode(chunk, pinned)
+        free.synchronize()
+        to_device(address, pinned, lane.stream)
+        lane.stream.synchronize()
+
+    def _fetch(self, chunk: Array, address: int, ready: Any, lane: Lane) -> None:
+        pinned = self._shaped(lane.pinned, chunk)
+        ready.synchronize()
+        _to_host(pinned, address, lane.stream)
+        self._coding.deliver(pinned, chunk)
+
+    def _chunks(
+        self, block: Array, address: int, most_bytes: int
+    ) -> Iterator[tuple[Array, int, int]]:
+        """Runs of a block, each with its address and size on the device."""
+        arithmetic = self._coding.arithmetic
+        rank = block.ndim - len(arithmetic.operations.element_shape)
+        for cut in cuts(block.shape[:rank], most_bytes // arithmetic.element_bytes):
+            chunk = block[cut]
+            size_bytes = chunk.size * arithmetic.dtype.itemsize
+            yield chunk, address, size_bytes
+            address += size_bytes
+
+    def _encoded(self, block: Array) -> Array:
+        coding, dtype = self._coding, self._coding.arithmetic.dtype
+        if block.dtype == dtype and block.flags.c_contiguous and not coding.changes_values:
+            return block
+        copy = np.empty(block.shape, dtype)
+        coding.encode(block, copy)
+        return copy
+
+    def _shaped(self, pinned: Array, like: Array) -> Array:
+        return pinned.view(self._coding.arithmetic.dtype)[: math.prod(like.shape)].reshape(
+            like.shape
+        )
+
+    def _mark(self) -> Any:
+        """An event after all that is queued. Threads that wait for it sleep, and do not spin."""
+        return self._stream.record(runtime.cupy().cuda.Event(block=True, disable_timing=True))
 
 
 def to_device(address: int, array: Array, stream: Any) -> None:
@@ -39,7 +179,12 @@ def to_device(address: int, array: Array, stream: Any) -> None:
     api.memcpyAsync(address, array.ctypes.data, array.nbytes, api.memcpyHostToDevice, stream.ptr)
 
 
-def to_host(array: Array, address: int, stream: Any) -> None:
+def _to_host(array: Array, address: int, stream: Any) -> None:
     api = runtime.cupy().cuda.runtime
     api.memcpyAsync(array.ctypes.data, address, array.nbytes, api.memcpyDeviceToHost, stream.ptr)
     stream.synchronize()
+
+
+def _on_device(target: int, source: int, size_bytes: int, stream: Any) -> None:
+    api = runtime.cupy().cuda.runtime
+    api.memcpyAsync(target, source, size_bytes, api.memcpyDeviceToDevice, stream.ptr)

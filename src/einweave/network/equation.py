@@ -34,11 +34,10 @@ class Equation(NamedTuple):
 
 
 class BoundEquation(NamedTuple):
-    """A network, each operand's labels in full, and which of its axes are not broadcast."""
+    """A network, and each operand's labels in full: those of broadcast axes too."""
 
     network: Network
     terms: tuple[Term, ...]
-    axes: tuple[tuple[int, ...], ...]
 
 
 def split_arguments(arguments: Sequence[Any]) -> tuple[str | Equation, Sequence[Any]]:
@@ -107,15 +106,12 @@ def bind(equation: str | Equation, shapes: Sequence[Shape]) -> BoundEquation:
         )
     terms = [_expand_input(*each) for each in zip(range(len(shapes)), inputs, shapes, strict=True)]
     sizes = _extents(terms, shapes)
-    axes = tuple(
-        tuple(axis for axis, label in enumerate(term) if shape[axis] == sizes[label])
+    labelled = tuple(
+        tuple(label for label, extent in zip(term, shape, strict=True) if extent == sizes[label])
         for term, shape in zip(terms, shapes, strict=True)
     )
-    labelled = tuple(
-        tuple(term[axis] for axis in kept) for term, kept in zip(terms, axes, strict=True)
-    )
     network = Network(labelled, _expand_output(output, terms, sizes), sizes)
-    return BoundEquation(network, tuple(terms), axes)
+    return BoundEquation(network, tuple(terms))
 
 
 def spell(term: Iterable[Label]) -> str:

@@ -9,17 +9,8 @@ inputs. Users' operands are read where they lie.
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from einweave.network import Label, Network
-from einweave.schedule.step import (
-    FIRST_OPERAND_SLOT,
-    RESULT,
-    Axis,
-    Buffer,
-    Geometry,
-    Place,
-    Step,
-    temporary,
-)
+from einweave.network import Label
+from einweave.schedule.step import Axis, Geometry, Place, Step, When, temporary
 from einweave.search import Tree
 
 Strides = tuple[int, ...]
@@ -29,12 +20,19 @@ Strides = tuple[int, ...]
 CONFLICTING_STRIDE, GAP = 4096, 96
 
 
-class _Tensor(NamedTuple):
+class Layout(NamedTuple):
+    """Where a tensor lies in a slice of whole blocks. Ragged blocks of our own close up."""
+
     place: Place
     strides: Mapping[Label, int]
+    packed: Sequence[Label] = ()  # the labels that close up, fastest first
+    gap_at: int | None = None
 
     def fastest_first(self) -> list[Label]:
         return sorted(self.strides, key=lambda label: abs(self.strides[label]))
+
+    def strides_for(self, extents: Mapping[Label, int]) -> Mapping[Label, int]:
+        return {**self.strides, **_pack(self.packed, extents, self.gap_at)[0]}
 
 
 def dense_strides(extents: Iterable[int]) -> Strides:
@@ -46,54 +44,50 @@ def dense_strides(extents: Iterable[int]) -> Strides:
     return tuple(strides)
 
 
-def lay_out(tree: Tree, operands: Sequence[Strides], result: Strides) -> list[Step]:
-    """The steps of a tree, for operands and a dense result with these strides in elements."""
-    network = tree.network
-    outputs = network.elements(network.output)
-    if 0 in network.sizes.values():
-        return [_fill_with_zero(outputs)] if outputs else []
-    tensors = [
-        _Tensor(Place(Buffer(slot)), _by_label(labels, strides))
-        for slot, (labels, strides) in enumerate(
-            zip(network.inputs, operands, strict=True), FIRST_OPERAND_SLOT
-        )
-    ]
-    final = _Tensor(RESULT, _by_label(network.output, result))
-    rank = _inner_to_outer(tree, tensors, final)
+def dense(
+    order: Sequence[Label], extents: Mapping[Label, int], gap_at: int | None = None
+) -> Layout:
+    """A new temporary, with its labels in this order, fastest first."""
+    strides, elements = _pack(order, extents, gap_at)
+    return Layout(temporary(elements), strides, order, gap_at)
+
+
+def _pack(
+    order: Sequence[Label], extents: Mapping[Label, int], gap_at: int | None
+) -> tuple[dict[Label, int], int]:
+    strides, elements = {}, 1
+    for position, label in enumerate(order):
+        elements += GAP * (position == gap_at)
+        strides[label] = elements
+        elements *= extents[label]
+    return strides, elements
+
+
+def lay_out(
+    tree: Tree, extents: Mapping[Label, int], operands: Sequence[Layout], final: Layout
+) -> list[Layout]:
+    """Every tensor of a tree, for these operands and this last tensor."""
+    rank = _inner_to_outer(tree, operands, final)
     consumer = {tensor: i for i, step in enumerate(tree.steps, len(operands)) for tensor in step}
+    layouts = list(operands)
     for tensor in range(len(operands), len(tree.labels) - 1):
         order = sorted(tree.labels[tensor], key=rank.__getitem__)
-        tensors.append(_intermediate(network, order, set(tree.labels[consumer[tensor]])))
-    tensors.append(final)
-    steps = [
-        _step(network, [tensors[i] for i in consumed], made)
-        for consumed, made in zip(tree.steps, tensors[len(operands) :], strict=True)
-    ]
-    if network.elements(final.strides) < outputs:  # The last step writes only a diagonal.
-        steps.insert(-1, _fill_with_zero(outputs))
-    return steps
+        survivors = set(tree.labels[consumer[tensor]])
+        layouts.append(dense(order, extents, _gap_at(order, extents, survivors)))
+    return [*layouts, final]
 
 
-def _intermediate(network: Network, order: Sequence[Label], survivors: set[Label]) -> _Tensor:
-    """A temporary that is dense, but for a gap between the terms of the sum that consumes it."""
-    strides, elements = {}, 1
-    first_summed = next((i for i, label in enumerate(order) if label not in survivors), None)
+def _gap_at(order: list[Label], extents: Mapping[Label, int], survivors: set[Label]) -> int | None:
+    """Where a gap would part the terms of the sum that consumes a tensor, if they need one."""
+    elements = 1
     for position, label in enumerate(order):
-        if position == first_summed and elements % CONFLICTING_STRIDE == 0:
-            elements += GAP
-        strides[label] = elements
-        elements *= network.sizes[label]
-    return _Tensor(temporary(elements), strides)
+        if label not in survivors and extents[label] > 1:
+            return None if elements % CONFLICTING_STRIDE else position
+        elements *= extents[label]
+    return None
 
 
-def _by_label(labels: Sequence[Label], strides: Strides) -> dict[Label, int]:
-    by_label = dict.fromkeys(labels, 0)
-    for label, stride in zip(labels, strides, strict=True):
-        by_label[label] += stride
-    return by_label
-
-
-def _inner_to_outer(tree: Tree, operands: Sequence[_Tensor], final: _Tensor) -> dict[Label, int]:
+def _inner_to_outer(tree: Tree, operands: Sequence[Layout], final: Layout) -> dict[Label, int]:
     """Rank labels by how late they are summed. Those summed together follow a user's operand."""
     order = dict.fromkeys(final.fastest_first())
     for index in reversed(range(len(tree.steps))):
@@ -104,16 +98,24 @@ def _inner_to_outer(tree: Tree, operands: Sequence[_Tensor], final: _Tensor) -> 
     return {label: rank for rank, label in enumerate(order)}
 
 
-def _step(network: Network, consumed: Sequence[_Tensor], made: _Tensor) -> Step:
+def step_between(
+    consumed: Sequence[Layout],
+    made: Layout,
+    extents: Mapping[Label, int],
+    ragged: Mapping[Label, int],
+    when: When,
+) -> Step:
+    """The step that makes a tensor of one or two others, with some blocks perhaps cut short."""
     a, b = consumed if len(consumed) == 2 else (consumed[0], None)
+    labels = {**a.strides, **b.strides} if b else a.strides
+    if ragged:
+        extents = {label: ragged.get(label, extents[label]) for label in labels}
+    in_a, in_b, in_c = (
+        (x.strides_for(extents) if ragged else x.strides) if x else {} for x in (a, b, made)
+    )
     kept: list[Axis] = []
     summed: list[Axis] = []
-    strides = a.strides, b.strides if b else {}, made.strides
-    for label in {**strides[0], **strides[1]}:
-        axis = Axis(network.sizes[label], *[each.get(label, 0) for each in strides])
-        (kept if label in made.strides else summed).append(axis)
-    return Step(a.place, b.place if b else None, made.place, Geometry.of(kept, summed))
-
-
-def _fill_with_zero(outputs: int) -> Step:
-    return Step(RESULT, None, RESULT, Geometry.of([Axis(outputs, 0, 0, 1)], [Axis(0, 0, 0, 0)]))
+    for label in labels:
+        axis = Axis(extents[label], in_a.get(label, 0), in_b.get(label, 0), in_c.get(label, 0))
+        (kept if label in in_c else summed).append(axis)
+    return Step(a.place, b.place if b else None, made.place, Geometry.of(kept, summed), when)

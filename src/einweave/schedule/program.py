@@ -1,13 +1,24 @@
-"""From steps to a program: each step gets a device's kernel, and each tensor an address."""
+"""From steps to a schedule: each step gets a device's kernel, and each tensor an address."""
 
+import bisect
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from einweave.schedule.arena import Lifetime, place
+from einweave.schedule.arena import Lifetime, aligned, place
 from einweave.schedule.split import Split, split_sum
-from einweave.schedule.step import ARENA_SLOT, Buffer, Geometry, Place, Step
+from einweave.schedule.step import (
+    ARENA_SLOT,
+    KEPT_SLOT,
+    Buffer,
+    Geometry,
+    Place,
+    Step,
+    Transfer,
+    When,
+)
+from einweave.search.slicing import CONSTANT_LEVEL
 
 Kernel = TypeVar("Kernel")
 
@@ -17,15 +28,16 @@ class Swap:
 
 
 def choose_kernels(
-    steps: Sequence[Step], rule: Callable[[Geometry], Kernel | Split | Swap]
-) -> Iterator[tuple[Step, Kernel]]:
+    steps: Sequence[Step | Transfer], rule: Callable[[Geometry], Kernel | Split | Swap]
+) -> Iterator[tuple[Step, Kernel] | Transfer]:
     """Rewrite each step as a device's rule asks, until the rule gives a kernel for every piece."""
     rule = functools.cache(rule)
     pending = list(reversed(steps))
     while pending:
         step = pending.pop()
-        choice = rule(step.geometry)
-        if isinstance(choice, Swap):
+        if isinstance(step, Transfer):
+            yield step
+        elif isinstance(choice := rule(step.geometry), Swap):
             pending.append(step.swapped())
         elif isinstance(choice, Split):
             pending += reversed(split_sum(step, choice))
@@ -44,39 +56,98 @@ class Launch(NamedTuple, Generic[Kernel]):
     is_unary: bool
 
 
-@dataclass(frozen=True)
-class Program(Generic[Kernel]):
-    """Stages that run in turn. The launches within one may run side by side."""
+class Move(NamedTuple):
+    """A transfer, with its buffer placed."""
 
-    stages: tuple[tuple[Launch[Kernel], ...], ...]
+    address: Address
+    size_bytes: int
+    slots: tuple[int, ...]
+
+
+class Stage(NamedTuple, Generic[Kernel]):
+    """Launches that may run side by side, or else a move."""
+
+    when: When
+    work: int
+    launches: tuple[Launch[Kernel], ...] = ()
+    move: Move | None = None
+
+
+@dataclass(frozen=True)
+class Schedule(Generic[Kernel]):
+    """Stages that run in turn. Their levels never fall."""
+
+    stages: tuple[Stage[Kernel], ...]
     arena_bytes: int
+    kept_bytes: int
+
+    @property
+    def size_bytes(self) -> int:
+        return self.arena_bytes + self.kept_bytes
 
     @functools.cached_property
     def kernels(self) -> tuple[Kernel, ...]:
-        return tuple(dict.fromkeys(launch.kernel for stage in self.stages for launch in stage))
+        return tuple(dict.fromkeys(x.kernel for stage in self.stages for x in stage.launches))
+
+    def due(self, level: int, facts: int) -> Iterator[int]:
+        """The stages of a slice with these facts, now that the loop at this level has moved."""
+        whens = self._whens
+        for index in range(bisect.bisect_left(whens, (level,)), len(whens)):
+            if facts & whens[index].mask == whens[index].facts:
+                yield index
+
+    @functools.cached_property
+    def _whens(self) -> list[When]:
+        return [stage.when for stage in self.stages]
 
 
 def assemble(
-    stages: Sequence[Sequence[tuple[Step, Kernel]]], element_bytes: int
-) -> Program[Kernel]:
+    stages: Sequence[Sequence[tuple[Step, Kernel]] | Transfer], element_bytes: int
+) -> Schedule[Kernel]:
     """Place the temporaries of these stages in an arena."""
-    first: dict[Buffer, int] = {}
-    last: dict[Buffer, int] = {}
-    for when, stage in enumerate(stages):
-        for step, _ in stage:
-            for buffer, _ in step.places:
-                if buffer.slot == ARENA_SLOT:
-                    first.setdefault(buffer, when)
-                    last[buffer] = when
-    starts, arena_bytes = place(
-        [Lifetime(buffer.elements * element_bytes, first[buffer], last[buffer]) for buffer in first]
-    )
-    start_of = dict(zip(first, starts, strict=True))
+    users = [[x] if isinstance(x, Transfer) else [step for step, _ in x] for x in stages]
+    starts, arena_bytes, kept_bytes = _place_buffers(users, element_bytes)
 
     def address(at: Place) -> Address:
-        return Address(at.buffer.slot, start_of.get(at.buffer, 0) + at.offset * element_bytes)
+        slot, start = starts.get(at.buffer) or (at.buffer.slot, 0)
+        return Address(slot, start + at.offset * element_bytes)
 
-    def launch(step: Step, kernel: Kernel) -> Launch[Kernel]:
-        return Launch(kernel, tuple(map(address, step.places)), step.b is None)
+    def stage(parts: Sequence[tuple[Step, Kernel]] | Transfer) -> Stage[Kernel]:
+        if isinstance(parts, Transfer):
+            buffer, elements, slots, when = parts
+            return Stage(when, elements, move=Move(starts[buffer], elements * element_bytes, slots))
+        launches = [Launch(kernel, tuple(map(address, x.places)), not x.b) for x, kernel in parts]
+        return Stage(parts[0][0].when, sum(x.geometry.work for x, _ in parts), tuple(launches))
 
-    return Program(tuple(tuple(launch(*each) for each in stage) for stage in stages), arena_bytes)
+    return Schedule(tuple(map(stage, stages)), arena_bytes, kept_bytes)
+
+
+def _place_buffers(
+    stages: Sequence[Sequence[Step | Transfer]], element_bytes: int
+) -> tuple[dict[Buffer, Address], int, int]:
+    """Each temporary's address, and the sizes of the arena and of what is kept."""
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    for index, stage in enumerate(stages):
+        for step in stage:
+            for buffer, _ in step.places:
+                if buffer.slot == ARENA_SLOT:
+                    first.setdefault(buffer, index)
+                    last[buffer] = index
+
+    levels = [stage[0].when.level for stage in stages]
+    starts, lifetimes, kept_bytes = {}, {}, 0
+    for buffer, birth in first.items():
+        size_bytes, death = buffer.elements * element_bytes, last[buffer]
+        if buffer.carries_over:
+            lifetimes[buffer] = Lifetime(size_bytes, 0, len(stages))
+        elif levels[birth] == levels[death]:
+            lifetimes[buffer] = Lifetime(size_bytes, birth, death)
+        elif levels[birth] > CONSTANT_LEVEL:  # It is held while the inner loops go round.
+            lifetimes[buffer] = Lifetime(size_bytes, birth, len(stages))
+        else:
+            starts[buffer] = Address(KEPT_SLOT, kept_bytes)
+            kept_bytes += aligned(size_bytes)
+    offsets, arena_bytes = place(list(lifetimes.values()))
+    starts.update(zip(lifetimes, (Address(ARENA_SLOT, x) for x in offsets), strict=True))
+    return starts, arena_bytes, kept_bytes

@@ -81,4 +81,5 @@ def split_sum(step: Step, split: Split) -> list[Step]:
         a, b = step.a.moved(pieces * across.a), step.b and step.b.moved(pieces * across.b)
         steps.append(Step(a, b, target, Geometry.of(writes, ragged_sum)))
     join = Geometry.of((x for x in reads if x.c), (x for x in reads if not x.c))
-    return [*steps, Step(partial, None, step.c, join)]
+    steps.append(Step(partial, None, step.c, join))
+    return [each._replace(when=step.when) for each in steps]

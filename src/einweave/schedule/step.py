@@ -2,8 +2,8 @@
 
     c[kept] = add over summed of multiply(a[kept, summed], b[kept, summed])
 
-Each axis has a stride in each tensor. A diagonal adds strides, a broadcast has stride zero, a
-step on one tensor has no b, and a sum of no terms fills with zero.
+Each axis has a stride in each tensor. A diagonal adds strides, a broadcast has stride zero, and a
+step on one tensor has no b.
 """
 
 import math
@@ -11,8 +11,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# A run supplies one base address per slot.
-ARENA_SLOT, RESULT_SLOT, FIRST_OPERAND_SLOT = range(3)
+from einweave.search.slicing import CALL_LEVEL
+
+# A run supplies one base address per slot. What is made of constants outlasts it, in the second.
+ARENA_SLOT, KEPT_SLOT, RESULT_SLOT, FIRST_OPERAND_SLOT = range(4)
+# Work is counted in multiply-adds, with this many more for writing each output.
+WORK_PER_OUTPUT = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +25,7 @@ class Buffer:
 
     slot: int
     elements: int = 0
+    carries_over: bool = False  # from one slice to the next
 
 
 class Place(NamedTuple):
@@ -29,9 +34,6 @@ class Place(NamedTuple):
 
     def moved(self, elements: int) -> "Place":
         return Place(self.buffer, self.offset + elements)
-
-
-RESULT = Place(Buffer(RESULT_SLOT))
 
 
 def temporary(elements: int) -> Place:
@@ -87,6 +89,10 @@ class Geometry(NamedTuple):
         return volume(self.summed)
 
     @property
+    def work(self) -> int:
+        return self.outputs * (self.terms + WORK_PER_OUTPUT)
+
+    @property
     def rows(self) -> int:
         """The outputs that share each element of b."""
         return volume(axis for axis in self.kept if axis.a and not axis.b)
@@ -122,17 +128,42 @@ def _merged(axes: Iterable[Axis]) -> tuple[Axis, ...]:
     return tuple(merged)
 
 
+class When(NamedTuple):
+    """The slices in which something runs: its level must be due, and some of their facts hold."""
+
+    level: int = CALL_LEVEL
+    mask: int = 0
+    facts: int = 0
+
+    def given(self, mask: int, facts: int) -> "When":
+        return When(self.level, self.mask | mask, self.facts | facts)
+
+
 class Step(NamedTuple):
     a: Place
     b: Place | None
     c: Place
     geometry: Geometry
+    when: When = When()
 
     @property
-    def places(self) -> tuple[Place, Place, Place]:
+    def places(self) -> tuple[Place, ...]:
         """Kernels take three tensors, so a stands in for a missing b, which is never used."""
         return self.a, self.b or self.a, self.c
 
     def swapped(self) -> "Step":
         assert self.b is not None
-        return Step(self.b, self.a, self.c, self.geometry.swapped())
+        return Step(self.b, self.a, self.c, self.geometry.swapped(), self.when)
+
+
+class Transfer(NamedTuple):
+    """Copies the blocks of some operands into a buffer, end to end, or the result's out of one."""
+
+    buffer: Buffer
+    elements: int  # at most
+    slots: tuple[int, ...]
+    when: When
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        return (Place(self.buffer),)

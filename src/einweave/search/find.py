@@ -1,62 +1,106 @@
 """The search's entry point: check the options, and run the method that they name."""
 
+import math
 import numbers
 import sys
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from einweave.errors import ArgumentError, ArgumentTypeError
-from einweave.network import Network
+from einweave.network import Label, Network
 from einweave.search.arrange import arrange
 from einweave.search.budget import Budget, deadline_for
+from einweave.search.constants import fold_constants
 from einweave.search.cost import Rates
-from einweave.search.forest import Pairs
+from einweave.search.forest import Found, Pairs, renumbered
 from einweave.search.methods import METHODS, find_pairs
 from einweave.search.objective import Objective
 from einweave.search.paths import ask_optimiser, follow_path
+from einweave.search.slicing import SlicedTree, one_slice
 from einweave.search.tree import Tree
 
 CHOICES = "use 'auto', 'greedy', 'optimal', 'anneal', a path or an opt_einsum optimiser"
 
 
-def find_tree(
-    network: Network,
-    rates: Rates,
-    *,
-    optimize: object = "auto",
-    minimize: str = "time",
-    time_limit: float | None = None,
-    seed: int = 0,
-    began: float | None = None,
-) -> Tree:
-    """Choose the order in which to contract a network on a device with these rates.
+@dataclass(frozen=True)
+class Search:
+    """A network and checked options. Without a deadline, the tree depends only on these."""
 
-    Without `time_limit`, the tree depends only on the arguments. With it, the time counts from
-    `began` on the monotonic clock, or else from now.
-    """
-    objective = Objective.named(minimize, rates)
-    _check_time_limit(time_limit)
-    _check_seed(seed)
-    # An empty network costs nothing in any order, but still needs one.
-    sized = network
-    if 0 in network.sizes.values():
-        sized = replace(network, sizes={label: n or 1 for label, n in network.sizes.items()})
+    network: Network
+    objective: Objective
+    optimize: Any  # one of the METHODS, a path or an optimiser
+    deadline: float
+    seed: int
+    constants: frozenset[int] = frozenset()
 
-    deadline = deadline_for(network, time_limit, began)
+    @staticmethod
+    def of(
+        network: Network,
+        rates: Rates,
+        *,
+        optimize: object = "auto",
+        minimize: str = "time",
+        time_limit: float | None = None,
+        seed: int = 0,
+        began: float | None = None,
+        constants: frozenset[int] = frozenset(),
+    ) -> "Search":
+        """`time_limit` counts from `began` on the monotonic clock, or else from now."""
+        objective = Objective.named(minimize, rates)
+        _check_time_limit(time_limit)
+        _check_seed(seed)
+        optimize = _method(optimize) or optimize
+        if not (callable(optimize) or isinstance(optimize, Iterable)):
+            raise ArgumentTypeError(f"optimize is {optimize!r}; {CHOICES}")
+        deadline = deadline_for(network, time_limit, began)
+        return Search(network, objective, optimize, deadline, int(seed), constants)
 
-    def search(part: Network, method: str = "auto") -> Pairs:
-        budget = Budget.of(deadline, method, objective)
-        return find_pairs(part, method, objective, budget, int(seed)).pairs
+    @property
+    def is_free(self) -> bool:
+        """Whether the order is ours to choose."""
+        return isinstance(self.optimize, str)
 
-    if method := _method(optimize):
-        steps = arrange(sized, search(sized, method), objective)
-    elif callable(optimize):
-        steps = follow_path(sized, ask_optimiser(sized, optimize), search)
-    elif isinstance(optimize, Iterable):
-        steps = follow_path(sized, optimize, search)
-    else:
-        raise ArgumentTypeError(f"optimize is {optimize!r}; {CHOICES}")
-    return Tree(network, steps)
+    def quickly(self) -> "Search":
+        """The same search with no time to spend."""
+        return replace(self, optimize="auto", deadline=-math.inf) if self.is_free else self
+
+    def order(self, blocks: Mapping[Label, int], room: float = math.inf) -> SlicedTree:
+        """A tree for slices of these blocks, and any more blocks that the method suggests."""
+        # An empty network costs nothing in any order, but still needs one.
+        empty = {label: 1 for label, extent in self.network.sizes.items() if not extent}
+        network = one_slice(self.network, {**blocks, **empty})
+        objective = replace(self.objective, room=room)
+        if self.is_free:
+            pairs, hints = self._beyond_constants(network, objective)
+            blocks = {**blocks, **hints}
+            steps = arrange(one_slice(network, hints), pairs, objective)
+        else:
+            path = self.optimize
+            path = ask_optimiser(network, path) if callable(path) else path
+            steps = follow_path(network, path, self._auto_pairs)
+        return SlicedTree(Tree(self.network, steps), blocks, constants=self.constants)
+
+    def _beyond_constants(self, network: Network, objective: Objective) -> Found:
+        if len(self.constants) < 2:
+            return self._run(network, self.optimize, objective)
+        forest = fold_constants(network, self.constants, objective, self.quickly()._auto_pairs)
+        tensors, first_result = list(forest.live), len(network.inputs) + len(forest.pairs)
+        pairs, hints = self._run(forest.part(tensors), self.optimize, objective)
+        blocks = {forest.names[label]: block for label, block in hints.items()}
+        return Found(forest.pairs + renumbered(pairs, tensors, first_result), blocks)
+
+    def _auto_pairs(self, network: Network) -> Pairs:
+        return self._run(network, "auto", self.objective).pairs
+
+    def _run(self, network: Network, method: str, objective: Objective) -> Found:
+        budget = Budget.of(self.deadline, method, objective)
+        return find_pairs(network, method, objective, budget, self.seed)
+
+
+def find_tree(network: Network, rates: Rates, **options: Any) -> Tree:
+    """The order in which to contract a network in one piece. The options are `Search.of`'s."""
+    return Search.of(network, rates, **options).order({}).tree
 
 
 def _method(optimize: object) -> str | None:

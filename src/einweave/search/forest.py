@@ -38,6 +38,7 @@ class Forest:
         def renamed(term: Iterable[Label]) -> frozenset[int]:
             return frozenset(numbers[label] for label in term if label in numbers)
 
+        self.names: dict[Label, Label] = dict(enumerate(numbers))
         self.extents = [network.sizes[label] for label in numbers]
         self.output = renamed(network.output)
         # The live tensors on each label, oldest first.

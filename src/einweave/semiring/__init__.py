@@ -9,9 +9,11 @@ from einweave.semiring.arithmetic import (
 )
 from einweave.semiring.counting import MaxCount, Modulo
 from einweave.semiring.definition import (
+    MOST_TEMPORARIES,
     Array,
     Coding,
     Semiring,
+    Values,
     choose_coding,
     element_shape,
     result_dtype,
@@ -22,6 +24,7 @@ from einweave.semiring.named import as_semiring
 __all__ = [
     "COMPARISONS",
     "LIBRARY_CALLS",
+    "MOST_TEMPORARIES",
     "WIDEST_LOAD_BYTES",
     "Arithmetic",
     "Array",
@@ -33,6 +36,7 @@ __all__ = [
     "Modulo",
     "Operations",
     "Semiring",
+    "Values",
     "as_semiring",
     "choose_coding",
     "element_alignment",

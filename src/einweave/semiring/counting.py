@@ -3,7 +3,7 @@
 import functools
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError, IntegerOverflowError
 from einweave.semiring.arithmetic import Arithmetic, Operations
-from einweave.semiring.definition import Array, Coding, Semiring
+from einweave.semiring.definition import Array, Coding, Semiring, Values
 from einweave.semiring.integers import (
     INT64,
     LARGEST_MODULUS,
@@ -65,7 +65,7 @@ class Modulo(Semiring):
     def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
         return _dtype_for_residues(self, common, self.modulus)
 
-    def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+    def _coding(self, dtype: np.dtype[Any], operands: Values) -> Coding:
         return ResidueCoding(Arithmetic(self._operations, INT64), dtype, self.modulus)
 
 
@@ -152,13 +152,14 @@ class MaxCount(Ordered):
             return _dtype_for_residues(self, common, self.modulus)
         return INT64 if common.kind == "b" else super()._result_dtype(common)
 
-    def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+    def _coding(self, dtype: np.dtype[Any], operands: Values) -> Coding:
         if dtype.kind in "iu":
-            working = MINUS_INFINITY.working_dtype(INT64, [pairs[..., 0] for pairs in operands])
+            maxima = operands._replace(arrays=[pairs[..., 0] for pairs in operands.arrays])
+            working = MINUS_INFINITY.working_dtype(INT64, maxima)
             counts = residues(self.modulus) if self.modulus else _SATURATING_COUNTS
             operations = _max_count(counts, MINUS_INFINITY.stored(working))
             return PairCoding(Arithmetic(operations, working), dtype, self.modulus)
         plain = super()._coding(dtype, operands)
-        if any(operand.dtype.kind in "iu" for operand in operands):
+        if operands.has_integers():
             return PairCoding(plain.arithmetic, dtype, None)
         return plain

@@ -1,9 +1,9 @@
 """A semiring as its author writes it, and how users' arrays are coded into its arithmetic."""
 
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,8 +14,21 @@ from einweave.semiring.trace import NeedsFloatsError
 Array: TypeAlias = Any  # From NumPy or CuPy: NumPy's functions dispatch to either.
 
 MOST_COMPONENTS = 32  # An element must fit in registers.
-# Each piece of a GPU array costs a synchronisation, so those are large.
-HOST_PIECE, GPU_PIECE = 1 << 16, 1 << 24
+# Checking, encoding or decoding a piece of an array holds at most this many copies of it.
+MOST_TEMPORARIES = 6
+
+
+class Values(NamedTuple):
+    """Operands to look through, and how many of their elements may be copied at a time."""
+
+    arrays: Sequence[Array]
+    piece: int
+
+    def has_integers(self) -> bool:
+        return any(array.dtype.kind in "iu" for array in self.arrays)
+
+
+NO_VALUES = Values((), 1)
 
 
 @dataclass(frozen=True)
@@ -27,8 +40,21 @@ class Coding:
 
     changes_values: ClassVar[bool] = False
 
+    @property
+    def temporaries(self) -> int:
+        """The copies of a piece that this coding holds at once, in choosing or in using it."""
+        is_plain = type(self) is Coding
+        return int(self.arithmetic.dtype != self.result_dtype) if is_plain else MOST_TEMPORARIES
+
     def encode(self, operand: Array, target: Array) -> None:
         np.copyto(target, operand, casting="unsafe")
+
+    def deliver(self, raw: Array, target: Array) -> None:
+        """Decode a raw result into an array of any dtype that it may be cast to."""
+        result = self.decode(raw)
+        if target.dtype != result.dtype:
+            result = self.recast(result, target.dtype)
+        np.copyto(target, result, casting="unsafe")
 
     def decode(self, result: Array) -> Array:
         """The finished result, which may reuse the memory of the raw one."""
@@ -78,7 +104,7 @@ class Semiring:
 
     def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
         """The dtype of a result whose operands promote to `common`."""
-        arithmetic = self._coding(common, ()).arithmetic
+        arithmetic = self._coding(common, NO_VALUES).arithmetic
         try:
             if arithmetic.is_native:
                 _ = arithmetic.machine
@@ -86,7 +112,7 @@ class Semiring:
             return np.dtype(np.float64)
         return common
 
-    def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+    def _coding(self, dtype: np.dtype[Any], operands: Values) -> Coding:
         """How to get a result of `dtype`. The operands' values may call for a wider arithmetic."""
         working = np.dtype(np.float32) if dtype == np.float16 else dtype
         return Coding(Arithmetic(self._operations, working), dtype)
@@ -103,17 +129,5 @@ def result_dtype(semiring: Semiring, common: np.dtype[Any]) -> np.dtype[Any]:
     return semiring._result_dtype(common)
 
 
-def choose_coding(semiring: Semiring, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+def choose_coding(semiring: Semiring, dtype: np.dtype[Any], operands: Values = NO_VALUES) -> Coding:
     return semiring._coding(dtype, operands)
-
-
-def pieces(array: Array) -> Iterator[Array]:
-    """Views that hold every distinct element, each small enough to make a temporary of."""
-    pending = [array[(*(slice(None if stride else 1) for stride in array.strides), ...)]]
-    while pending:
-        piece = pending.pop()
-        if piece.size > (HOST_PIECE if isinstance(piece, np.ndarray) else GPU_PIECE):
-            axis = int(np.argmax(np.abs(piece.strides) * (np.array(piece.shape) > 1)))
-            pending += np.array_split(piece, 2, axis)
-        elif piece.size:
-            yield piece

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from einweave.errors import ArgumentTypeError, IntegerOverflowError
+from einweave.pieces import pieces
 from einweave.semiring.arithmetic import Operations
-from einweave.semiring.definition import Array, Coding, pieces
+from einweave.semiring.definition import Array, Coding, Values
 
 INT64 = np.dtype(np.int64)
 LIMB_BITS = 31  # Two limbs make 62 bits, and sums of their products stay below 2^63.
@@ -40,7 +41,7 @@ class Infinity:
             return self.sign * ((1 << 8 * working.itemsize - 2) - 1)
         return self.sign * math.inf
 
-    def largest_finite(self, operand: Array) -> int:
+    def largest_finite(self, operand: Array, most_elements: int) -> int:
         """The greatest magnitude among an operand's finite values."""
         if operand.dtype.kind not in "biu":
             raise ArgumentTypeError(
@@ -48,7 +49,7 @@ class Infinity:
                 " convert it to integers first, or leave dtype out"
             )
         infinity, largest = self.spelling(operand.dtype), 0
-        for piece in pieces(operand):
+        for piece in pieces(operand, most_elements):
             low, high = int(piece.min()), int(piece.max())
             if infinity in (low, high):
                 finite = np.where(piece == infinity, 0, piece)
@@ -56,9 +57,9 @@ class Infinity:
             largest = max(largest, -low, high)
         return largest
 
-    def working_dtype(self, dtype: np.dtype[Any], operands: list[Array]) -> np.dtype[Any]:
+    def working_dtype(self, dtype: np.dtype[Any], operands: Values) -> np.dtype[Any]:
         """The narrowest dtype, no narrower than `dtype`, in which no sum can overflow."""
-        reach = sum(map(self.largest_finite, operands))
+        reach = sum(self.largest_finite(array, operands.piece) for array in operands.arrays)
         for size in (2, 4, 8):
             if size >= dtype.itemsize and reach < 2 ** (8 * size - 3):
                 return np.dtype(f"i{size}")

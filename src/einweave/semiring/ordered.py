@@ -2,15 +2,15 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError, IntegerOverflowError
+from einweave.pieces import pieces
 from einweave.semiring.arithmetic import Arithmetic, Operations
-from einweave.semiring.definition import Array, Coding, Semiring, pieces
+from einweave.semiring.definition import Array, Coding, Semiring, Values
 from einweave.semiring.integers import INT64, ExactCoding, Infinity
 
 
@@ -53,33 +53,39 @@ class Tropical(Ordered):
     def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
         return INT64 if common.kind == "b" else super()._result_dtype(common)
 
-    def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+    def _coding(self, dtype: np.dtype[Any], operands: Values) -> Coding:
         if dtype.kind in "iu":
-            working = self._infinity.working_dtype(dtype, list(operands))
+            working = self._infinity.working_dtype(dtype, operands)
             operations = self._operations._replace(zero=self._infinity.stored(working))
             return TropicalCoding(Arithmetic(operations, working), dtype, self._infinity)
         plain = super()._coding(dtype, operands)
-        if any(operand.dtype.kind in "iu" for operand in operands):
+        if operands.has_integers():
             return TropicalCoding(plain.arithmetic, dtype, self._infinity)
         return plain
+
+
+class CheckedCoding(Coding):
+    """Only casts, but was chosen by looking through the operands."""
 
 
 class MaxTimes(Ordered):
     def __init__(self) -> None:
         super().__init__(np.fmax, np.multiply, 0, 1, "max-times")
 
-    def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
-        for position, operand in enumerate(operands):
-            if operand.dtype.kind not in "bu" and any((x < 0).any() for x in pieces(operand)):
+    def _coding(self, dtype: np.dtype[Any], operands: Values) -> Coding:
+        arrays, piece = operands
+        for position, operand in enumerate(arrays):
+            parts = () if operand.dtype.kind in "bu" else pieces(operand, piece)
+            if any((part < 0).any() for part in parts):
                 raise ArgumentError(
                     f"operand {position} has a negative value, and max-times is a semiring only"
                     " on values from zero up"
                 )
         if dtype.kind not in "iu":
-            return super()._coding(dtype, operands)
+            return CheckedCoding(super()._coding(dtype, operands).arithmetic, dtype)
         reach = 1
-        for operand in operands:
-            reach *= max([1, *(int(piece.max()) for piece in pieces(operand))])
+        for operand in arrays:
+            reach *= max([1, *(int(part.max()) for part in pieces(operand, piece))])
             if reach >= 2**64:
                 raise IntegerOverflowError(
                     "products of these operands could overflow 64 bits; pass dtype=float or"
@@ -104,7 +110,7 @@ class MaxMin(Ordered):
     def __init__(self) -> None:
         super().__init__(np.fmax, _least, -math.inf, math.inf, "max-min")
 
-    def _coding(self, dtype: np.dtype[Any], operands: Sequence[Array]) -> Coding:
+    def _coding(self, dtype: np.dtype[Any], operands: Values) -> Coding:
         if dtype.kind in "biu":
             return ExactCoding(Arithmetic(_integer_max_min(dtype), dtype), dtype)
         return super()._coding(dtype, operands)

@@ -1,0 +1,42 @@
+"""The plans that `einsum` remembers, bounded both in number and in the memory that they hold."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+from einweave.gpu import lanes, pool, runtime
+
+MOST_PLANS, MOST_BYTES = 256, 64 << 20
+
+_lock = threading.Lock()
+_runners: OrderedDict[Hashable, Any] = OrderedDict()
+
+
+def recall(key: Hashable) -> Any:
+    with _lock:
+        if (runner := _runners.get(key)) is not None:
+            _runners.move_to_end(key)
+        return runner
+
+
+def remember(key: Hashable, runner: Any) -> None:
+    """The newest plan stays whatever it holds, or a loop of large calls would plan every time."""
+    with _lock:
+        _runners[key] = runner
+        held_bytes = sum(each.held_bytes for each in _runners.values())
+        while len(_runners) > (1 if held_bytes > MOST_BYTES else MOST_PLANS):
+            held_bytes -= _runners.popitem(last=False)[1].held_bytes
+
+
+def release_memory() -> None:
+    """Free all that einweave keeps between calls, except in plans that you still hold.
+
+    That is the plans that `einsum` remembers, the pinned buffers for copies to a GPU, and the idle
+    blocks of CuPy's pool, which go back to the driver.
+    """
+    with _lock:
+        _runners.clear()
+    lanes.release()
+    for gpu in runtime.gpus_in_use():
+        pool.release(gpu)

@@ -1,0 +1,120 @@
+"""Makes a schedule keep a memory limit.
+
+The search counts only tensors. A schedule adds tables, scratch, partial sums and the gaps in its
+arena, so it is measured, and what it added is taken from the room for the next try.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from einweave.errors import MemoryLimitError
+from einweave.frontend.binding import Arrays, Binding, bind, ports_for
+from einweave.frontend.contraction import Contraction
+from einweave.gpu.rules import HOST_BYTES_PER_SECOND
+from einweave.network import Label
+from einweave.search import SlicedTree
+from einweave.search.blocks import choose_blocks, least_blocks
+from einweave.search.objective import Objective
+from einweave.search.room import Model, Room
+from einweave.search.slicing import MOST_SLICES
+from einweave.units import format_bytes, format_count
+
+# Slices are made smaller to leave this share of the limit for threads and overlapping copies.
+SHARE_FOR_SPEED = 1 / 3
+# How much of what seems to be left each try uses.
+MARGINS = (0.995, 0.99, 0.97, 0.93, 0.85, 0.7, 0.5, 0.5, 0.25, 0.25, 0.1, 0.1)
+TIGHTEST_BYTES = 1024  # Below this, slices only add bookkeeping.
+# Starting on a new run of memory takes as long as this many bytes do, in place and over the bus.
+RUN_BYTES, STREAMED_RUN_BYTES = 64, 512
+
+
+class Fitter:
+    """Binds sliced trees for one call's arrays. The `fixed` blocks are never changed."""
+
+    def __init__(
+        self,
+        contraction: Contraction,
+        arrays: Arrays,
+        limit_bytes: float,
+        fixed: Mapping[Label, int],
+        objective: Objective,
+    ) -> None:
+        self._contraction, self._arrays, self._limit_bytes = contraction, arrays, limit_bytes
+        self._fixed, self._objective = fixed, objective
+        self._ports = ports_for(contraction, arrays)
+        self._element_bytes = arrays.coding.arithmetic.element_bytes
+
+    def room(self, size_bytes: float, share_in_place: float = 0.0) -> Room:
+        ports = list(enumerate(self._ports, -1))
+        is_remote = self._arrays.home != self._contraction.device
+        rates = self._objective.device
+        return Room(
+            max(size_bytes / self._element_bytes, 1),
+            frozenset(i for i, port in ports if port.access.is_staged),
+            {i: port.labels[-1] for i, port in ports if port.labels},
+            HOST_BYTES_PER_SECOND / self._element_bytes if is_remote else rates.elements_per_second,
+            is_remote,
+            (STREAMED_RUN_BYTES if is_remote else RUN_BYTES) / self._element_bytes,
+            share_in_place,
+        )
+
+    def bind(self, sliced: SlicedTree, limit_bytes: float | None = None) -> Binding:
+        limit_bytes = self._limit_bytes if limit_bytes is None else limit_bytes
+        return bind(self._contraction, sliced, self._arrays, self._ports, limit_bytes)
+
+    def fit(self, sliced: SlicedTree, is_settled: bool) -> Binding:
+        """A binding within the limit. A settled tree's blocks change only if they must."""
+        limit_bytes, binding = self._limit_bytes, self.bind(sliced)
+        is_whole = len(sliced.blocks) == len(self._fixed)
+        if (is_settled or is_whole) and binding.needs.least_bytes <= limit_bytes:
+            return binding
+
+        fallback, share_in_place = None, 0.0
+        for margin in MARGINS:
+            least_bytes, wanted_bytes, *_ = binding.needs
+            need = min(wanted_bytes, least_bytes + SHARE_FOR_SPEED * limit_bytes)
+            if need <= limit_bytes:
+                return binding
+            if least_bytes <= limit_bytes:
+                fallback = fallback or binding
+            now = binding.sliced
+            counted = self._counted_bytes(now, share_in_place)
+            if 2 * counted < need and not share_in_place:
+                # Tensors that take no room must be the cause, through their steps' partial sums.
+                share_in_place = min(1, (need - counted) / self._element_bytes / max(now.elements))
+                counted = self._counted_bytes(now, share_in_place)
+            # The surplus may be fixed or may shrink with the tensors, so both are allowed for.
+            scaled = counted * limit_bytes / need
+            room_bytes = min(scaled, max(counted - (need - limit_bytes), scaled / 2))
+            room = self.room(margin * room_bytes, share_in_place)
+            tighter = choose_blocks(now, self._fixed, room, self._objective).sliced
+            if tighter == now:
+                break
+            binding = self.bind(tighter)
+        return fallback or self.barest(sliced)
+
+    def _counted_bytes(self, sliced: SlicedTree, share_in_place: float) -> float:
+        """The peak as the search sees it."""
+        room = self.room(math.inf, share_in_place)
+        model = Model(sliced.tree, self._objective, room, sliced.constants)
+        return self._element_bytes * model.estimate(sliced.blocks, sliced.largest_held).peak
+
+    def barest(self, sliced: SlicedTree) -> Binding:
+        """The last resort, which spends nothing on speed. It does not depend on the limit."""
+        smallest = min(self._bare_bindings(sliced), key=lambda x: x.needs.least_bytes)
+        if smallest.needs.least_bytes <= self._limit_bytes:
+            return smallest
+        cause = "with the slices given, " if self._fixed else ""
+        if smallest.sliced.slices > MOST_SLICES // 2:
+            cause += f"even in {format_count(smallest.sliced.slices)} slices, "
+        need = format_bytes(smallest.needs.least_bytes, at_least=True)
+        raise MemoryLimitError(
+            f"{cause}the smallest plan needs {need} and"
+            f" memory_limit is {format_bytes(int(self._limit_bytes))}; raise the limit"
+        )
+
+    def _bare_bindings(self, sliced: SlicedTree) -> Iterator[Binding]:
+        start = replace(sliced, blocks=self._fixed)
+        for room in (self.room(math.inf), self.room(TIGHTEST_BYTES, 1)):
+            yield self.bind(least_blocks(start, room, self._objective), 0)

@@ -1,0 +1,60 @@
+"""What each device offers for running a schedule, and what it may spend."""
+
+import abc
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from einweave.schedule.program import Address, Schedule
+from einweave.semiring import Array
+
+BOOKKEEPING_BYTES = 8 << 10  # The Python objects of a run, which are in the host's memory.
+
+
+class Allowance(NamedTuple):
+    limit_bytes: float = math.inf  # for everything
+    workspace_bytes: float = math.inf  # for one kernel's scratch
+
+
+class Needs(NamedTuple):
+    """A program's memory. Only the peak depends on the machine's threads."""
+
+    least_bytes: int
+    wanted_bytes: int  # to run at full speed
+    peak_bytes: int  # what it takes, which is as much of that as the limit allows
+    table_bytes: int = 0  # the part that it holds between runs
+
+    def with_more(self, size_bytes: int) -> "Needs":
+        least, wanted, peak, table_bytes = self
+        return Needs(least + size_bytes, wanted + size_bytes, peak + size_bytes, table_bytes)
+
+
+class Run(abc.ABC):
+    """A program's memory for one call."""
+
+    kept: Any  # Holds what is made of constants. Pass it to the next run.
+    has_constants: bool  # Whether an earlier run has filled that.
+    # Is told of each share of a long stage as it is done.
+    report: Callable[[float], None] = staticmethod(lambda share: None)
+
+    @abc.abstractmethod
+    def point(self, slot: int, array: Array) -> None:
+        """Let a slot stand for an array's first element."""
+
+    @abc.abstractmethod
+    def array(self, at: Address, size_bytes: int) -> Array:
+        """A flat view of the run's own memory."""
+
+    @abc.abstractmethod
+    def launch(self, stage: int) -> None: ...
+
+    def pace(self) -> None:  # noqa: B027
+        """Wait until little is queued, on a device that has a queue."""
+
+
+class Program(Protocol):
+    schedule: Schedule[Any]
+    needs: Needs
+
+    def start(self, kept: Any) -> AbstractContextManager[Run]: ...

@@ -1,0 +1,154 @@
+"""A tree that runs a block of some labels at a time, and how often each of its steps must run.
+
+The sliced labels make a nest of loops. A tensor's *level* is the innermost loop that it depends
+on: it is made again only when that loop or one outside it moves on, and is *held* meanwhile. The
+calls of a plan are one more loop, outside the rest, on which constants do not depend.
+"""
+
+import math
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from operator import mul
+
+import numpy as np
+from numpy.typing import NDArray
+
+from einweave.network import Label, Network
+from einweave.search.cost import Rates, StepCost, step_costs
+from einweave.search.tree import Tree
+
+CONSTANT_LEVEL, CALL_LEVEL, FIRST_LOOP_LEVEL = range(3)
+# At ten microseconds each, these would keep a thousand GPUs busy for four months.
+MOST_SLICES = 1 << 50
+# A step is scheduled for each mix of whole and ragged blocks that it can meet.
+MOST_RAGGED_LABELS = 10
+
+Indices = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+
+
+def block_count(extent: int, block: int) -> int:
+    return -(-extent // block)
+
+
+def one_slice(network: Network, blocks: Mapping[Label, int]) -> Network:
+    """The network that a slice of whole blocks contracts."""
+    if not blocks:
+        return network
+    return Network(network.inputs, network.output, {**network.sizes, **blocks})
+
+
+class Lineage:
+    """Which tensors of a tree descend from which operands."""
+
+    def __init__(self, tree: Tree, constants: Iterable[int]) -> None:
+        operands = len(tree.network.inputs)
+        parents = list(range(operands + len(tree.steps)))
+        leaves = [1] * operands
+        for made, step in enumerate(tree.steps, operands):
+            leaves.append(sum(leaves[tensor] for tensor in step))
+            for tensor in step:
+                parents[tensor] = made
+        # In a walk from the root, each tensor's operands are a run.
+        starts = [0] * len(parents)
+        for made in reversed(range(operands, len(parents))):
+            first, *second = tree.steps[made - operands]
+            starts[first] = starts[made]
+            for tensor in second:
+                starts[tensor] = starts[made] + leaves[first]
+        self.parents: Indices = np.array(parents)
+        self._starts = np.array(starts)
+        self._stops = self._starts + leaves
+        varying = self.descendants(sorted(set(range(operands)).difference(constants)))
+        self._unsliced = np.where(varying, CALL_LEVEL, CONSTANT_LEVEL)
+        self._unsliced[-1] = CALL_LEVEL
+
+    def descendants(self, operands: list[int]) -> Flags:
+        """Whether each tensor is one of these operands, or is made from one."""
+        before = np.zeros(self._stops[-1] + 1, np.intp)
+        before[self._starts[operands] + 1] = 1
+        before = before.cumsum()
+        return np.asarray(before[self._stops] > before[self._starts])
+
+    def levels(self, loops: Iterable[Flags], is_too_large: Flags) -> Indices:
+        """Each tensor's level. One too large to hold is made whenever it is used."""
+        levels = self._unsliced.copy()
+        for level, depends in enumerate(loops, FIRST_LOOP_LEVEL):
+            levels[depends] = level
+        model = np.where(is_too_large, self.parents, np.arange(len(levels)))
+        while ((further := model[model]) != model).any():
+            model = further
+        return levels[model]
+
+
+@dataclass(frozen=True)
+class SlicedTree:
+    tree: Tree
+    # The block length of each sliced label, from the outermost loop in. Output labels come first.
+    blocks: Mapping[Label, int] = field(default_factory=dict)
+    largest_held: float = math.inf  # in elements
+    constants: frozenset[int] = frozenset()
+
+    @cached_property
+    def counts(self) -> list[int]:
+        """The blocks in each loop."""
+        sizes = self.tree.network.sizes
+        return [block_count(sizes[label], block) for label, block in self.blocks.items()]
+
+    @property
+    def slices(self) -> int:
+        return math.prod(self.counts)
+
+    @cached_property
+    def elements(self) -> list[int]:
+        """The size of each tensor in a slice of whole blocks."""
+        return list(map(one_slice(self.tree.network, self.blocks).elements, self.tree.labels))
+
+    @cached_property
+    def levels(self) -> list[int]:
+        inputs = self.tree.network.inputs
+        if not (self.blocks or self.constants):
+            return [CALL_LEVEL] * (len(inputs) + len(self.tree.steps))
+        lineage = Lineage(self.tree, self.constants)
+        loops = (
+            lineage.descendants([i for i, term in enumerate(inputs) if label in term])
+            for label in self.blocks
+        )
+        is_too_large = np.array([size > self.largest_held for size in self.elements])
+        return list(lineage.levels(loops, is_too_large).tolist())
+
+    @cached_property
+    def runs(self) -> list[int]:
+        """How often each level is due in one call."""
+        return [0, *accumulate(self.counts, mul, initial=1)]
+
+    def elements_copied(self) -> int:
+        """In one call, if the operands and the result are all on another device."""
+        network = self.tree.network
+        loads = (self.elements[i] * self.runs[self.levels[i]] for i in range(len(network.inputs)))
+        return sum(loads) + network.elements(self.tree.labels[-1])
+
+    def step_costs(self, rates: Rates) -> list[StepCost]:
+        """Counts are summed over all slices. Seconds are only for those in which a step runs."""
+        if not (self.blocks or self.constants):
+            return step_costs(self.tree, rates)
+        tree, network, slices = self.tree, self.tree.network, self.slices
+        counts = dict(zip(self.blocks, self.counts, strict=True))
+
+        def over_slices(labels: tuple[Label, ...]) -> int:
+            shares = math.prod(counts[label] for label in labels if label in counts)
+            return network.elements(labels) * (slices // shares)
+
+        moved_by = list(map(over_slices, tree.labels))
+        costs = []
+        for index, step in enumerate(tree.steps):
+            made = len(network.inputs) + index
+            multiply_adds = over_slices(tree.step_labels(index))
+            moved = sum(moved_by[tensor] for tensor in (made, *step))
+            once = rates.seconds(multiply_adds // slices, moved // slices)
+            seconds = min(once * self.runs[self.levels[made]], sys.float_info.max / len(tree.steps))
+            costs.append(StepCost(multiply_adds, self.elements[made], moved, seconds))
+        return costs

@@ -1,0 +1,210 @@
+"""The limit is kept, refused or planned for again, and memory comes back."""
+
+import gc
+import io
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import einweave as ew
+from einweave import host_memory, terminal
+from einweave.cpu import program
+from einweave.frontend import cache, execution
+from tests.memory import check_random_limit, peak_on_host, smallest_limit
+
+COMPLETE = "ab,ac,ad,bc,bd,cd->"
+MIB = 1 << 20
+
+
+def whole(*shape, dtype="f8", seed=0):
+    return np.random.default_rng([seed, *shape]).integers(-4, 5, shape).astype(dtype)
+
+
+def complete_graph(side):
+    ab, ac, ad, bc, bd, cd = operands = [whole(side, side, seed=seed) for seed in range(6)]
+    return operands, sum(ab[a] @ ((bd * ad[a]) @ cd.T * bc) @ ac[a] for a in range(side))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_networks_keep_random_limits(seed, device):
+    check_random_limit(seed, device)
+
+
+def test_a_long_label_is_cut_into_blocks_and_not_single_values(device):
+    shapes = [(125, 1160)] * 3 + [(1160, 1160)] * 3
+    limit = 16 * MIB if device == "cpu" else 256 * MIB
+    free, tight = (
+        ew.plan(COMPLETE, *shapes, dtype="f8", device=device, memory_limit=x) for x in (None, limit)
+    )
+    assert free.cost.peak_bytes > limit >= tight.cost.peak_bytes
+    assert max(tight.slices.values()) > 1
+    assert tight.cost.multiply_adds < 1.01 * free.cost.multiply_adds
+    assert "blocks of" in str(tight)
+
+
+def test_a_chain_of_casts_is_converted_one_operand_at_a_time():
+    operands = [whole(300, 300, dtype="i1", seed=seed).clip(-1, 1) for seed in range(4)]
+    plan = ew.plan("a,ab,bc,cd,de->e", whole(300), *operands, memory_limit=MIB)
+    assert plan.slices == {}
+    want = np.linalg.multi_dot([whole(300), *(x.astype("f8") for x in operands)])
+    assert_array_equal(plan(whole(300), *operands), want)
+
+
+def test_partial_sums_of_operands_in_place_are_within_the_limit():
+    a, x = whole(6000, 700, dtype="f4"), whole(700, dtype="f4")
+    plan = ew.plan("ij,j->i", a, x, semiring="max-plus", memory_limit="64 KiB")
+    plan(a, x)
+    got, used = peak_on_host(lambda: plan(a, x))
+    assert_array_equal(got, (a + x).max(1))
+    assert used - got.nbytes <= plan.cost.peak_bytes <= 64 << 10
+
+
+def test_a_plan_called_with_operands_that_need_a_cast_still_keeps_its_limit():
+    a, b = whole(1000, 1000), whole(1000, 2)
+    plan, narrow = ew.plan("ij,jk", a, b, memory_limit=MIB), a.astype("i1")
+    plan(narrow, b)
+    got, used = peak_on_host(lambda: plan(narrow, b))
+    assert_array_equal(got, a @ b)
+    assert used <= MIB + got.nbytes
+
+
+def test_integers_that_need_a_wider_dtype_still_keep_the_limit():
+    a = whole(700, 700, dtype="i2") * 3000
+    options = {"semiring": "max-plus", "memory_limit": MIB}
+    ew.einsum("ij,j->i", a, a[0], **options)
+    got, used = peak_on_host(lambda: ew.einsum("ij,j->i", a, a[0], **options))
+    assert_array_equal(got, (a.astype("i8") + a[0]).max(1))
+    assert used <= MIB + got.nbytes
+
+
+def test_files_are_read_and_written_a_block_at_a_time(tmp_path, device):
+    a = np.memmap(tmp_path / "a", "i2", "w+", shape=(1500, 1100))
+    out = np.memmap(tmp_path / "out", "f8", "w+", shape=(1100, 1500))
+    a[:], scale = whole(1500, 1100), whole(1100, dtype="f4")
+    options = {"out": out, "dtype": "f4", "device": device, "memory_limit": MIB}
+    ew.einsum("ij,j->ji", a, scale, **options)
+    got, used = peak_on_host(lambda: ew.einsum("ij,j->ji", a, scale, **options))
+    assert got is out
+    assert_array_equal(out, (a * scale).T)
+    assert used < (MIB if device == "cpu" else 4 * MIB)
+
+
+def test_the_slices_do_not_depend_on_the_threads(monkeypatch):
+    plans = []
+    for threads in ("1", "3", "64"):
+        monkeypatch.setenv("EINWEAVE_THREADS", threads)
+        options = {"dtype": "f4", "semiring": "max-plus", "memory_limit": "8 MiB"}
+        plans.append(ew.plan(COMPLETE, *[(400, 400)] * 6, **options))
+    assert plans[0].slices == plans[1].slices == plans[2].slices != {}
+    assert plans[0].cost.peak_bytes < plans[2].cost.peak_bytes <= 8 * MIB
+
+
+@pytest.mark.parametrize("slices", [None, {"a": 12, "b": 12, "c": 12}])
+def test_a_refusal_names_a_limit_that_works(device, slices):
+    operands, want = complete_graph(12)
+    options = {"device": device, "slices": slices}
+    limit = smallest_limit(COMPLETE, *operands, **options)
+    assert ew.plan(COMPLETE, *operands, **options, memory_limit=limit)(*operands) == want
+
+
+def test_more_slices_than_could_ever_finish_are_refused():
+    with pytest.raises(ew.MemoryLimitError, match=r"even in 2\^.* slices, the smallest plan needs"):
+        ew.plan(COMPLETE, *[(10**9, 10**9)] * 6, dtype="f8", memory_limit="1 GiB")
+    huge = np.broadcast_to(1.0, (10**5, 10**5))
+    with pytest.raises(ew.MemoryLimitError, match=r"could never finish.* years on cpu, in 2\^"):
+        ew.einsum(COMPLETE, *[huge] * 6)
+
+
+def test_a_result_larger_than_memory_is_refused_with_the_remedy():
+    with pytest.raises(ew.MemoryLimitError, match=r"result takes 7.105 PiB.*memmap"):
+        ew.einsum("i,j,k->ijk", *[np.ones(10**5)] * 3)
+
+
+def test_a_run_of_hours_says_so_first_and_stops_at_ctrl_c(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(program._CpuRun, "launch", interrupt)
+    operands = [np.broadcast_to(np.float32(1), (12_000, 12_000))] * 6
+    warning = pytest.warns(RuntimeWarning, match=r"will take about [\d.]+ (h|days) on cpu")
+    with warning as caught, pytest.raises(KeyboardInterrupt):
+        ew.einsum(COMPLETE, *operands, memory_limit="64 MiB")
+    assert caught[0].filename == __file__
+
+
+def test_a_long_run_shows_its_progress_on_a_terminal(monkeypatch, device):
+    stream = io.StringIO()
+    stream.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", stream)
+    for name in ("QUIET_SECONDS", "REDRAW_SECONDS"):
+        monkeypatch.setattr(terminal, name, 0)
+    monkeypatch.setattr(execution, "WATCHED_SECONDS", 0)
+    a = whole(8, 5)
+    assert_array_equal(ew.plan("ij->i", a, slices={"i": 2}, device=device)(a), a.sum(1))
+    assert "contracting: 75.0% of 4 slices, about 1 s left" in stream.getvalue()
+    assert stream.getvalue().endswith(terminal.ERASE_LINE)
+
+
+def test_the_default_limit_is_most_of_what_is_free(monkeypatch):
+    monkeypatch.setattr(host_memory, "free_bytes", lambda: 40 * MIB)
+    operands, want = complete_graph(200)
+    plan = ew.plan(COMPLETE, *operands)
+    assert 16 * MIB < plan.cost.peak_bytes <= 32 * MIB
+    assert plan(*operands) == want
+    assert ew.plan(COMPLETE, *(x.shape for x in operands), dtype="f8").slices == {}
+
+
+def test_a_plan_that_finds_less_memory_than_it_needs_plans_again_once(monkeypatch):
+    operands, want = complete_graph(200)
+    plan = ew.plan(COMPLETE, *operands)
+    monkeypatch.setattr(host_memory, "free_bytes", lambda: 40 * MIB)
+    with pytest.warns(RuntimeWarning, match="40 MiB is free; planned again for 28 MiB") as caught:
+        assert plan(*operands) == want
+        got, used = peak_on_host(lambda: plan(*operands))
+    assert (got, len(caught)) == (want, 1)
+    assert used <= 28 * MIB
+
+
+def test_a_failed_allocation_releases_the_caches_and_plans_again(monkeypatch):
+    allocate = program._aligned_bytes
+
+    def scarce(count):
+        if count > 20 * MIB:
+            raise MemoryError
+        return allocate(count)
+
+    monkeypatch.setattr(program, "_aligned_bytes", scarce)
+    operands, want = complete_graph(150)
+    ew.einsum("i->", np.ones(3))
+    with pytest.warns(RuntimeWarning, match="could not be allocated on cpu.*planned again"):
+        assert ew.plan(COMPLETE, *operands)(*operands) == want
+    assert not cache._runners
+
+
+def test_remembered_plans_are_bounded_in_number_and_bytes_and_can_be_released(monkeypatch):
+    for n in range(cache.MOST_PLANS + 20):
+        assert ew.einsum("i->", np.ones(n)) == n
+    assert len(cache._runners) == cache.MOST_PLANS
+    monkeypatch.setattr(cache, "MOST_BYTES", 100_000)
+    ew.einsum("i->", np.ones(999))
+    assert 1 < len(cache._runners) < 25
+    ew.release_memory()
+    assert not cache._runners
+
+
+def test_dropping_a_plan_frees_what_it_made_of_constants_at_once():
+    a, x = whole(700, 700), whole(700)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        plan = ew.plan("ab,bc,c->a", a, a, x, constants=[0, 1])
+        assert_allclose(plan(a, a, x), a @ (a @ x))
+        held = tracemalloc.get_traced_memory()[0]
+        del plan
+        assert held - tracemalloc.get_traced_memory()[0] >= a.nbytes
+    finally:
+        tracemalloc.stop()
+        gc.enable()
