@@ -55,11 +55,18 @@ class Budget:
         seconds_left = max(self.seconds_left(), seconds_left_before - charge)
         return Budget(time.monotonic() + seconds_left, self.thrifty)
 
-    def share_spent(self, effort: float, run_seconds: float) -> float:
-        """From 0 to 1 or more, after this much effort has found a run of this length."""
+    def rest(self) -> "Budget":
+        """A budget for a second search, which starts now and has the same deadline."""
+        return Budget(self.deadline, self.thrifty)
+
+    def share_of_time(self) -> float:
         if self.seconds_left() <= 0:
             return 1.0
-        of_time = (time.monotonic() - self.started) / (self.deadline - self.started)
+        return (time.monotonic() - self.started) / (self.deadline - self.started)
+
+    def share_spent(self, effort: float, run_seconds: float) -> float:
+        """From 0 to 1 or more, after this much effort has found a run of this length."""
+        of_time = self.share_of_time()
         return max(of_time, effort / self._worth(run_seconds)) if self.thrifty else of_time
 
     def _worth(self, run_seconds: float) -> float:

@@ -1,5 +1,10 @@
 """The ways to order a network, and the choice among them that "auto" makes."""
 
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+
 from einweave.network import Network
 from einweave.search.budget import Budget
 from einweave.search.cost import step_costs
@@ -15,11 +20,13 @@ METHODS = ("auto", "greedy", "optimal", "anneal")
 # Up to here the exact search takes no longer than a greedy one and its pricing.
 ALWAYS_EXACT_OPERANDS = 6
 # Up to here it takes less time than the least annealing.
-NEVER_ANNEALED_OPERANDS = 12
+FEW_OPERANDS = 12
 # A plan is cached, and tends to run more than once.
 EXPECTED_RUNS = 3
 # A run this short would have to be repeated a hundred times to repay the least annealing.
 BRIEF_RUN_SECONDS = 0.003
+# The smallest step of all holds three scalars.
+LEAST_ROOM = 3
 
 
 def find_pairs(
@@ -27,39 +34,58 @@ def find_pairs(
 ) -> Found:
     """Order a network whose extents are all positive, by one of the `METHODS`."""
     operands = len(network.inputs)
-    if method == "auto" and not objective.is_time:  # No run is too brief to deserve a search.
-        is_few = operands <= NEVER_ANNEALED_OPERANDS
-        method = (
-            "optimal" if is_few and optimal_seconds(operands) <= budget.seconds_left() else "anneal"
-        )
+    if objective.room < LEAST_ROOM:  # No order would help.
+        objective = replace(objective, room=math.inf)
     if method == "greedy":
-        return Found(greedy_pairs(network), {})
+        return _greedy(network)
     if method == "optimal" or operands <= ALWAYS_EXACT_OPERANDS:
         return Found(optimal_pairs(network, objective), {})
+    if method == "auto" and operands <= FEW_OPERANDS:
+        pairs = _exact_if_it_pays(network, objective, budget)
+        if _largest_step(network, pairs, objective) <= objective.room:
+            return Found(pairs, {})
 
+    def search(core: Network) -> Found:
+        if method == "anneal" or not objective.is_time:  # No run is too brief to deserve it.
+            return _anneal(core, None, objective, budget, seed)
+        known = greedy_pairs(core)
+        if budget.seconds_left() > 0 and _run_seconds(core, known, objective) > BRIEF_RUN_SECONDS:
+            return _anneal(core, known, objective, budget, seed)
+        return Found(known, {})
+
+    return _after_simplifying(network, search)
+
+
+def _after_simplifying(network: Network, search: Callable[[Network], Found]) -> Found:
+    """Take the trivial steps, and search what is left."""
     forest = Forest(network)
     simplify(forest)
     tensors = list(forest.live)
-    core = forest.part(tensors)
-    if method == "anneal":
-        pairs = _anneal(core, None, objective, budget, seed)
-    else:
-        pairs = greedy_pairs(core)
-        run_seconds = _avoidable_seconds(Tree(core, tuple(pairs)), objective)
-        if operands <= NEVER_ANNEALED_OPERANDS:
-            if optimal_seconds(operands) <= min(EXPECTED_RUNS * run_seconds, budget.seconds_left()):
-                return Found(optimal_pairs(network, objective), {})
-        elif run_seconds > BRIEF_RUN_SECONDS and budget.seconds_left() > 0:
-            pairs = _anneal(core, pairs, objective, budget, seed)
-    return Found(forest.pairs + renumbered(pairs, tensors, operands + len(forest.pairs)), {})
+    pairs, blocks = search(forest.part(tensors))
+    return Found(
+        forest.pairs + renumbered(pairs, tensors, len(network.inputs) + len(forest.pairs)),
+        {forest.names[label]: length for label, length in blocks.items()},
+    )
+
+
+def _greedy(network: Network) -> Found:
+    return Found(greedy_pairs(network), {})
+
+
+def _exact_if_it_pays(network: Network, objective: Objective, budget: Budget) -> Pairs:
+    pairs = _after_simplifying(network, _greedy).pairs
+    at_stake = _run_seconds(network, pairs, objective) if objective.is_time else math.inf
+    if optimal_seconds(len(network.inputs)) <= min(EXPECTED_RUNS * at_stake, budget.seconds_left()):
+        return optimal_pairs(network, objective)
+    return pairs
 
 
 def _anneal(
     network: Network, known: Pairs | None, objective: Objective, budget: Budget, seed: int
-) -> Pairs:
+) -> Found:
     """Load the annealer and run it, unless simplification has left nothing to choose."""
     if len(network.inputs) < 3 or not network.sizes:
-        return greedy_pairs(network)
+        return _greedy(network)
     seconds_left = budget.seconds_left()
     from einweave.search import anneal
 
@@ -67,7 +93,19 @@ def _anneal(
     return anneal.anneal_pairs(network, known, objective, budget.after_loading(seconds_left), seed)
 
 
-def _avoidable_seconds(tree: Tree, objective: Objective) -> float:
-    """The predicted run without its launches, of which every order has as many."""
-    launch = objective.device.seconds_per_step
-    return sum(cost.seconds - launch for cost in step_costs(tree, objective.device))
+def _largest_step(network: Network, pairs: Pairs, objective: Objective) -> int:
+    costs = step_costs(Tree(network, tuple(pairs)), objective.device)
+    return max(cost.elements_moved for cost in costs)
+
+
+def _run_seconds(network: Network, pairs: Pairs, objective: Objective) -> float:
+    """The part of the predicted run that another order might avoid.
+
+    Every order has as many launches, unless it is sliced. Then the whole run is taken to be
+    repeated for each time that its largest step fills the room.
+    """
+    costs = step_costs(Tree(network, tuple(pairs)), objective.device)
+    largest = max((cost.elements_moved for cost in costs), default=0)
+    if largest <= objective.room:
+        return sum(cost.seconds - objective.device.seconds_per_step for cost in costs)
+    return sum(cost.seconds for cost in costs) * min(largest, sys.float_info.max) / objective.room

@@ -31,18 +31,26 @@ class Hypergraph(NamedTuple):
     tensors: int
 
 
-def hypergraph_of(network: Network) -> Hypergraph:
-    """Number a network's labels. Those that always occur together become one."""
+def bundles_of(network: Network) -> dict[tuple[tuple[int, ...], bool], list[Label]]:
+    """The labels that always occur together, by their holders and whether the output is one."""
     holders: dict[Label, list[int]] = {}
     for tensor, term in enumerate(network.inputs):
         for label in term:
             holders.setdefault(label, []).append(tensor)
     output = set(network.output)
-    bundles: dict[tuple[tuple[int, ...], bool], int] = {}
+    bundles: dict[tuple[tuple[int, ...], bool], list[Label]] = {}
     for label, tensors in holders.items():
-        place = (tuple(tensors), label in output)
-        bundles[place] = bundles.get(place, 1) * network.sizes[label]
+        bundles.setdefault((tuple(tensors), label in output), []).append(label)
+    return bundles
 
+
+def weight_of(extent: int) -> int:
+    return round(ONE_BIT * math.log2(extent))
+
+
+def hypergraph_of(network: Network) -> Hypergraph:
+    """Number a network's labels. Each bundle becomes one."""
+    bundles = bundles_of(network)
     degrees = np.array([len(tensors) for tensors, _ in bundles], np.int64)
     flat = np.fromiter(chain.from_iterable(tensors for tensors, _ in bundles), np.int64)
     return Hypergraph(
@@ -50,7 +58,9 @@ def hypergraph_of(network: Network) -> Hypergraph:
         labels=np.repeat(np.arange(len(bundles)), degrees)[np.argsort(flat, kind="stable")],
         holder_starts=_starts(degrees),
         holders=flat,
-        weights=np.array([round(ONE_BIT * math.log2(n)) for n in bundles.values()], np.int64),
+        weights=np.array(
+            [weight_of(network.elements(each)) for each in bundles.values()], np.int64
+        ),
         in_output=np.array([kept for _, kept in bundles], np.bool_),
         tensors=len(network.inputs),
     )

@@ -1,5 +1,6 @@
 """The best trees so far: one for each line of descent, so that none crowds out the others."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from einweave.search.anneal import rotations
 from einweave.search.anneal.compiled import Floats, Integers, Nodes
 from einweave.search.anneal.crossover import crossover
 from einweave.search.anneal.hypergraph import ONE_BIT, Hypergraph
+from einweave.search.anneal.slices import Slices
 from einweave.search.cost import Rates
 from einweave.search.objective import Objective
 
@@ -16,61 +18,77 @@ MOST_LINES = 8
 
 
 class Entrant(NamedTuple):
-    """A tree and its costs. Launches are left out, since every tree has as many."""
+    """A tree, its slices, and the costs of one slice. Launches are left out."""
 
     line: int
     children: Nodes
-    sizes: Integers  # Each intermediate's weight if memory comes first, and otherwise zero.
+    slices: Slices
+    # What outweighs each step's price: that it overflows the room, or else, if memory comes
+    # first, the weight of its result.
+    faults: Integers
     prices: Floats
     seconds: float
     multiply_adds: float
+    largest_step: float  # In elements, of both inputs and the result.
 
-    def rank(self) -> tuple[int, float]:
-        return self.sizes.max(), self.prices.sum()
+    def bits(self) -> float:
+        """Log2 of the multiply-adds in all the slices."""
+        return math.log2(self.slices.count * self.multiply_adds)
 
 
 class Leaders:
-    """`entrants` holds the best of the best few lines, in order. Line 0 is the first tree's."""
+    """`entrants` holds the best of the best few lines, in order."""
 
-    def __init__(self, graph: Hypergraph, objective: Objective, first_tree: Nodes) -> None:
+    def __init__(self, graph: Hypergraph, objective: Objective) -> None:
         self._graph = graph
         self._objective = objective
-        self.entrants = [self._annotate_and_judge(0, first_tree)]
+        self.overhead = 0.0  # What a slice costs besides the price of the tree.
+        self.entrants: list[Entrant] = []
 
     def admit(self, newcomers: Iterable[Entrant], rng: np.random.Generator) -> None:
         lines: dict[int, list[Entrant]] = {}
         for entrant in (*self.entrants, *newcomers):
             lines.setdefault(entrant.line, []).append(entrant)
         heirs = (self._heir(line, rng) for line in lines.values())
-        self.entrants = sorted(heirs, key=Entrant.rank)[:MOST_LINES]
+        self.entrants = sorted(heirs, key=self._rank)[:MOST_LINES]
 
-    def judge(self, line: int, state: rotations.State) -> Entrant:
+    def judge(self, line: int, state: rotations.State, slices: Slices) -> Entrant:
         steps = slice(self._graph.tensors, None)
         multiply_adds = np.exp2(np.minimum(state.work[steps], rotations.HEAVIEST) / ONE_BIT)
-        moved = state.elements[steps] + state.elements[state.children[steps]].sum(axis=1)
+        moved = rotations.elements_moved(state)
 
         def roofline(rates: Rates) -> Floats:
             arithmetic = multiply_adds / rates.multiply_adds_per_second
             return np.asarray(arithmetic + moved / rates.elements_per_second)
 
+        sizes = np.append(state.size[steps][:-1] * self._objective.memory_first, 0)
         return Entrant(
             line,
             state.children,
-            sizes=np.append(state.size[steps][:-1] * self._objective.memory_first, 0),
+            slices,
+            faults=sizes + (moved > self._objective.room),
             prices=roofline(self._objective.prices),
             seconds=roofline(self._objective.device).sum(),
             multiply_adds=multiply_adds.sum(),
+            largest_step=moved.max(),
         )
 
+    def _rank(self, entrant: Entrant) -> tuple[int, float]:
+        price = entrant.slices.count * (entrant.prices.sum() + self.overhead)
+        return entrant.faults.max(), price
+
     def _heir(self, line: list[Entrant], rng: np.random.Generator) -> Entrant:
-        """The best of a line's trees, with whatever the others do better."""
+        """The best of a line's trees, with whatever the others do better in the same slices."""
         if len(line) == 1:
             return line[0]
-        limit = min(entrant.sizes.max() for entrant in line)
-        prices = [np.where(entrant.sizes <= limit, entrant.prices, np.inf) for entrant in line]
-        children = crossover([entrant.children for entrant in line], prices, rng)
-        return self._annotate_and_judge(line[0].line, children)
+        best = min(line, key=self._rank)
+        line = [e if e.slices == best.slices else self._like(best, e.children) for e in line]
+        limit = best.faults.max()
+        prices = [np.where(entrant.faults <= limit, entrant.prices, np.inf) for entrant in line]
+        return self._like(best, crossover([entrant.children for entrant in line], prices, rng))
 
-    def _annotate_and_judge(self, line: int, children: Nodes) -> Entrant:
+    def _like(self, model: Entrant, children: Nodes) -> Entrant:
+        """Another tree, in the same line and the same slices."""
         prices = rotations.Prices.of(self._objective.prices)
-        return self.judge(line, rotations.annotated(self._graph, children, prices))
+        state = rotations.annotated(model.slices.one_of(self._graph), children, prices)
+        return self.judge(model.line, state, model.slices)

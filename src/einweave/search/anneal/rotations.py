@@ -6,6 +6,7 @@ It is judged by the ratio of the two steps' new price to their old, so that chea
 are annealed as well as dear ones.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -44,11 +45,13 @@ _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 
 
 class Prices(NamedTuple):
-    """A roofline, and the weight above which a tensor is penalised."""
+    """A roofline, and the penalties for large tensors."""
 
     per_multiply_add: float
     per_element: float
-    size_limit: int = NO_LIMIT
+    size_limit: int = NO_LIMIT  # The weight above which a tensor is penalised.
+    room: float = math.inf  # A step that holds more elements pays a fine,
+    fine: float = 0.0  # this much for each time that it would fill the room.
 
     @classmethod
     def of(cls, rates: Rates) -> "Prices":
@@ -78,18 +81,29 @@ def annotated(graph: Hypergraph, children: Nodes, prices: Prices) -> State:
         elements=np.zeros(nodes),
         work=np.zeros(nodes, np.int64),
         price=np.zeros(nodes),
-        weights=graph.weights,
+        weights=graph.weights.copy(),
         order=np.empty(graph.tensors - 1, np.uint32),
     )
-    _annotate(graph, state, prices, np.zeros_like(state.labels))
+    _find_labels(graph, state, np.zeros_like(state.labels))
+    reprice(state, prices)
     return state
+
+
+def elements_moved(state: State) -> Floats:
+    """The elements in each step's two inputs and result."""
+    steps = slice(len(state.order) + 1, None)
+    return np.asarray(state.elements[steps] + state.elements[state.children[steps]].sum(axis=1))
+
+
+def effort_per_move(state: State) -> float:
+    return EFFORT_PER_MOVE + EFFORT_PER_WORD * int(state.labels.shape[1])
 
 
 def anneal(
     state: State, prices: Prices, temperatures: Floats, effort: float, rng: np.random.Generator
 ) -> None:
     """Cool a tree in place, with an equal share of the effort at each temperature."""
-    moves = effort / (EFFORT_PER_MOVE + EFFORT_PER_WORD * state.labels.shape[1])
+    moves = effort / effort_per_move(state)
     # Metropolis's rule, tabulated: a price may grow by a ratio drawn from the current row.
     tolerances = _QUANTILES ** -temperatures[:, None]
     _anneal(state, prices, tolerances, int(moves), int(rng.integers(1 << 63)))
@@ -142,7 +156,7 @@ def _try_rotation(state: State, prices: Prices, top: int, choice: int, tolerance
     inner_size = inner_work - summed
     # The top step has every label of a, b and c but those summed below it.
     top_work = work[top] + (work[inner] - size[inner]) - summed
-    made = _power(inner_size)
+    made = power(inner_size)
     inner_price = _price(prices, inner_work, elements[a] + elements[c] + made, inner_size)
     top_price = _price(prices, top_work, made + elements[b] + elements[top], size[top])
     if inner_price + top_price > (price[inner] + price[top]) * tolerance:
@@ -158,16 +172,14 @@ def _try_rotation(state: State, prices: Prices, top: int, choice: int, tolerance
 
 
 @kernel
-def _annotate(graph: Hypergraph, state: State, prices: Prices, outside: Integers) -> None:
-    """Fill in a state. A node keeps the labels that occur both below it and outside it."""
-    children, labels, size, elements, work, price, weights, order = state
+def _find_labels(graph: Hypergraph, state: State, outside: Integers) -> None:
+    """A node keeps the labels that occur both below it and outside it."""
+    children, labels, order = state.children, state.labels, state.order
     for leaf in range(graph.tensors):
         for entry in range(graph.label_starts[leaf], graph.label_starts[leaf + 1]):
             label = graph.labels[entry]
             labels[leaf, label >> 6] |= 1 << (label & 63)
             outside[-1, label >> 6] |= graph.in_output[label] << (label & 63)
-            size[leaf] += weights[label]
-        elements[leaf] = _power(size[leaf])
 
     list_upwards(children, order)
     for node in order:
@@ -181,12 +193,22 @@ def _annotate(graph: Hypergraph, state: State, prices: Prices, outside: Integers
             outside[a, word] = outside[node, word] | labels[b, word]
             outside[b, word] = outside[node, word] | labels[a, word]
             labels[node, word] &= outside[node, word]
+
+
+@kernel
+def reprice(state: State, prices: Prices) -> None:
+    """Bring every size and price up to date with the weights and these prices."""
+    children, _, size, elements, work, price, _, order = state
+    for leaf in range(len(order) + 1):
+        size[leaf] = _overlap(state, leaf, leaf, leaf, leaf)[0]
+        elements[leaf] = power(size[leaf])
+    list_upwards(children, order)
     for node in order:
         a, b = children[node, 0], children[node, 1]
         shared, summed = _overlap(state, a, b, node, node)
         work[node] = size[a] + size[b] - shared
         size[node] = work[node] - summed
-        elements[node] = _power(size[node])
+        elements[node] = power(size[node])
         moved = elements[a] + elements[b] + elements[node]
         price[node] = _price(prices, work[node], moved, size[node])
 
@@ -208,15 +230,17 @@ def _overlap(state: State, first: int, second: int, sibling: int, parent: int) -
 
 
 @subroutine
-def _price(prices: Prices, work: int, elements_moved: float, size: int) -> float:
-    price = _power(work) * prices.per_multiply_add + elements_moved * prices.per_element
+def _price(prices: Prices, work: int, moved: float, size: int) -> float:
+    price = power(work) * prices.per_multiply_add + moved * prices.per_element
     if size > prices.size_limit:
-        price *= _power(min(2 * (size - prices.size_limit), HEAVIEST_PENALTY))
+        price *= power(min(2 * (size - prices.size_limit), HEAVIEST_PENALTY))
+    if moved > prices.room:
+        price += prices.fine * (moved / prices.room)
     return price
 
 
 @subroutine
-def _power(weight: int) -> float:
+def power(weight: int) -> float:
     """Two to a fixed-point power: the fraction from a table, the rest added to its exponent."""
     weight = min(weight, HEAVIEST)
     fraction = _FRACTIONAL_POWERS[weight & (ONE_BIT - 1)]

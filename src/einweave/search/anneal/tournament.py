@@ -6,19 +6,21 @@ the result is the same on any number of threads.
 
 import math
 from collections import deque
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from einweave.host import parallel_map
-from einweave.network import Network
 from einweave.search.anneal import fields, rotations, starts
-from einweave.search.anneal.compiled import Floats, Nodes
+from einweave.search.anneal.compiled import Floats
 from einweave.search.anneal.hypergraph import ONE_BIT, hypergraph_of
 from einweave.search.anneal.leaders import MOST_LINES, Entrant, Leaders
 from einweave.search.anneal.nodes import children_of
+from einweave.search.anneal.pieces import Piece
+from einweave.search.anneal.slices import Slices
+from einweave.search.anneal.squeeze import Squeeze
 from einweave.search.budget import LEAST_EFFORT, Budget
-from einweave.search.forest import Pairs
 from einweave.search.objective import Objective
 
 # The shares of the budget at which fresh starts begin to give way, and have ended.
@@ -43,11 +45,13 @@ COLD = 0.02
 STAGES = 32
 # How often a refinement smooths its tree first.
 SMOOTHING_CHANCE = 0.25
+# A fresh tree is annealed whole, and then again from this temperature as it is sliced.
+SLICING_TEMPERATURE = 0.3
 
 
 class _Trial(NamedTuple):
     line: int
-    origin: starts.Recipe | Nodes  # How to make a fresh tree, or the tree to refine.
+    origin: starts.Recipe | Entrant  # How to make a fresh tree, or the tree to refine.
     effort: float
     rng: np.random.Generator
 
@@ -59,33 +63,50 @@ class _Result(NamedTuple):
 
 
 class Tournament:
-    """The search of a network of three or more tensors, from a tree that it will not worsen."""
+    """The search of a piece of three or more tensors, from a tree that it will not worsen."""
 
     def __init__(
-        self,
-        network: Network,
-        pairs: Pairs,
-        objective: Objective,
-        rng: np.random.Generator,
-        share: float = 1,
+        self, piece: Piece, objective: Objective, rng: np.random.Generator, share: float
     ) -> None:
-        """`share` is this network's part of a larger one, which shortens its first trials."""
-        self._share = share
-        self._graph = hypergraph_of(network)
-        self._objective = objective
+        """`share` is the piece's part of the whole network, which shortens its first trials."""
+        self._network = piece.network
+        self._graph = hypergraph_of(piece.network)
         self._rng = rng
-        self._leaders = Leaders(self._graph, objective, children_of(pairs))
-        self._recipes = deque(starts.RECIPES)
+        self._share = share
         self._fresh_starts = 0
         self._modes: Floats = np.empty(0)
+        self._begin(replace(objective, room=math.inf), Slices())
+        state = rotations.annotated(self._graph, children_of(piece.pairs), self._prices)
+        self._leaders.admit([self._leaders.judge(0, state, self._unsliced)], rng)
+
+    def begin_slicing(self, objective: Objective, overhead: float) -> None:
+        """Heed the room from now on. Each slice costs `overhead` besides the price of the tree."""
+        whole, sliced = self._leaders.entrants, []
+        # Slices can make tensors as small as they like, so the room takes the place of "memory".
+        self._begin(replace(objective, memory_first=False), Slices.none_yet(self._network))
+        self._leaders.overhead = overhead
+        for entrant in whole:
+            state = rotations.annotated(self._graph, entrant.children, self._prices)
+            squeeze = Squeeze(state, self._unsliced, overhead, self._rng)
+            squeeze.fit(self._prices)
+            sliced.append(self._leaders.judge(entrant.line, state, squeeze.slices))
+        self._leaders.admit(sliced, self._rng)
+
+    def _begin(self, objective: Objective, unsliced: Slices) -> None:
+        self._objective = objective
+        self._prices = rotations.Prices.of(objective.prices)._replace(room=float(objective.room))
+        self._unsliced = unsliced
+        self._leaders = Leaders(self._graph, objective)
+        self._recipes = deque(starts.RECIPES)
         self.effort = 0.0
 
     @property
     def best(self) -> Entrant:
         return self._leaders.entrants[0]
 
-    def play_round(self, spent: float, budget: Budget) -> None:
+    def play_round(self, spent: float, budget: Budget, overhead: float) -> None:
         """Run some trials, now that this share of the budget is spent."""
+        self._leaders.overhead = overhead
         if not self._fresh_starts:
             self._modes = fields.slow_modes(self._graph, self._rng)
         expected_effort = (
@@ -106,9 +127,9 @@ class Tournament:
 
     def _retire_if_hopeless(self, result: _Result) -> None:
         """Drop a recipe whose tree is far too wide. Such trees are also the slowest to make."""
-        recipe, bits = result.trial.origin, math.log2(result.entrant.multiply_adds)
+        recipe, bits = result.trial.origin, result.entrant.bits()
         if isinstance(recipe, starts.Recipe) and recipe in self._recipes:
-            hopeless = bits > HOPELESS_RATIO * math.log2(self.best.multiply_adds)
+            hopeless = bits > HOPELESS_RATIO * self.best.bits()
             if hopeless and len(self._recipes) > 1:
                 self._recipes.remove(recipe)
 
@@ -120,27 +141,39 @@ class Tournament:
         lines = np.interp(spent, (EXPLORATION[0], ENDGAME), (math.log(MOST_LINES), 0))
         contenders = self._leaders.entrants[: math.ceil(math.exp(lines))]
         leader = contenders[rng.integers(len(contenders))]
-        return _Trial(leader.line, leader.children, scale * REFINING_EFFORT, rng)
+        return _Trial(leader.line, leader, scale * REFINING_EFFORT, rng)
 
     def _run(self, trial: _Trial) -> _Result:
-        graph, rng = self._graph, trial.rng
-        if isinstance(trial.origin, starts.Recipe):
-            children, effort = starts.fresh_start(graph, self._modes, trial.origin, rng)
+        origin, rng = trial.origin, trial.rng
+        if isinstance(origin, starts.Recipe):
+            children, effort = starts.fresh_start(self._graph, self._modes, origin, rng)
+            slices = self._unsliced
             # A rough tree needs its time in the heat, and a good one needs it in the cold.
-            temperatures = np.linspace(trial.origin.temperature, 0, STAGES)
+            temperatures = np.linspace(origin.temperature, 0, STAGES)
         else:
-            children, effort = trial.origin, 0.0
+            children, slices, effort = origin.children, origin.slices, 0.0
             if rng.random() < SMOOTHING_CHANCE:
-                children, effort = starts.smoothed_start(graph, self._modes, children, rng)
+                children, effort = starts.smoothed_start(self._graph, self._modes, children, rng)
             temperatures = np.geomspace(math.exp(rng.uniform(*np.log(REHEATS))), COLD, STAGES)
 
-        prices = rotations.Prices.of(self._objective.prices)
-        if self._objective.memory_first:
-            # Half of the trials press for a smaller tensor, and half for a lower price.
-            limit = self.best.sizes.max() - ONE_BIT * rng.integers(2)
-            prices = prices._replace(size_limit=int(limit))
-        state = rotations.annotated(graph, children, prices)
+        prices = self._draw_prices(rng)
+        state = rotations.annotated(slices.one_of(self._graph), children, prices)
         # In a large network a start is dear, and a short anneal would waste it.
         annealing = max(trial.effort, min(effort, LONGEST_EFFORT))
-        rotations.anneal(state, prices, temperatures, annealing, rng)
-        return _Result(trial, self._leaders.judge(trial.line, state), effort + annealing)
+        is_slicing = prices.room < math.inf
+        if isinstance(origin, starts.Recipe) or not is_slicing:
+            rotations.anneal(state, prices, temperatures, annealing, rng)
+            effort += annealing
+            temperatures = np.geomspace(SLICING_TEMPERATURE, COLD, STAGES)
+        if is_slicing:
+            squeeze = Squeeze(state, slices, self._leaders.overhead, rng)
+            squeeze.anneal(prices, temperatures, annealing)
+            slices, effort = squeeze.slices, effort + annealing + squeeze.effort
+        return _Result(trial, self._leaders.judge(trial.line, state, slices), effort)
+
+    def _draw_prices(self, rng: np.random.Generator) -> rotations.Prices:
+        if not self._objective.memory_first:
+            return self._prices
+        # Half of the trials press for a smaller tensor, and half for a lower price.
+        limit = self.best.faults.max() - ONE_BIT * rng.integers(2)
+        return self._prices._replace(size_limit=int(limit))
