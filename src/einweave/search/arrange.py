@@ -5,15 +5,14 @@ depth first in the order that needs least memory (Sethi and Ullman's, for tensor
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain, product
+from itertools import product
 
-from einweave.network import Label, Network
+from einweave.network import Network
 from einweave.search.cost import Rates
 from einweave.search.forest import Pairs
 from einweave.search.objective import Objective
-from einweave.search.tree import Tree
+from einweave.search.sizes import sizes_of
 
 Steps = tuple[tuple[int, ...], ...]
 
@@ -22,9 +21,7 @@ def arrange(network: Network, pairs: Pairs, objective: Objective) -> Steps:
     operands = len(network.inputs)
     if not pairs:
         return ((0,),)
-    labels = Tree(network, tuple(pairs)).labels
-    elements = [network.elements(term) for term in labels]
-    reduced = _without_own_labels(network, labels[:operands]) + elements[operands:]
+    elements, reduced, multiply_adds, _ = sizes_of(network, pairs)
     limit = max(elements[operands:]) if objective.memory_first else math.inf
 
     # The tensors are renumbered as one-tensor steps come in between the pairs.
@@ -32,18 +29,16 @@ def arrange(network: Network, pairs: Pairs, objective: Objective) -> Steps:
     made: list[int] = []
     numbers = list(range(operands))
     for result, pair in enumerate(pairs, operands):
-        sizes = whole = [elements[tensor] for tensor in pair]
-        least = [
-            reduced[tensor] if reduced[tensor] <= limit else elements[tensor] for tensor in pair
-        ]
-        if least != whole:
-            shared = network.elements(set(labels[pair[0]]).intersection(labels[pair[1]]))
+        if elements[pair[0]] > reduced[pair[0]] or elements[pair[1]] > reduced[pair[1]]:
+            whole = [elements[tensor] for tensor in pair]
+            least = [reduced[t] if reduced[t] <= limit else elements[t] for t in pair]
+            shared = math.prod(whole) // multiply_adds[result - operands]
             sizes = _sizes_to_read(whole, least, shared, elements[result], objective.prices)
-        for tensor, size in zip(pair, sizes, strict=True):
-            if size < elements[tensor]:
-                steps.append((numbers[tensor],))
-                made.append(size)
-                numbers[tensor] = operands + len(steps) - 1
+            for tensor, size in zip(pair, sizes, strict=True):
+                if size < elements[tensor]:
+                    steps.append((numbers[tensor],))
+                    made.append(size)
+                    numbers[tensor] = operands + len(steps) - 1
         numbers.append(operands + len(steps))
         steps.append((numbers[pair[0]], numbers[pair[1]]))
         made.append(elements[result])
@@ -58,12 +53,6 @@ def lowest_operand_first(operands: int, steps: Iterable[Sequence[int]]) -> Steps
         ordered.append(tuple(sorted(step, key=lowest.__getitem__)))
         lowest.append(lowest[ordered[-1][0]])
     return tuple(ordered)
-
-
-def _without_own_labels(network: Network, terms: Sequence[Sequence[Label]]) -> list[int]:
-    """Each operand's size once the labels that nothing else has are summed."""
-    uses = Counter(chain(network.output, *terms))
-    return [network.elements([label for label in term if uses[label] > 1]) for term in terms]
 
 
 def _sizes_to_read(

@@ -21,15 +21,17 @@ MOST_EFFORT = 300.0
 # A run of weeks is more often a mistake than a plan, and its user should hear of it soon.
 HOPELESS_RUN_SECONDS = 1e6
 HOPELESS_EFFORT = 10.0
-# What follows the search must fit in the time limit too.
-FINISHING_SECONDS_PER_OPERAND = 1.5e-5
+# About what one of the passes around annealing takes, such as sizing a tree or listing its steps.
+PASS_SECONDS_PER_OPERAND = 8e-6
+# Those that follow the search must fit in the time limit too.
+FINISHING_PASSES = 4
 
 
 def deadline_for(network: Network, time_limit: float | None, began: float | None) -> float:
     """When to stop searching, on the monotonic clock. The limit counts from `began`, or now."""
     if time_limit is None:
         return math.inf
-    finishing = FINISHING_SECONDS_PER_OPERAND * len(network.inputs)
+    finishing = FINISHING_PASSES * PASS_SECONDS_PER_OPERAND * len(network.inputs)
     return (began or time.monotonic()) + time_limit - finishing
 
 
@@ -48,6 +50,10 @@ class Budget:
 
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
+
+    def allows(self, passes: int, network: Network) -> bool:
+        """Whether there is time for this many passes over a network."""
+        return self.seconds_left() > passes * PASS_SECONDS_PER_OPERAND * len(network.inputs)
 
     def after_loading(self, seconds_left_before: float) -> "Budget":
         """What is left once the annealer is loaded. A slow load must not use up the search."""

@@ -15,6 +15,15 @@ from einweave.search.forest import Forest, Pairs
 PARTNERS_PER_LABEL = 6
 # A tensor with more labels than this could never be stored, and need not be placed with care.
 MOST_LABELS = 40
+# Measured on one core. A tensor of high rank is rebuilt for each of the neighbours that it absorbs.
+SECONDS_PER_TENSOR = 1e-4
+SECONDS_PER_PAIR_OF_LABELS = 2e-7
+
+
+def greedy_seconds(network: Network) -> float:
+    """Roughly how long `greedy_pairs` takes."""
+    pairs_of_labels = sum(len(term) ** 2 for term in network.inputs)
+    return SECONDS_PER_TENSOR * len(network.inputs) + SECONDS_PER_PAIR_OF_LABELS * pairs_of_labels
 
 
 def greedy_pairs(network: Network) -> Pairs:

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from einweave.network import Network
-from einweave.search.budget import Budget
-from einweave.search.cost import step_costs
+from einweave.search.budget import LEAST_EFFORT, Budget
 from einweave.search.forest import Forest, Found, Pairs, renumbered
-from einweave.search.greedy import greedy_pairs
+from einweave.search.greedy import greedy_pairs, greedy_seconds
 from einweave.search.objective import Objective
 from einweave.search.optimal import optimal_pairs, optimal_seconds
 from einweave.search.simplify import simplify
-from einweave.search.tree import Tree
+from einweave.search.sizes import sizes_of
 
 METHODS = ("auto", "greedy", "optimal", "anneal")
 
@@ -42,11 +41,12 @@ def find_pairs(
         return Found(optimal_pairs(network, objective), {})
     if method == "auto" and operands <= FEW_OPERANDS:
         pairs = _exact_if_it_pays(network, objective, budget)
-        if _largest_step(network, pairs, objective) <= objective.room:
+        if max(sizes_of(network, pairs).moved) <= objective.room:
             return Found(pairs, {})
 
     def search(core: Network) -> Found:
-        if method == "anneal" or not objective.is_time:  # No run is too brief to deserve it.
+        # A greedy order is worth trying first only if it could save time, and is itself quick.
+        if method == "anneal" or not objective.is_time or greedy_seconds(core) > LEAST_EFFORT:
             return _anneal(core, None, objective, budget, seed)
         known = greedy_pairs(core)
         if budget.seconds_left() > 0 and _run_seconds(core, known, objective) > BRIEF_RUN_SECONDS:
@@ -93,19 +93,14 @@ def _anneal(
     return anneal.anneal_pairs(network, known, objective, budget.after_loading(seconds_left), seed)
 
 
-def _largest_step(network: Network, pairs: Pairs, objective: Objective) -> int:
-    costs = step_costs(Tree(network, tuple(pairs)), objective.device)
-    return max(cost.elements_moved for cost in costs)
-
-
 def _run_seconds(network: Network, pairs: Pairs, objective: Objective) -> float:
     """The part of the predicted run that another order might avoid.
 
     Every order has as many launches, unless it is sliced. Then the whole run is taken to be
     repeated for each time that its largest step fills the room.
     """
-    costs = step_costs(Tree(network, tuple(pairs)), objective.device)
-    largest = max((cost.elements_moved for cost in costs), default=0)
+    sizes = sizes_of(network, pairs)
+    largest = max(sizes.moved, default=0)
     if largest <= objective.room:
-        return sum(cost.seconds - objective.device.seconds_per_step for cost in costs)
-    return sum(cost.seconds for cost in costs) * min(largest, sys.float_info.max) / objective.room
+        return sizes.seconds(replace(objective.device, seconds_per_step=0))
+    return sizes.seconds(objective.device) * min(largest, sys.float_info.max) / objective.room

@@ -8,8 +8,10 @@ import math
 from dataclasses import dataclass
 
 from einweave.errors import ArgumentError, ArgumentTypeError
-from einweave.search.cost import Rates, step_costs
-from einweave.search.tree import Tree
+from einweave.network import Network
+from einweave.search.cost import Rates
+from einweave.search.forest import Pairs
+from einweave.search.sizes import sizes_of
 
 ARITHMETIC_ONLY = Rates(1.0, math.inf, 0.0)
 
@@ -38,8 +40,8 @@ class Objective:
         """Whether it is in seconds, so that the search's own time can be weighed against it."""
         return self.prices == self.device and not self.memory_first
 
-    def score(self, tree: Tree) -> tuple[int, float]:
+    def score(self, network: Network, pairs: Pairs) -> tuple[int, float]:
         """The largest intermediate if memory comes first, and the price. Lower is better."""
-        costs = step_costs(tree, self.prices)
-        largest = tree.largest_intermediate if self.memory_first else 0
-        return largest, sum(cost.seconds for cost in costs)
+        sizes = sizes_of(network, pairs)
+        intermediates = sizes.elements[len(network.inputs) : -1] if self.memory_first else []
+        return max(intermediates, default=0), sizes.seconds(self.prices)

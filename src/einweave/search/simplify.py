@@ -10,6 +10,7 @@ from einweave.search.greedy import partners
 # Even a step that shrinks its operands can be a mistake, as a product of two large matrices is
 # beside a vector. One this small is over before the next could be launched.
 TRIVIAL_MULTIPLY_ADDS = 1024
+MOST_TRIVIAL_LABELS = TRIVIAL_MULTIPLY_ADDS.bit_length() - 1  # Every extent is two or more.
 # A clique of labels meets in some step of every tree, so a small one may as well meet now.
 LARGEST_CLIQUE = 4
 
@@ -24,12 +25,15 @@ def simplify(forest: Forest) -> None:
 
     def is_safe(first: int, second: int) -> bool:
         left, right = forest.live[first], forest.live[second]
+        if len(left) > MOST_TRIVIAL_LABELS or len(right) > MOST_TRIVIAL_LABELS:
+            return False
         both = left | right
-        if len(both) > LARGEST_CLIQUE or not all(both <= adjacent[label] for label in both):
-            gained = min(forest.elements(left - right), forest.elements(right - left))
-            if gained > forest.elements(forest.summed(left & right)):
-                return False
-        return forest.elements(both) <= TRIVIAL_MULTIPLY_ADDS
+        if forest.elements(both) > TRIVIAL_MULTIPLY_ADDS:
+            return False
+        if len(both) <= LARGEST_CLIQUE and all(both <= adjacent[label] for label in both):
+            return True
+        gained = min(forest.elements(left - right), forest.elements(right - left))
+        return gained <= forest.elements(forest.summed(left & right))
 
     queue = sorted(forest.live, key=lambda tensor: len(forest.live[tensor]))
     for tensor in queue:

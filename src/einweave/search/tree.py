@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from einweave.network import Label, Network
 
@@ -22,14 +23,22 @@ class Tree:
     def labels(self) -> tuple[tuple[Label, ...], ...]:
         """Each tensor's distinct labels. A step sums those that nothing else needs."""
         labels = [tuple(dict.fromkeys(term)) for term in self.network.inputs]
-        holders = Counter(label for term in labels for label in term)
-        holders.update(set(self.network.output))
-        for step in self.steps:
-            held = dict.fromkeys(labels[step[0]])
-            for label in labels[step[1]] if len(step) == 2 else ():
-                holders[label] -= label in held
-                held[label] = None
-            labels.append(tuple([label for label in held if holders[label] > 1]))
+        holders = Counter(chain(set(self.network.output), *labels))
+        # Dictionaries are ordered sets, and only a step's shared labels are looked at one by one.
+        live = {
+            operand: {label: None for label in term if holders[label] > 1}
+            for operand, term in enumerate(labels)
+        }
+        for result, step in enumerate(self.steps, len(labels)):
+            held = live[result] = live.pop(step[0])
+            other = live.pop(step[1]) if len(step) == 2 else {}
+            shared = held.keys() & other.keys()
+            held.update(other)
+            for label in shared:
+                holders[label] -= 1
+                if holders[label] == 1:
+                    del held[label]
+            labels.append(tuple(held))
         return tuple(labels)
 
     @property
@@ -40,5 +49,5 @@ class Tree:
 
     def step_labels(self, index: int) -> tuple[Label, ...]:
         """All the labels of one step, kept and summed."""
-        terms = (self.labels[tensor] for tensor in self.steps[index])
-        return tuple(dict.fromkeys(label for term in terms for label in term))
+        step = self.steps[index]
+        return tuple(dict.fromkeys(self.labels[step[0]] + self.labels[step[-1]]))

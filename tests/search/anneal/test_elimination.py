@@ -33,3 +33,9 @@ def test_the_slowest_mode_sweeps_a_strip_from_end_to_end():
     network = lattice(8, 40)
     mode = fields.slow_modes(hypergraph_of(network), np.random.default_rng(0))[0]
     assert largest_tensor(network, 1e4 * ONE_BIT * mode / np.ptp(mode)) <= 2**12
+
+
+def test_a_tensor_of_very_high_rank_only_shrinks():
+    labels = range(600)
+    network = Network([labels, *zip(labels)], (), dict.fromkeys(labels, 2))
+    assert largest_tensor(network, np.zeros(600)) == 2**599

@@ -1,8 +1,9 @@
 from einweave.network import Network
-from einweave.search import find_tree
+from einweave.search import Tree, find_tree
 from einweave.search.anneal import pieces
+from einweave.search.forest import Forest
 from einweave.search.greedy import greedy_pairs
-from tests.search.reference import CPU, counts_of, lattice
+from tests.search.reference import CPU, counts_of, lattice, random_network
 
 
 def test_disconnected_parts_are_searched_apart():
@@ -22,3 +23,15 @@ def test_a_large_network_is_cut_searched_and_joined(monkeypatch):
     tree = find_tree(network, CPU, optimize="anneal", minimize="multiply-adds")
     # A sweep absorbs a column in four steps of nine labels and two of eight.
     assert sum(work for work, _, _ in counts_of(tree)) <= 60 * (4 * 3**9 + 2 * 3**8)
+
+
+def test_pieces_keep_the_steps_of_the_whole(monkeypatch):
+    monkeypatch.setattr(pieces, "LARGEST_PIECE", 8)
+    forest = Forest(random_network(0, 80, most_rank=5))
+    network = forest.part(list(forest.live))
+    pairs = greedy_pairs(network)
+    parts = pieces.cut(network, pairs)
+    apart = [step for part in parts for step in counts_of(Tree(part.network, tuple(part.pairs)))]
+    joined = pieces.join(parts, len(network.inputs)).pairs
+    whole, rejoined = (counts_of(Tree(network, tuple(each))) for each in (pairs, joined))
+    assert sorted(apart) == sorted(whole) == sorted(rejoined)

@@ -11,7 +11,7 @@ import functools
 import numpy as np
 
 from einweave.network import Network
-from einweave.search.anneal import rotations, starts
+from einweave.search.anneal import fields, rotations, starts
 from einweave.search.anneal.crossover import crossover
 from einweave.search.anneal.hypergraph import hypergraph_of
 from einweave.search.anneal.nodes import children_of
@@ -27,7 +27,9 @@ def load_kernels() -> None:
     """Compile every kernel, or read it from disk, by using it on a triangle."""
     graph = hypergraph_of(Network(((0, 1), (1, 2), (2, 0)), (), dict.fromkeys(range(3), 2)))
     rng, prices = np.random.default_rng(0), rotations.Prices(1.0, 1.0)
-    children, _ = starts.smoothed_start(graph, np.ones((1, 3)), children_of([(0, 1), (2, 3)]), rng)
+    children, _ = starts.smoothed_start(
+        graph, fields.slow_modes(graph, rng, count=1), children_of([(0, 1), (2, 3)]), rng
+    )
     state = rotations.annotated(graph, children, prices)
     rotations.anneal(state, prices, np.ones(1), 0.0, rng)
     Squeeze(state, Slices(), 0.0, rng).fit(prices)

@@ -20,6 +20,7 @@ from einweave import machine_code
 Function = TypeVar("Function", bound=Callable[..., Any])
 Parameters = ParamSpec("Parameters")
 Integers: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
 Floats: TypeAlias = NDArray[np.float64]
 # Unsigned, so that Numba need not allow for indexing from the end.
 Nodes: TypeAlias = NDArray[np.uint32]

@@ -19,6 +19,8 @@ NEVER = np.inf
 # merges have left it on this few, or until nothing else is left.
 CROWD = 64
 POSTPONED = 1e15
+# So would weighing every label of a tensor that has thousands, and could never be stored anyway.
+MOST_REWEIGHED = 256
 # A mark is taken for each label weighed, which is most of the work.
 EFFORT_PER_MARK = 1.5e-7
 
@@ -109,7 +111,9 @@ def _reweigh(graph: Hypergraph, state: _State, node: int, bias: Floats, thrift: 
         state.newest_holder[graph.labels[entry]] = node
         entry = state.next_entry[entry]
     entry = state.first_entry[node]
-    while entry != END:
+    for _ in range(MOST_REWEIGHED):
+        if entry == END:
+            break
         label = graph.labels[entry]
         _set_priority(state, label, bias[label] + _weigh(graph, state, label, thrift))
         entry = state.next_entry[entry]

@@ -4,11 +4,9 @@ Diffusion wipes out all but the slowest modes of the network's Laplacian. Their 
 short cuts, as in Fiedler's spectral ordering, so a sweep from one to the next keeps tensors small.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from einweave.search.anneal.compiled import Floats, Nodes, kernel
+from einweave.search.anneal.compiled import Flags, Floats, Integers, Nodes, kernel
 from einweave.search.anneal.hypergraph import Hypergraph
 from einweave.search.anneal.nodes import leaf_positions
 
@@ -25,7 +23,7 @@ def slow_modes(graph: Hypergraph, rng: np.random.Generator, count: int = MODES) 
     modes = rng.normal(size=(1 + count, len(mass)))
     modes[0] = 1  # The constant mode is no use, but the others must be kept clear of it.
     # Diffusion reaches a few hundred tensors. In a longer network this sets the direction.
-    ends = _breadth_first(graph, range(len(mass)))[::-1]
+    ends = _breadth_first(graph, np.arange(len(mass)))[::-1].copy()
     modes[1, _breadth_first(graph, ends)] = np.arange(len(mass))
     for rounds in ROUNDS:
         for index in range(1, len(modes)):
@@ -49,23 +47,37 @@ def sweep_of(graph: Hypergraph, children: Nodes) -> Floats:
     return totals / np.diff(graph.holder_starts)
 
 
-def _breadth_first(graph: Hypergraph, sources: Iterable[int]) -> list[int]:
+def _breadth_first(graph: Hypergraph, sources: Integers) -> Integers:
     """All the labels, outwards from the first source in each connected part."""
-    label_starts, labels = graph.label_starts.tolist(), graph.labels.tolist()
-    holder_starts, holders = graph.holder_starts.tolist(), graph.holders.tolist()
-    order: list[int] = []
-    seen_labels, seen_tensors = set(), set()
-    for source in sources:
-        queue = [source]
-        for label in queue:
-            if label not in seen_labels:
-                seen_labels.add(label)
-                order.append(label)
-                for tensor in holders[holder_starts[label] : holder_starts[label + 1]]:
-                    if tensor not in seen_tensors:
-                        seen_tensors.add(tensor)
-                        queue += labels[label_starts[tensor] : label_starts[tensor + 1]]
+    order = np.empty_like(sources)
+    _spread(
+        graph, sources, np.zeros(len(order), np.bool_), np.zeros(graph.tensors, np.bool_), order
+    )
     return order
+
+
+@kernel
+def _spread(
+    graph: Hypergraph, sources: Integers, seen: Flags, seen_tensors: Flags, queue: Integers
+) -> None:
+    head = tail = 0
+    for source in sources:
+        if not seen[source]:
+            seen[source], queue[tail] = True, source
+            tail += 1
+        while head < tail:
+            label = queue[head]
+            head += 1
+            for index in range(graph.holder_starts[label], graph.holder_starts[label + 1]):
+                tensor = graph.holders[index]
+                if seen_tensors[tensor]:
+                    continue
+                seen_tensors[tensor] = True
+                for entry in range(graph.label_starts[tensor], graph.label_starts[tensor + 1]):
+                    other = graph.labels[entry]
+                    if not seen[other]:
+                        seen[other], queue[tail] = True, other
+                        tail += 1
 
 
 @kernel

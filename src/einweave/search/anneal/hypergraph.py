@@ -9,10 +9,9 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from einweave.network import Label, Network
-from einweave.search.anneal.compiled import Integers
+from einweave.search.anneal.compiled import Flags, Integers
 
 # Extents are told apart to 0.07%, and a table of all the fractional powers of two fits in L1.
 FRACTION_BITS = 10
@@ -27,7 +26,7 @@ class Hypergraph(NamedTuple):
     holder_starts: Integers
     holders: Integers  # Label x is on holders[holder_starts[x] : holder_starts[x + 1]].
     weights: Integers
-    in_output: NDArray[np.bool_]
+    in_output: Flags
     tensors: int
 
 

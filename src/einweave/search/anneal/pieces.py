@@ -5,12 +5,14 @@ at once would need luck in both. A very large tree is cut too, wherever it must 
 bit sets take time and space in proportion to its labels. Most networks are a single piece.
 """
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from einweave.network import Label, Network
 from einweave.search.forest import Found, Pairs, renumbered
-from einweave.search.tree import Tree
+from einweave.search.sizes import sizes_of
 
 # At this many tensors a move spends most of its time on empty words, and a trial holds 16 MiB.
 LARGEST_PIECE = 4096
@@ -27,19 +29,19 @@ class Piece(NamedTuple):
 
 
 def cut(network: Network, pairs: Pairs) -> list[Piece]:
-    """The pieces of a tree, each after those that it uses."""
+    """The pieces of a tree, each after those that it uses. No operand may repeat a label."""
     operands = len(network.inputs)
-    tree = Tree(network, tuple(pairs))
+    elements = sizes_of(network, pairs).elements
     results = {2 * operands - 2}
     uncut = [1] * operands  # The tensors below each node that are in its piece.
     for pair in pairs:
         for child in sorted(pair, key=uncut.__getitem__, reverse=True):
             too_large = uncut[pair[0]] + uncut[pair[1]] > LARGEST_PIECE
-            if uncut[child] > 2 and (too_large or not tree.labels[child]):
+            if uncut[child] > 2 and (too_large or elements[child] == 1):
                 results.add(child)
                 uncut[child] = 1
         uncut.append(uncut[pair[0]] + uncut[pair[1]])
-    return [_piece(tree, result, results) for result in sorted(results)]
+    return list(_pieces(network, pairs, results))
 
 
 def join(pieces: Iterable[Piece], operands: int) -> Found:
@@ -55,18 +57,24 @@ def join(pieces: Iterable[Piece], operands: int) -> Found:
     return Found(pairs, blocks)
 
 
-def _piece(tree: Tree, result: int, results: set[int]) -> Piece:
-    operands = len(tree.network.inputs)
-    tensors: list[int] = []
-    made = [result]
-    for node in made:
-        for child in tree.steps[node - operands]:
-            (tensors if child < operands or child in results else made).append(child)
-    tensors.sort()
-    made.sort()
-    numbers = {node: number for number, node in enumerate(tensors + made)}
-    steps = (tree.steps[node - operands] for node in made)
-    inputs = tuple(tree.labels[tensor] for tensor in tensors)
-    sizes = {label: tree.network.sizes[label] for term in inputs for label in term}
-    network = Network(inputs, tree.labels[result], sizes)
-    return Piece(tensors, result, network, [(numbers[a], numbers[b]) for a, b in steps])
+def _pieces(network: Network, pairs: Pairs, results: set[int]) -> Iterator[Piece]:
+    operands = len(network.inputs)
+    terms = dict(enumerate(network.inputs))
+    holders = Counter(chain(network.output, *network.inputs))
+    for result in sorted(results):
+        tensors: list[int] = []
+        made = [result]
+        for node in made:
+            for child in pairs[node - operands]:
+                (tensors if child < operands or child in results else made).append(child)
+        tensors.sort()
+        made.sort()
+        numbers = {node: number for number, node in enumerate(tensors + made)}
+        steps = [(numbers[a], numbers[b]) for a, b in (pairs[node - operands] for node in made)]
+
+        inputs = list(map(terms.pop, tensors))
+        inside = Counter(chain.from_iterable(inputs))
+        terms[result] = tuple(label for label in inside if holders[label] > inside[label])
+        for label in terms[result]:
+            holders[label] -= inside[label] - 1
+        yield Piece(tensors, result, Network(inputs, terms[result], network.sizes), steps)
