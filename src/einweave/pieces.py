@@ -1,7 +1,7 @@
 """Cuts arrays into pieces, so that working through one needs little memory."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 
@@ -28,3 +28,11 @@ def pieces(array: Any, most_elements: int) -> Iterator[Any]:
             sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
         )
         yield from (distinct[cut] for cut in cuts(distinct.shape, most_elements))
+
+
+def end_to_end(flat: Any, arrays: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each array, after a view of the same shape into the next stretch of a flat one."""
+    start = 0
+    for array in arrays:
+        yield flat[start : start + array.size].reshape(array.shape), array
+        start += array.size

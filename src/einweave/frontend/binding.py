@@ -6,17 +6,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from einweave.frontend.arrays import Form
 from einweave.frontend.contraction import Contraction
 from einweave.frontend.device import CPU, Device, Gpu
 from einweave.frontend.ports import Port, port_for, result_port
 from einweave.gpu.rules import HOST_BYTES_PER_SECOND
+from einweave.schedule.layout import Layout
 from einweave.schedule.loops import Loops
 from einweave.schedule.lowering import lower
+from einweave.schedule.reverse import Walk, lower_reverse
 from einweave.schedule.runs import Allowance, Needs, Program
 from einweave.schedule.step import RESULT_SLOT, Transfer
 from einweave.search import SlicedTree
-from einweave.semiring import MOST_TEMPORARIES, Coding, element_shape
+from einweave.search.room import STEPS_BACK
+from einweave.semiring import MOST_TEMPORARIES, Coding, as_semiring, choose_coding, element_shape
+from einweave.semiring.derivatives import Derivative
 
 # The shares of a limit for a kernel's scratch, for parcels, and for the copies of one piece.
 WORKSPACE_SHARE, PARCEL_SHARE, PIECE_SHARE = 1 / 32, 1 / 8, 1 / 16
@@ -24,6 +30,7 @@ LARGEST_PARCELLED_BYTES = 1 << 14  # Joining these is quicker than a copy each.
 # In elements. Each piece of a GPU array may cost a synchronisation, so those are large.
 LEAST_PIECE, HOST_PIECE, GPU_PIECE = 64, 1 << 16, 1 << 22
 WIDEST_SCALAR_BYTES = 8  # Operands may be wider than the arithmetic that they are coded into.
+DESCENT_COPIES = 16  # of a piece: its offsets, terms and matches, and the lists that wait
 REDUCTION_BYTES = 32 << 10  # CuPy's workspace for finding the extremes of a piece
 
 
@@ -34,7 +41,8 @@ class Arrays(NamedTuple):
     result: Form
     coding: Coding
     home: Device
-    spare_result_bytes: int = 0  # of a result that is made apart and then copied to `out`
+    spare_bytes: int = 0  # that the caller allocates where the arrays are, beyond the result
+    walk: Walk | None = None
 
 
 @dataclass(frozen=True)
@@ -42,11 +50,12 @@ class Binding:
     sliced: SlicedTree
     arrays: Arrays
     device: Device
-    ports: tuple[Port, ...]  # the result's, and then the operands'
+    ports: tuple[Port, ...]  # by slot, from the result's on
     loops: Loops
     program: Program
     piece: int
     needs: Needs  # on the device, beyond operands and a result that live there
+    forward: list[Layout]  # of the tree's tensors, for a descent
 
     @property
     def is_streamed(self) -> bool:
@@ -55,21 +64,24 @@ class Binding:
     @cached_property
     def cut_slots(self) -> list[int]:
         """The slots whose arrays are used a block at a time."""
+        copied = {slot for x in self.program.schedule.stages if x.move for slot in x.move.slots}
         return [
             slot
             for slot, port in enumerate(self.ports, RESULT_SLOT)
-            if port.access.is_staged or not self.sliced.blocks.keys().isdisjoint(port.labels)
+            if port.access.is_staged or slot in copied or self.sliced.blocks.keys() & port.labels
         ]
 
     @cached_property
-    def whole_slots(self) -> list[int]:
-        return sorted({*range(RESULT_SLOT, RESULT_SLOT + len(self.ports))} - {*self.cut_slots})
+    def direct_slots(self) -> list[int]:
+        """The slots whose arrays kernels use where they lie."""
+        return [i for i, x in enumerate(self.ports, RESULT_SLOT) if not x.access.is_staged]
 
     @cached_property
     def seconds(self) -> float:
         arithmetic = self.arrays.coding.arithmetic
         rates = self.device.rates(arithmetic)
         kernels = sum(cost.seconds for cost in self.sliced.step_costs(rates))
+        kernels *= 1 + STEPS_BACK * bool(self.arrays.walk)
         if self.arrays.home == self.device:
             return kernels
         copied = min(self.sliced.elements_copied() * arithmetic.element_bytes, sys.float_info.max)
@@ -78,12 +90,33 @@ class Binding:
 
 
 def ports_for(contraction: Contraction, arrays: Arrays) -> tuple[Port, ...]:
-    is_remote, network = arrays.home != contraction.device, contraction.network
-    operands = zip(arrays.operands, contraction.terms, network.inputs, strict=True)
-    return (
-        result_port(arrays.result, network.output, arrays.coding, is_remote),
-        *(port_for(*operand, arrays.coding, is_remote) for operand in operands),
-    )
+    network, coding, walk = contraction.network, arrays.coding, arrays.walk
+    forms, is_remote = arrays.operands, arrays.home != contraction.device
+    if walk and walk.derivative is Derivative.CHOICE:
+        # A descent names elements by their offsets, so all that it sees must be dense.
+        forms, is_remote = tuple(Form.dense(x.shape, x.dtype) for x in forms), True
+
+    def port(operand: int, form: Form, is_copied: bool) -> Port:
+        return port_for(
+            form, contraction.terms[operand], network.inputs[operand], coding, is_copied
+        )
+
+    ports = [result_port(arrays.result, network.output, coding, is_remote)]
+    ports += (port(operand, form, is_remote) for operand, form in enumerate(forms))
+    if walk:
+        ports.append(result_port(arrays.result, network.output, coding, True))
+        dtype, is_copied = coding.arithmetic.dtype, walk.derivative is not Derivative.LINEAR
+        ports += (
+            port(i, Form.dense(forms[i].shape, dtype), is_remote or is_copied) for i in walk.wanted
+        )
+    return tuple(ports)
+
+
+def gradient_coding(coding: Coding, derivative: Derivative) -> Coding:
+    """What gradients are added up in, and returned as. The weights of integer optima are floats."""
+    if derivative is not Derivative.CHOICE or coding.arithmetic.dtype.kind == "f":
+        return coding
+    return choose_coding(as_semiring("sum-product"), np.dtype(np.float64))
 
 
 def piece_for(contraction: Contraction, home: Device, limit_bytes: float) -> int:
@@ -100,31 +133,34 @@ def bind(
     limit_bytes: float,
 ) -> Binding:
     """Schedule the steps. The limit sets what they spend on speed, and they may need more."""
-    device, arithmetic = contraction.device, arrays.coding.arithmetic
-    result, *operands = (port.access for port in ports)
-    small_bytes = min(LARGEST_PARCELLED_BYTES, PARCEL_SHARE * limit_bytes / len(operands))
-    loops = Loops(sliced)
-    steps = lower(sliced, loops, operands, result, small_bytes / arithmetic.element_bytes)
+    device, arithmetic, walk = contraction.device, arrays.coding.arithmetic, arrays.walk
+    accesses, loops = [port.access for port in ports], Loops(sliced)
+    small = min(LARGEST_PARCELLED_BYTES, PARCEL_SHARE * limit_bytes / len(ports))
+    small /= arithmetic.element_bytes
+    if walk:
+        steps, forward = lower_reverse(sliced, loops, accesses, walk, small)
+    else:
+        steps, forward = lower(sliced, loops, accesses[1:], accesses[0], small), []
 
-    piece, aside_bytes = piece_for(contraction, arrays.home, limit_bytes), 0
-    is_streamed = _is_streamed(arrays.home, device)
-    if not is_streamed:
-        copies = arrays.coding.temporaries + (arrays.home != device)
-        checked = (math.prod(form.shape) for form in arrays.operands)
-        largest = max(*checked, *(x.elements for x in steps if isinstance(x, Transfer)), 1)
+    piece = piece_for(contraction, arrays.home, limit_bytes)
+    transfers = [step.elements for step in steps if isinstance(step, Transfer)]
+    largest = max(*(math.prod(form.shape) for form in arrays.operands), *transfers, 1)
+    if walk and walk.derivative is Derivative.CHOICE:
+        aside_bytes = DESCENT_COPIES * _widest_bytes(contraction) * piece
+    elif _is_streamed(arrays.home, device):
+        aside_bytes = 0
+    else:
+        copies = arrays.coding.temporaries + (arrays.home != device) + (walk is not None)
         aside_bytes = copies * _widest_bytes(contraction) * min(piece, largest)
-        if not copies:
-            piece = largest
-        elif device != CPU:
-            aside_bytes += REDUCTION_BYTES
-    if arrays.home == device:
-        aside_bytes += arrays.spare_result_bytes
+        piece = piece if copies else largest
+    aside_bytes += REDUCTION_BYTES * (aside_bytes > 0 and device != CPU)
+    aside_bytes += arrays.spare_bytes * (arrays.home == device)
 
     allowance = Allowance(limit_bytes - aside_bytes, WORKSPACE_SHARE * limit_bytes)
-    stores = loops.slices // loops.parts if is_streamed else 0
-    program = device.program(steps, arithmetic, len(operands), allowance, stores)
+    downloads = loops.slices // loops.parts if _is_streamed(arrays.home, device) else 0
+    program = device.program(steps, arithmetic, len(ports) - 1, allowance, downloads)
     needs = program.needs.with_more(aside_bytes)
-    return Binding(sliced, arrays, device, ports, loops, program, piece, needs)
+    return Binding(sliced, arrays, device, ports, loops, program, piece, needs, forward)
 
 
 def _is_streamed(home: Device, device: Device) -> bool:

@@ -77,7 +77,7 @@ def plan(
     time_limit: float | None = None,
     seed: int = 0,
     slices: Mapping[Any, int] | None = None,
-    constants: Iterable[int] | None = None,
+    constants: Iterable[int] = (),
 ) -> Plan:
     """Plan a contraction, to inspect it or to run it many times.
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from einweave.frontend.arrays import library, moved
+from einweave.frontend.arrays import moved
 from einweave.frontend.device import Device
-from einweave.pieces import cuts
+from einweave.pieces import cuts, end_to_end
+from einweave.schedule.runs import Deliver
 from einweave.semiring import Array, Coding
 
 
@@ -18,26 +18,20 @@ class Copier:
     device: Device
 
     def load(self, buffer: Array, blocks: Sequence[Array]) -> None:
-        for block in blocks:
-            target, buffer = buffer[: block.size].reshape(block.shape), buffer[block.size :]
-            for cut in self._cuts(block):
-                self.coding.encode(moved(block[cut], self.device), target[cut])
+        for raw, block in self._pieces(buffer, blocks):
+            self.coding.encode(moved(block, self.device), raw)
 
-    def store(self, buffer: Array, block: Array) -> None:
-        raw = buffer[: block.size].reshape(block.shape)
-        for cut in self._cuts(block):
-            if self.home == self.device:
-                self.coding.deliver(raw[cut], block[cut])
-            else:
-                finished = library(self.device).empty(raw[cut].shape, block.dtype)
-                self.coding.deliver(raw[cut], finished)
-                block[cut] = moved(finished, self.home)
+    def store(self, buffer: Array, blocks: Sequence[Array], deliver: Deliver) -> None:
+        for raw, block in self._pieces(buffer, blocks):
+            deliver(moved(raw, self.home), block)
 
     def finish(self) -> None:
         """Nothing is left under way, so this and `close` have nothing to do."""
 
     close = finish
 
-    def _cuts(self, block: Array) -> Iterator[tuple[Any, ...]]:
+    def _pieces(self, buffer: Array, blocks: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
         components = self.coding.arithmetic.operations.element_shape
-        return cuts(block.shape[: block.ndim - len(components)], self.piece)
+        for raw, block in end_to_end(buffer, blocks):
+            for cut in cuts(block.shape[: block.ndim - len(components)], self.piece):
+                yield raw[cut], block[cut]

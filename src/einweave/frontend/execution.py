@@ -1,16 +1,18 @@
 """Runs a binding: slice by slice, each stage that is due."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any, cast
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 from einweave.frontend.binding import Binding
 from einweave.frontend.copier import Copier
 from einweave.gpu.program import GpuRun
 from einweave.gpu.transfer import HostLink
+from einweave.network import Label
 from einweave.schedule.loops import Slice
-from einweave.schedule.runs import Run
-from einweave.schedule.step import RESULT_SLOT
+from einweave.schedule.runs import Deliver, Run
+from einweave.schedule.step import FIRST_OPERAND_SLOT, RESULT_SLOT, Buffer, Way
 from einweave.search.slicing import CALL_LEVEL, CONSTANT_LEVEL
 from einweave.semiring import Array
 from einweave.terminal import StatusLine
@@ -21,45 +23,88 @@ WATCHED_SECONDS = 0.05  # A run predicted to be shorter is queued all at once, i
 WORK_PER_LAUNCH, WORK_PER_PACE = 1 << 27, 1 << 37
 
 
-def execute(binding: Binding, operands: Sequence[Array], result: Array, kept: Any) -> Any:
-    """Write the result. `kept` is what the last run on the same constants returned, or None."""
-    schedule = binding.program.schedule
-    ports = dict(enumerate(binding.ports, RESULT_SLOT))
-    views = dict(enumerate((result, *operands), RESULT_SLOT))
-    for slot in binding.cut_slots:
-        views[slot] = ports[slot].view(views[slot])
-    moving = [slot for slot in binding.cut_slots if not ports[slot].access.is_staged]
+class Reverse(NamedTuple):
+    """What a reverse walk does with its findings."""
 
+    add: Deliver | None = None  # a part to a gradient
+    descend: Callable[[dict[Buffer, Array], list[Array], dict[Label, slice]], None] | None = None
+
+
+def execute(
+    binding: Binding,
+    arrays: Sequence[Array],
+    kept: Any,
+    reverse: Reverse | None = None,
+    is_paused: bool = False,
+) -> Any:
+    """Run on the slots' arrays, the result's first, and return what is made of constants.
+
+    Pass that as `kept` to run on the same constants again. A paused run makes nothing else.
+    """
+    schedule, last_level = binding.program.schedule, CONSTANT_LEVEL if is_paused else math.inf
+    blocks = _Blocks(binding, arrays)
     with contextlib.ExitStack() as stack:
         run = stack.enter_context(binding.program.start(kept))
-        courier: HostLink | Copier
-        if binding.is_streamed:
-            courier = cast(GpuRun, run).host_link(binding.arrays.coding)
-        else:
-            courier = Copier(
-                binding.arrays.coding, binding.piece, binding.arrays.home, binding.device
-            )
-        stack.callback(courier.close)
+        courier = stack.enter_context(contextlib.closing(_courier(binding, run)))
         watch = _Watch(binding, run, stack) if binding.seconds > WATCHED_SECONDS else None
-        for slot in binding.whole_slots:
-            run.point(slot, views[slot])
-
         for now in binding.loops.each_slice(CALL_LEVEL if run.has_constants else CONSTANT_LEVEL):
-            for slot in moving:
-                run.point(slot, ports[slot].block(views[slot], now.blocks))
-            stages = schedule.due(now.level, now.facts)
-            for stage in watch.over(now, list(stages)) if watch else stages:
-                if not (move := schedule.stages[stage].move):
-                    run.launch(stage)
+            blocks.point(run, now)
+            stages, shown = schedule.due(now.level, now.facts), {}
+            for index in watch.over(now, list(stages)) if watch else stages:
+                when, _, _, move = schedule.stages[index]
+                if when.level > last_level:
+                    break
+                if not move:
+                    run.launch(index)
                     continue
                 buffer = run.array(move.address, move.size_bytes)
-                blocks = [ports[slot].block(views[slot], now.blocks) for slot in move.slots]
-                if move.slots[0] == RESULT_SLOT:
-                    courier.store(buffer, *blocks)
+                if move.way is Way.IN:
+                    courier.load(buffer, blocks.of(move.slots, now))
+                elif move.way is Way.SHOWN:
+                    shown[move.buffer] = buffer
                 else:
-                    courier.load(buffer, blocks)
+                    add = reverse.add if reverse and move.way is Way.ADDED else None
+                    deliver = add or binding.arrays.coding.deliver
+                    courier.store(buffer, blocks.of(move.slots, now), deliver)
+            if reverse and reverse.descend:
+                courier.finish()
+                beyond = range(FIRST_OPERAND_SLOT + len(binding.arrays.operands), blocks.stop)
+                reverse.descend(shown, blocks.of([RESULT_SLOT, *beyond], now), now.blocks)
         courier.finish()
         return run.kept
+
+
+def _courier(binding: Binding, run: Run) -> HostLink | Copier:
+    coding, home = binding.arrays.coding, binding.arrays.home
+    if binding.is_streamed:
+        return cast(GpuRun, run).host_link(coding)
+    return Copier(coding, binding.piece, home, binding.device)
+
+
+class _Blocks:
+    """The parts of the caller's arrays that belong to each slice."""
+
+    def __init__(self, binding: Binding, arrays: Sequence[Array]) -> None:
+        self._ports, self.stop = binding.ports, RESULT_SLOT + len(arrays)
+        self._arrays, self._direct = arrays, binding.direct_slots
+        self._views = {
+            slot: self._ports[slot - RESULT_SLOT].view(arrays[slot - RESULT_SLOT])
+            for slot in binding.cut_slots
+            if slot < self.stop
+        }
+
+    def of(self, slots: Iterable[int], now: Slice) -> list[Array]:
+        return [self._ports[x - RESULT_SLOT].block(self._views[x], now.blocks) for x in slots]
+
+    def point(self, run: Run, now: Slice) -> None:
+        if now.number == 0:
+            for slot in self._direct:
+                if slot < self.stop:
+                    run.point(slot, self._arrays[slot - RESULT_SLOT])
+            self._direct = [slot for slot in self._direct if slot in self._views]
+        else:
+            for slot, block in zip(self._direct, self.of(self._direct, now), strict=True):
+                run.point(slot, block)
 
 
 class _Watch:

@@ -46,17 +46,20 @@ class Fitter:
         self._element_bytes = arrays.coding.arithmetic.element_bytes
 
     def room(self, size_bytes: float, share_in_place: float = 0.0) -> Room:
-        ports = list(enumerate(self._ports, -1))
+        walk, operands = self._arrays.walk, len(self._arrays.operands)
+        ports = list(enumerate(self._ports[: 1 + operands], -1))
+        staged = {i for i, port in ports if port.access.is_staged}
         is_remote = self._arrays.home != self._contraction.device
         rates = self._objective.device
         return Room(
             max(size_bytes / self._element_bytes, 1),
-            frozenset(i for i, port in ports if port.access.is_staged),
+            frozenset(staged | {-1, *walk.wanted} if walk else staged),
             {i: port.labels[-1] for i, port in ports if port.labels},
             HOST_BYTES_PER_SECOND / self._element_bytes if is_remote else rates.elements_per_second,
             is_remote,
             (STREAMED_RUN_BYTES if is_remote else RUN_BYTES) / self._element_bytes,
             share_in_place,
+            is_reversed=walk is not None,
         )
 
     def bind(self, sliced: SlicedTree, limit_bytes: float | None = None) -> Binding:

@@ -32,7 +32,7 @@ class Options(NamedTuple):
     time_limit: float | None = None
     seed: int = 0
     slices: Mapping[Label, int] | None = None
-    constants: Any = None
+    constants: Any = ()
 
 
 @dataclass(frozen=True)

@@ -41,16 +41,14 @@ def checked_blocks(slices: object, network: Network) -> dict[Label, int]:
     return blocks
 
 
-def checked_constants(constants: object, operands: int) -> frozenset[int]:
-    if constants is None:
-        return frozenset()
+def checked_positions(name: str, given: object, operands: int) -> tuple[int, ...]:
     remedy = f"list the positions of operands, from 0 to {operands - 1}"
-    if not isinstance(constants, Iterable) or not all(map(_is_whole, positions := [*constants])):
-        raise ArgumentTypeError(f"constants is {constants!r:.60}; {remedy}")
+    if not isinstance(given, Iterable) or not all(map(_is_whole, positions := [*given])):
+        raise ArgumentTypeError(f"{name} is {given!r:.60}; {remedy}")
     for position in positions:
         if not 0 <= position < operands:
-            raise ArgumentError(f"constants has {position}; {remedy}")
-    return frozenset(map(int, positions))
+            raise ArgumentError(f"{name} has {position}; {remedy}")
+    return tuple(map(int, positions))
 
 
 def _is_whole(value: object) -> bool:

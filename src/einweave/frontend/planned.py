@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from einweave.files import FilePath
 from einweave.frontend import arrays
 from einweave.frontend.device import Device
+from einweave.frontend.gradients import gradients
 from einweave.frontend.job import Job
+from einweave.frontend.options import checked_positions
 from einweave.frontend.planning import Planned, expected_arrays
 from einweave.frontend.report import Cost, describe
 from einweave.frontend.runner import Runner
@@ -79,6 +81,22 @@ class Plan:
         """Contract operands of the planned shapes. Their strides and device may differ."""
         arrays.check_out_is_array(out)
         return self._runner.run(*arrays.gather(operands), out)
+
+    def gradient(
+        self, *operands: Any, cotangent: Any = None, wrt: Iterable[int] | None = None
+    ) -> tuple[Array, ...]:
+        """The gradient by each operand of `(plan(*operands) * cotangent).sum()`.
+
+        `cotangent` is all ones unless given. `wrt` lists the operands whose gradients are wanted,
+        and is all of them unless given. Nothing is conjugated.
+        """
+        positions = checked_positions(
+            "wrt", range(len(operands)) if wrt is None else wrt, len(operands)
+        )
+        given, home = arrays.gather(operands if cotangent is None else (*operands, cotangent))
+        seed, wanted = None if cotangent is None else given.pop(), tuple(dict.fromkeys(positions))
+        found = dict(zip(wanted, gradients(self._runner, given, home, seed, wanted), strict=True))
+        return tuple(found[position] for position in positions)
 
 
 def _unpickled(job: Job, forms: Sequence[arrays.Form], home: Device) -> Plan:

@@ -24,7 +24,7 @@ from einweave.frontend.device import (
 from einweave.frontend.dtypes import settle
 from einweave.frontend.fitting import Fitter
 from einweave.frontend.job import Job, Options
-from einweave.frontend.options import checked_blocks, checked_constants
+from einweave.frontend.options import checked_blocks, checked_positions
 from einweave.network import Equation, Shape, bind
 from einweave.search import Search, to_path
 from einweave.search.joint import find_sliced_tree
@@ -103,7 +103,7 @@ def plan_job(
         time_limit=options.time_limit,
         seed=options.seed,
         began=began or time.monotonic(),
-        constants=checked_constants(options.constants, len(network.inputs)),
+        constants=frozenset(checked_positions("constants", options.constants, len(network.inputs))),
     )
 
     binding = None

@@ -1,12 +1,13 @@
 """Runs a job on users' arrays: checks them, finds the memory, and delivers the result."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from einweave.errors import ArgumentError, DeviceError, MemoryLimitError, ShapeError, warn
-from einweave.frontend import arrays, memory
+from einweave.errors import MemoryLimitError, ShapeError, warn
+from einweave.frontend import arrays, memory, results
 from einweave.frontend.arrays import Form, Signature
 from einweave.frontend.binding import Arrays, Binding, piece_for
 from einweave.frontend.cache import release_memory
@@ -23,6 +24,16 @@ BYTES_PER_STEP = 4096  # of Python objects in a schedule
 LONG_SECONDS, ENDLESS_SECONDS = 3600, 365 * 86_400
 
 
+Done = TypeVar("Done")
+
+
+class _Constants(NamedTuple):
+    binding: Binding
+    addresses: list[int]
+    operands: list[Array]  # While these are held, nothing else can have their addresses.
+    kept: Any
+
+
 class Runner:
     def __init__(self, planned: Planned) -> None:
         self.job = planned.job
@@ -30,7 +41,7 @@ class Runner:
         self._bindings: dict[tuple[Any, ...], Binding] = {}
         if planned.binding:
             self._bindings[planned.arrays] = planned.binding
-        self._constants: tuple[Any, Any, list[Array]] | None = None  # key, what is kept, operands
+        self._constants: _Constants | None = None
         self._smaller: Runner | None = None  # for when there is less free memory than was planned
 
     @property
@@ -53,23 +64,43 @@ class Runner:
             _remember(self._bindings, key, binding)
         return binding
 
-    def run(self, operands: list[Array], home: Device, out: Array | None) -> Array:
+    def inspect(
+        self, operands: list[Array], home: Device
+    ) -> tuple[tuple[Signature, ...], str, Coding]:
+        """Check the operands. Gives their forms, the order of a new result, and their coding."""
         contraction, signatures = self.job.contraction, arrays.signatures(operands, home)
         if (order := self._orders.get(signatures)) is None:
             order = _remember(self._orders, signatures, _checked_order(contraction, signatures))
-        if out is not None:
-            _check_out(contraction, out, home)
+        values = Values(operands, piece_for(contraction, home, self.job.limit_bytes))
+        return (
+            signatures,
+            order,
+            choose_coding(contraction.semiring, contraction.dtypes.result, values),
+        )
+
+    def run(self, operands: list[Array], home: Device, out: Array | None) -> Array:
+        contraction = self.job.contraction
         with arrays.working_on(home):
-            values = Values(operands, piece_for(contraction, home, self.job.limit_bytes))
-            coding = choose_coding(contraction.semiring, contraction.dtypes.result, values)
-            is_direct = out is not None and _can_write_directly(contraction, out, operands, home)
-            result: Array = out if is_direct else _new_result(contraction, order, home)
-            if contraction.has_zeros:
-                _fill_with_zero(result, coding)
+            signatures, order, coding = self.inspect(operands, home)
+            is_direct = out is not None and results.takes_result(contraction, out, operands, home)
+            result: Array = out if is_direct else results.new_result(contraction, order, home)
+            results.write_zeros(contraction, result, coding)
             if not contraction.is_empty:
-                spare_bytes = 0 if is_direct or out is None else contraction.result_bytes
-                key = signatures, arrays.signatures([result], home)[0], coding, home, spare_bytes
-                self._contract(key, operands, result, 0 if is_direct else contraction.result_bytes)
+                fresh_bytes = 0 if is_direct else contraction.result_bytes
+                spare_bytes = 0 if out is None else fresh_bytes
+                key = (
+                    signatures,
+                    *arrays.signatures([result], home),
+                    coding,
+                    home,
+                    spare_bytes,
+                    None,
+                )
+                kept_bytes = (
+                    self._constants.binding.program.schedule.kept_bytes if self._constants else 0
+                )
+                work = functools.partial(self._execute, operands, result)
+                self.within_memory(key, work, fresh_bytes, kept_bytes)
             if out is None:
                 return result[()] if not result.ndim and home == CPU else result
             if not is_direct:
@@ -77,30 +108,39 @@ class Runner:
                 np.copyto(out, coding.recast(result, out.dtype), casting="unsafe")
         return out
 
-    def _contract(
-        self, key: tuple[Any, ...], operands: list[Array], result: Array, fresh_bytes: int
-    ) -> None:
-        """Run within the free memory. The host has yet to provide a fresh result's pages."""
-        device = self.job.contraction.device
-        promised_bytes = fresh_bytes if key[3] == device == CPU else 0
+    def within_memory(
+        self,
+        key: tuple[Any, ...],
+        work: Callable[[Binding], Done],
+        fresh_bytes: int,
+        kept_bytes: int = 0,
+    ) -> Done:
+        """Do the work with a binding that fits what is free, planning again if need be.
+
+        The host has yet to provide the pages of fresh results. What is kept is allocated already.
+        """
         binding = self.binding(key)
-        needed = binding.needs.peak_bytes
-        if self._constants:
-            needed -= binding.program.schedule.kept_bytes
-        if not memory.is_free(needed + promised_bytes, device):
+        device, needed = binding.device, binding.needs.peak_bytes
+        promised_bytes = fresh_bytes if binding.arrays.home == device == CPU else 0
+        if not memory.is_free(needed - kept_bytes + promised_bytes, device):
             cause, most_bytes = f"the plan needs {format_bytes(needed)}", needed - 1
         else:
             _announce(binding)
             try:
-                return self._execute(binding, operands, result)
+                with device.tidying(needed):
+                    return work(binding)
             except MemoryError:  # Planning again must wait until the traceback has let go.
                 cause, most_bytes = f"{format_bytes(needed)} could not be allocated", needed // 2
-        if not self._smaller or self._smaller.job.limit_bytes > most_bytes:
-            self._plan_again(binding.arrays, cause, most_bytes, promised_bytes)
-        assert self._smaller
-        return self._smaller._contract(key, operands, result, fresh_bytes)
+        smaller = self._smaller
+        if not smaller or smaller.job.limit_bytes > most_bytes:
+            smaller = self._smaller = self._plan_again(
+                binding.arrays, cause, most_bytes, promised_bytes
+            )
+        return smaller.within_memory(key, work, fresh_bytes)
 
-    def _plan_again(self, like: Arrays, cause: str, most_bytes: float, promised_bytes: int) -> None:
+    def _plan_again(
+        self, like: Arrays, cause: str, most_bytes: float, promised_bytes: int
+    ) -> "Runner":
         job, self._constants, self._smaller = self.job, None, None
         release_memory()
         device = job.contraction.device
@@ -111,21 +151,23 @@ class Runner:
             planned = plan_job(job.contraction, like, options, limit_bytes)
         except MemoryLimitError as error:
             raise MemoryLimitError(f"{shortage}, and no plan fits that; free some") from error
-        self._smaller = Runner(planned)
-        _announce(self._smaller.binding(like), is_quiet=True)
+        smaller = Runner(planned)
+        _announce(smaller.binding(like), is_quiet=True)
         warn(f"{shortage}; planned again for {format_bytes(int(limit_bytes))}")
+        return smaller
 
-    def _execute(self, binding: Binding, operands: list[Array], result: Array) -> None:
+    def _execute(self, operands: list[Array], result: Array, binding: Binding) -> None:
         constants = [operands[position] for position in binding.sliced.constants]
-        key = id(binding), [arrays.address_of(constant) for constant in constants]
+        addresses = list(map(arrays.address_of, constants))
         # Taking what is kept leaves it to this thread alone.
         last, self._constants = self._constants, None
-        kept = last[1] if last and last[0] == key else None
+        kept = (
+            last.kept if last and last.binding is binding and last.addresses == addresses else None
+        )
         del last
-        with binding.device.tidying(binding.needs.peak_bytes):
-            kept = execute(binding, operands, result, kept)
-        if constants:  # While these are held, nothing else can have their addresses.
-            self._constants = key, kept, [binding, *constants]
+        kept = execute(binding, [result, *operands], kept)
+        if constants:
+            self._constants = _Constants(binding, addresses, constants, kept)
 
 
 def _remember(memo: dict[Any, Any], key: Any, value: Any) -> Any:
@@ -162,52 +204,3 @@ def _announce(binding: Binding, is_quiet: bool = False) -> None:
         )
     if not is_quiet:
         warn(f"this contraction will take {forecast}; Ctrl-C stops it")
-
-
-def _check_out(contraction: Contraction, out: Array, home: Device) -> None:
-    if arrays.device_of(out) != home:
-        raise DeviceError(
-            f"out is on {arrays.device_of(out)} but the operands are on {home};"
-            " pass an out on the operands' device"
-        )
-    if out.shape != contraction.result_shape:
-        raise ShapeError(f"out has shape {out.shape} but the result has {contraction.result_shape}")
-    if home == CPU and not out.flags.writeable:
-        raise ArgumentError("out is read-only; pass an array that can be written")
-    contraction.dtypes.check_out(out, None)
-
-
-def _can_write_directly(
-    contraction: Contraction, out: Array, operands: Sequence[Array], home: Device
-) -> bool:
-    """Not if it overlaps itself or an operand, or if its value must be seen to allow the cast."""
-    dtypes, overlaps = contraction.dtypes, arrays.library(home).may_share_memory
-    return (
-        np.can_cast(dtypes.result, out.dtype, dtypes.casting)
-        and all(stride or extent < 2 for extent, stride in zip(out.shape, out.strides, strict=True))
-        and not any(overlaps(out, operand) for operand in operands)
-    )
-
-
-def _new_result(contraction: Contraction, order: str, home: Device) -> Array:
-    if not memory.is_free(contraction.result_bytes, home):
-        release_memory()
-        if not memory.is_free(contraction.result_bytes, home):
-            raise MemoryLimitError(
-                f"the result takes {format_bytes(contraction.result_bytes)}, and {home} has"
-                f" {format_bytes(home.free_bytes())} free; pass host operands, and a numpy.memmap"
-                " as out="
-            )
-    with home.tidying(0):
-        return arrays.library(home).empty(
-            contraction.result_shape, contraction.dtypes.result, order
-        )
-
-
-def _fill_with_zero(result: Array, coding: Coding) -> None:
-    arithmetic = coding.arithmetic
-    raw = np.array([arithmetic.operations.zero], arithmetic.dtype)
-    zero = np.empty(raw.shape, result.dtype)
-    coding.deliver(raw, zero)
-    for component in np.ndindex(raw.shape[1:]):
-        result[(..., *component)].fill(zero[(0, *component)])

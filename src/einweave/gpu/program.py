@@ -124,7 +124,8 @@ class GpuRun(Run):
         self._cupy, self._dtype = runtime.cupy(), program.rules.arithmetic.dtype
         cuda = self._cupy.cuda
         self.stream = cuda.get_current_stream()
-        queue = self.stream.ptr, threading.get_ident()  # Per-thread streams share one handle.
+        is_per_thread = self.stream.ptr == cuda.runtime.streamPerThread  # These share one handle.
+        queue = self.stream.ptr, threading.get_ident() * is_per_thread
         self._resident = program.resident(queue, self.stream)
         self.has_constants = kept is not None and kept[0] == queue
         self.kept = kept if self.has_constants else (queue, cuda.alloc(program.schedule.kept_bytes))

@@ -17,10 +17,11 @@ import numpy as np
 from einweave.gpu import runtime
 from einweave.gpu.lanes import CHUNK_BYTES, Lane, lanes_for
 from einweave.gpu.pool import ROUNDING_BYTES
-from einweave.pieces import cuts
+from einweave.pieces import cuts, end_to_end
 from einweave.schedule.arena import aligned
 from einweave.schedule.program import Schedule
-from einweave.schedule.step import RESULT_SLOT
+from einweave.schedule.runs import Deliver
+from einweave.schedule.step import Way
 from einweave.search.slicing import CALL_LEVEL
 from einweave.semiring import Array, Coding
 
@@ -39,10 +40,10 @@ class Boxes(NamedTuple):
         for stage in schedule.stages:
             is_busy |= bool(stage.launches)
             if stage.move and stage.move.size_bytes > DIRECT_BYTES:
-                if stage.move.slots != (RESULT_SLOT,):
+                if stage.move.way is Way.IN:
                     inbox += stage.move.size_bytes * (is_busy or stage.when.level > CALL_LEVEL)
-                elif downloads > 1:
-                    outbox = stage.move.size_bytes
+                elif downloads > 1 and stage.move.slots:
+                    outbox = max(outbox, stage.move.size_bytes)
         sizes = min(inbox, LARGEST_INBOX_BYTES), outbox
         return Boxes(*(aligned(size, ROUNDING_BYTES) for size in sizes))
 
@@ -80,12 +81,13 @@ class HostLink:
         while self._uploads:
             self._collect()
 
-    def store(self, buffer: Array, block: Array) -> None:
-        address = buffer.data.ptr
-        if buffer.nbytes <= DIRECT_BYTES:
-            raw = np.empty(block.shape, buffer.dtype)
-            _to_host(raw, address, self._stream)
-            self._coding.deliver(raw, block)
+    def store(self, buffer: Array, blocks: Sequence[Array], deliver: Deliver) -> None:
+        address, block = buffer.data.ptr, blocks[0]
+        if len(blocks) > 1 or buffer.nbytes <= DIRECT_BYTES:
+            parcel = np.empty(buffer.shape, buffer.dtype)
+            _to_host(parcel, address, self._stream)
+            for raw, target in end_to_end(parcel, blocks):
+                deliver(raw, target)
             return
         self.finish()
         if self._outbox:
@@ -94,7 +96,7 @@ class HostLink:
         lanes, ready = lanes_for(buffer.device.id, is_upload=False), self._mark()
         for chunk, source, _ in self._chunks(block, address, CHUNK_BYTES):
             self._downloads.append(
-                lanes.submit(functools.partial(self._fetch, chunk, source, ready))
+                lanes.submit(functools.partial(self._fetch, chunk, source, ready, deliver))
             )
         if not self._outbox:
             self.finish()
@@ -133,15 +135,16 @@ class HostLink:
     def _send(self, chunk: Array, address: int, free: Any, lane: Lane) -> None:
         pinned = self._shaped(lane.pinned, chunk)
         self._coding.encode(chunk, pinned)
-        free.synchronize()
+        if not free.done:
+            free.synchronize()
         to_device(address, pinned, lane.stream)
         lane.stream.synchronize()
 
-    def _fetch(self, chunk: Array, address: int, ready: Any, lane: Lane) -> None:
+    def _fetch(self, chunk: Array, address: int, ready: Any, deliver: Deliver, lane: Lane) -> None:
         pinned = self._shaped(lane.pinned, chunk)
         ready.synchronize()
         _to_host(pinned, address, lane.stream)
-        self._coding.deliver(pinned, chunk)
+        deliver(pinned, chunk)
 
     def _chunks(
         self, block: Array, address: int, most_bytes: int

@@ -6,7 +6,7 @@ and its result merges their remaining labels in order: neighbouring outputs read
 inputs. Users' operands are read where they lie.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from einweave.network import Label
@@ -101,13 +101,13 @@ def _inner_to_outer(tree: Tree, operands: Sequence[Layout], final: Layout) -> di
 def step_between(
     consumed: Sequence[Layout],
     made: Layout,
+    labels: Collection[Label],
     extents: Mapping[Label, int],
     ragged: Mapping[Label, int],
     when: When,
 ) -> Step:
     """The step that makes a tensor of one or two others, with some blocks perhaps cut short."""
     a, b = consumed if len(consumed) == 2 else (consumed[0], None)
-    labels = {**a.strides, **b.strides} if b else a.strides
     if ragged:
         extents = {label: ragged.get(label, extents[label]) for label in labels}
     in_a, in_b, in_c = (

@@ -15,6 +15,7 @@ from einweave.schedule.step import (
     Place,
     Step,
     Transfer,
+    Way,
     When,
 )
 from einweave.search import SlicedTree
@@ -34,95 +35,107 @@ class Access(NamedTuple):
 def lower(
     sliced: SlicedTree, loops: Loops, operands: Sequence[Access], result: Access, small: float
 ) -> list[Step | Transfer]:
-    """Staged blocks of up to `small` elements travel together, one parcel to a level."""
-    return _Lowering(sliced, loops).run(operands, result, small)
+    """The steps that contract a tree, and add up its slices."""
+    lowering = Lowering(sliced, loops, small)
+    final, last = lowering.layout(RESULT_SLOT, result), When(sliced.levels[-1])
+    tiers = [_tier(final, lowering.extents) for _ in range(loops.tiers)]
+    lowering.forward(operands, tiers[0][1] if tiers else final, sliced.levels)
+
+    total = final
+    for number, tier in enumerate(tiers):
+        _add_up(lowering, tier, last, number)
+        arrived = ARRIVED << BITS_PER_TIER * (number + 1)
+        last, total = When(last.level, arrived, arrived), tier[0]
+        if number + 1 < len(tiers):
+            lowering.step([total], tiers[number + 1][1], last)
+        elif not result.is_staged:
+            lowering.step([total], final, last)
+    if result.is_staged:
+        lowering.transfer(Way.OUT, total, [RESULT_SLOT], last, final.place.buffer.elements)
+    return lowering.in_order()
 
 
-class _Lowering:
-    def __init__(self, sliced: SlicedTree, loops: Loops) -> None:
-        self._tree, self._levels, self._loops = sliced.tree, sliced.levels, loops
-        self._extents = {**sliced.tree.network.sizes, **sliced.blocks, _PAIR: 2}
-        self._by_level: list[list[Step | Transfer]] = [[] for _ in range(1 + self._levels[-1])]
+class Lowering:
+    """Collects steps and transfers. Staged blocks of up to `small` elements travel in parcels."""
 
-    def run(
-        self, operands: Sequence[Access], result: Access, small: float
-    ) -> list[Step | Transfer]:
-        inputs = [self._layout(*each) for each in enumerate(operands, FIRST_OPERAND_SLOT)]
+    def __init__(self, sliced: SlicedTree, loops: Loops, small: float) -> None:
+        self._tree, self._loops, self._small = sliced.tree, loops, small
+        self.extents = {**sliced.tree.network.sizes, **sliced.blocks, _PAIR: 2}
+        self._items: list[Step | Transfer] = []
+
+    def in_order(self) -> list[Step | Transfer]:
+        return sorted(self._items, key=lambda item: item.when.level)
+
+    def forward(self, operands: Sequence[Access], final: Layout, levels: list[int]) -> list[Layout]:
+        """Make every tensor of the tree at its level, and say where each lies."""
+        inputs = [self.layout(*each) for each in enumerate(operands, FIRST_OPERAND_SLOT)]
         staged = {i for i, access in enumerate(operands) if access.is_staged}
-        staged -= self._load_parcels(inputs, staged, small)
-        final = self._layout(RESULT_SLOT, result)
-        tiers = [self._tier(final) for _ in range(self._loops.tiers)]
-        layouts = lay_out(self._tree, self._extents, inputs, tiers[0][1] if tiers else final)
+        parcels: dict[int, list[int]] = {}
+        for operand in sorted(staged):
+            if self.is_small(inputs[operand]):
+                parcels.setdefault(levels[operand], []).append(operand)
+        for level, members in parcels.items():
+            for operand, layout in zip(members, parcel([inputs[i] for i in members]), strict=True):
+                inputs[operand] = layout
+            slots = [FIRST_OPERAND_SLOT + operand for operand in members]
+            self.transfer(Way.IN, inputs[members[0]], slots, When(level))
+            staged.difference_update(members)
 
+        layouts = lay_out(self._tree, self.extents, inputs, final)
         for made, step in enumerate(self._tree.steps, len(inputs)):
-            for operand in sorted(staged.intersection(step)):
-                self._transfer(inputs[operand], [FIRST_OPERAND_SLOT + operand], self._when(operand))
-            self._step([layouts[tensor] for tensor in step], layouts[made], self._when(made))
+            for i in sorted(staged.intersection(step)):
+                self.transfer(Way.IN, inputs[i], [FIRST_OPERAND_SLOT + i], When(levels[i]))
+            self.step([layouts[tensor] for tensor in step], layouts[made], When(levels[made]))
+        return layouts
 
-        last, total = self._when(-1), final
-        for number, tier in enumerate(tiers):
-            self._add_up(tier, last, number)
-            arrived = ARRIVED << BITS_PER_TIER * (number + 1)
-            last, total = self._when(-1).given(arrived, arrived), tier[0]
-            if number + 1 < len(tiers):
-                self._step([total], tiers[number + 1][1], last)
-            elif not result.is_staged:
-                self._step([total], final, last)
-        if result.is_staged:
-            self._transfer(total, [RESULT_SLOT], last, final.place.buffer.elements)
-        return [item for level in self._by_level for item in level]
-
-    def _layout(self, slot: int, access: Access) -> Layout:
+    def layout(self, slot: int, access: Access) -> Layout:
         in_place = Layout(Place(Buffer(slot)), access.strides)
         if not access.is_staged:
             return in_place
-        copy = dense([x for x in in_place.fastest_first() if access.strides[x]], self._extents)
+        copy = dense([x for x in in_place.fastest_first() if access.strides[x]], self.extents)
         return copy._replace(strides={**access.strides, **copy.strides})
 
-    def _load_parcels(self, inputs: list[Layout], staged: set[int], small: float) -> set[int]:
-        """Move the small operands into parcels, and say which they are."""
-        parcels: dict[When, list[int]] = {}
-        for operand in sorted(staged):
-            place, _, labels, _ = inputs[operand]
-            if place.buffer.elements <= small and self._loops.ragged.keys().isdisjoint(labels):
-                parcels.setdefault(self._when(operand), []).append(operand)
-        for when, members in parcels.items():
-            sizes = [inputs[operand].place.buffer.elements for operand in members]
-            place = Place(Buffer(ARENA_SLOT, sum(sizes)))
-            for operand, size in zip(members, sizes, strict=True):
-                inputs[operand], place = inputs[operand]._replace(place=place), place.moved(size)
-            self._transfer(inputs[members[0]], [FIRST_OPERAND_SLOT + i for i in members], when)
-        return {operand for members in parcels.values() for operand in members}
+    def is_small(self, staged: Layout) -> bool:
+        """Blocks in a parcel lie end to end, so none may be ragged."""
+        is_even = self._loops.ragged.keys().isdisjoint(staged.packed)
+        return is_even and staged.place.buffer.elements <= self._small
 
-    def _tier(self, final: Layout) -> list[Layout]:
-        """Three blocks of the result side by side: an even total, a part and an odd total."""
-        block = dense(final.fastest_first(), self._extents)
-        pitch = aligned(block.place.buffer.elements, ALIGNED_ELEMENTS)
-        buffer = Buffer(ARENA_SLOT, JOINED_BLOCKS * pitch, carries_over=True)
-        return [block._replace(place=Place(buffer, i * pitch)) for i in range(JOINED_BLOCKS)]
-
-    def _add_up(self, tier: list[Layout], arrived: When, number: int) -> None:
-        """Add each part to one total and write the other, so that the last lands in the even one.
-
-        Kernels may compute an output twice, so they cannot add in place.
-        """
-        even, part, odd = tier
-        first_bit, odd_bit = (bit << BITS_PER_TIER * number for bit in (FIRST, ODD))
-        for total, pair, parity in ((even, part, 0), (odd, even, odd_bit)):
-            pair = pair._replace(strides={**pair.strides, _PAIR: part.place.offset})
-            self._step([part], total, arrived.given(first_bit | odd_bit, first_bit | parity))
-            self._step([pair], total, arrived.given(first_bit | odd_bit, parity))
-
-    def _step(self, consumed: list[Layout], made: Layout, when: When) -> None:
-        labels = {**consumed[0].strides, **consumed[-1].strides}
+    def step(self, consumed: list[Layout], made: Layout, when: When) -> None:
+        labels = {**consumed[0].strides, **consumed[-1].strides, **made.strides}
         for variant, ragged in self._loops.variants(labels, when):
-            step = step_between(consumed, made, self._extents, ragged, variant)
-            self._by_level[when.level].append(step)
+            self._items.append(step_between(consumed, made, labels, self.extents, ragged, variant))
 
-    def _transfer(self, at: Layout, slots: list[int], when: When, elements: int = 0) -> None:
+    def transfer(self, way: Way, at: Layout, slots: list[int], when: When, size: int = 0) -> None:
         buffer = at.place.buffer
-        transfer = Transfer(buffer, elements or buffer.elements, tuple(slots), when)
-        self._by_level[when.level].append(transfer)
+        self._items.append(Transfer(way, buffer, size or buffer.elements, tuple(slots), when))
 
-    def _when(self, tensor: int) -> When:
-        return When(self._levels[tensor])
+
+def parcel(layouts: Sequence[Layout]) -> list[Layout]:
+    """The same temporaries, end to end in one buffer."""
+    place = Place(Buffer(ARENA_SLOT, sum(layout.place.buffer.elements for layout in layouts)))
+    moved = []
+    for layout in layouts:
+        moved.append(layout._replace(place=place))
+        place = place.moved(layout.place.buffer.elements)
+    return moved
+
+
+def _tier(final: Layout, extents: Mapping[Label, int]) -> list[Layout]:
+    """Three blocks of the result side by side: an even total, a part and an odd total."""
+    block = dense(final.fastest_first(), extents)
+    pitch = aligned(block.place.buffer.elements, ALIGNED_ELEMENTS)
+    buffer = Buffer(ARENA_SLOT, JOINED_BLOCKS * pitch, carries_over=True)
+    return [block._replace(place=Place(buffer, i * pitch)) for i in range(JOINED_BLOCKS)]
+
+
+def _add_up(lowering: Lowering, tier: list[Layout], arrived: When, number: int) -> None:
+    """Add each part to one total and write the other, so that the last lands in the even one.
+
+    Kernels may compute an output twice, so they cannot add in place.
+    """
+    even, part, odd = tier
+    first_bit, odd_bit = (bit << BITS_PER_TIER * number for bit in (FIRST, ODD))
+    for total, pair, parity in ((even, part, 0), (odd, even, odd_bit)):
+        pair = pair._replace(strides={**pair.strides, _PAIR: part.place.offset})
+        lowering.step([part], total, arrived.given(first_bit | odd_bit, first_bit | parity))
+        lowering.step([pair], total, arrived.given(first_bit | odd_bit, parity))

@@ -16,6 +16,7 @@ from einweave.schedule.step import (
     Place,
     Step,
     Transfer,
+    Way,
     When,
 )
 from einweave.search.slicing import CONSTANT_LEVEL
@@ -59,6 +60,8 @@ class Launch(NamedTuple, Generic[Kernel]):
 class Move(NamedTuple):
     """A transfer, with its buffer placed."""
 
+    way: Way
+    buffer: Buffer
     address: Address
     size_bytes: int
     slots: tuple[int, ...]
@@ -114,8 +117,12 @@ def assemble(
 
     def stage(parts: Sequence[tuple[Step, Kernel]] | Transfer) -> Stage[Kernel]:
         if isinstance(parts, Transfer):
-            buffer, elements, slots, when = parts
-            return Stage(when, elements, move=Move(starts[buffer], elements * element_bytes, slots))
+            way, buffer, elements, slots, when = parts
+            return Stage(
+                when,
+                elements,
+                move=Move(way, buffer, starts[buffer], elements * element_bytes, slots),
+            )
         launches = [Launch(kernel, tuple(map(address, x.places)), not x.b) for x, kernel in parts]
         return Stage(parts[0][0].when, sum(x.geometry.work for x, _ in parts), tuple(launches))
 

@@ -11,6 +11,8 @@ from einweave.semiring import Array
 
 BOOKKEEPING_BYTES = 8 << 10  # The Python objects of a run, which are in the host's memory.
 
+Deliver = Callable[[Array, Array], object]  # puts a raw piece into a piece of a caller's array
+
 
 class Allowance(NamedTuple):
     limit_bytes: float = math.inf  # for everything

@@ -6,6 +6,7 @@ Each axis has a stride in each tensor. A diagonal adds strides, a broadcast has 
 step on one tensor has no b.
 """
 
+import enum
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -156,9 +157,15 @@ class Step(NamedTuple):
         return Step(self.b, self.a, self.c, self.geometry.swapped(), self.when)
 
 
-class Transfer(NamedTuple):
-    """Copies the blocks of some operands into a buffer, end to end, or the result's out of one."""
+class Way(enum.Enum):
+    IN = "Blocks of the slots' arrays are copied into the buffer, end to end."
+    OUT = "They are copied out of it."
+    ADDED = "The buffer is added to them."
+    SHOWN = "The buffer is only lent to the caller, until the slice ends."
 
+
+class Transfer(NamedTuple):
+    way: Way
     buffer: Buffer
     elements: int  # at most
     slots: tuple[int, ...]

@@ -23,8 +23,10 @@ from einweave.search.tree import Tree
 HELD_SHARES = (1.0, 1 / 64, 0.0)
 CROWD, SHORTLIST = 8, 6  # Of the labels on the largest tensors at the peak, those that are priced.
 MOST_RAGGED = 4  # Each ragged label doubles the variants of its steps.
-# Block lengths step down by this ratio. Long ones are whole vectors, which keeps loads aligned.
-RUNG, LONG_BLOCK, VECTOR = 1.06, 96, 8
+# Block lengths step down by this ratio.
+RUNG = 1.06
+# A block is a multiple of a power of two near this share of it, so that it fills vectors and tiles.
+GRAIN_SHARE, COARSEST_GRAIN = 1 / 8, 256
 LEAST_EFFORT, SHARE_OF_RUN, MOST_EFFORT = 0.01, 0.03, 1.0
 
 
@@ -187,10 +189,11 @@ def _dearness(before: Estimate, after: Estimate) -> tuple[bool, float]:
 
 @functools.lru_cache(maxsize=256)
 def _ladder(extent: int) -> list[int]:
-    """The block lengths worth trying, in ascending order. Each cuts the extent nearly evenly."""
+    """The block lengths worth trying, in ascending order."""
     lengths, count = {1, extent}, 2
     while count < extent:
         length = block_count(extent, count)
-        lengths.add(-(-length // VECTOR) * VECTOR if length >= LONG_BLOCK else length)
+        grain = min(1 << max(0, int(GRAIN_SHARE * length).bit_length() - 1), COARSEST_GRAIN)
+        lengths.add(block_count(length, grain) * grain)
         count = max(count + 1, int(count * RUNG))
-    return sorted(lengths)
+    return sorted(lengths | {extent // n for n in range(2, 64) if extent % n == 0})

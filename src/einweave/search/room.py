@@ -22,6 +22,7 @@ Floats = NDArray[np.float64]
 
 # Partial sums are added out of place: the old total, the new part and the new total.
 JOINED_BLOCKS = 3
+STEPS_BACK = 2  # for each step of a tree that is walked in reverse
 SECONDS_PER_SLICE = 2e-5
 # Each doubling of the slices, and each ragged label, must save this share of the price.
 TOLL = 0.01
@@ -46,6 +47,7 @@ class Room:
     run_overhead: float = 16
     # Of a tensor that needs no room itself, the share that its step's partial sums and tables take.
     share_in_place: float = 0.0
+    is_reversed: bool = False  # Whether a reverse walk follows, which needs every tensor again.
 
 
 class Estimate(NamedTuple):
@@ -131,7 +133,9 @@ class Model:
             )
         elements = _power(whole)
         loops = (self.reach(label).depends for label in order)
-        levels = self._lineage.levels(loops, elements > largest_held + 0.5)
+        levels = self._lineage.levels(
+            loops, (elements > largest_held + 0.5) & (not self.room.is_reversed)
+        )
         is_joined = any(n > 1 and x not in output for x, n in zip(order, counts, strict=True))
         runs = np.cumprod([1.0] * FIRST_LOOP_LEVEL + counts, dtype=np.float64)
         runs[0] = 0
@@ -151,7 +155,8 @@ class Model:
         moved = np.bincount(self._lineage.parents[:-1], elements[:-1])[steps] + elements[steps]
         moved[-1] += JOINED_BLOCKS * elements[-1] * is_joined
         once = work / rates.multiply_adds_per_second + moved / rates.elements_per_second
-        step_seconds = (once + rates.seconds_per_step) * runs[levels[steps]]
+        repeats = runs[levels[steps]] + STEPS_BACK * runs[-1] * self.room.is_reversed
+        step_seconds = (once + rates.seconds_per_step) * repeats
         kernels = step_seconds.sum() + SECONDS_PER_SLICE * runs[-1]
         staged = elements[: self._operands] * runs[levels[: self._operands]]
         copies = staged[self._is_staged[: self._operands]].sum() / self.room.staged_per_second
@@ -170,10 +175,12 @@ class Model:
         is_held = (levels < levels[parents]) & self._takes_room
         level_starts = np.searchsorted(np.sort(levels[operands:]), levels[:operands])
         births[:operands] = np.where(is_held[:operands], level_starts, deaths[:operands])
-        deaths[is_held] = steps - 1
+        deaths[is_held | self.room.is_reversed] = steps - 1
 
         sizes = elements * np.where(self._takes_room, 1, self.room.share_in_place)
-        if is_joined:
+        if self.room.is_reversed:  # Two environments are live at a time.
+            sizes[sizes.argmax()] *= 1 + STEPS_BACK
+        elif is_joined:
             sizes[-1], births[-1] = JOINED_BLOCKS * elements[-1], 0
         changes = np.bincount(births, sizes, steps + 1) - np.bincount(deaths + 1, sizes, steps + 1)
         live = changes.cumsum()[:-1]

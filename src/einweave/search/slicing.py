@@ -59,6 +59,7 @@ class Lineage:
             starts[first] = starts[made]
             for tensor in second:
                 starts[tensor] = starts[made] + leaves[first]
+        self.leaves = leaves
         self.parents: Indices = np.array(parents)
         self._starts = np.array(starts)
         self._stops = self._starts + leaves

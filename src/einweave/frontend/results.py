@@ -1,0 +1,67 @@
+"""The array that a result goes into: a new one, or the caller's `out`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from einweave.errors import ArgumentError, DeviceError, MemoryLimitError, ShapeError
+from einweave.frontend import arrays, memory
+from einweave.frontend.cache import release_memory
+from einweave.frontend.contraction import Contraction
+from einweave.frontend.device import CPU, Device
+from einweave.semiring import Array, Coding
+from einweave.units import format_bytes
+
+
+def _check_out(contraction: Contraction, out: Array, home: Device) -> None:
+    if arrays.device_of(out) != home:
+        raise DeviceError(
+            f"out is on {arrays.device_of(out)} but the operands are on {home};"
+            " pass an out on the operands' device"
+        )
+    if out.shape != contraction.result_shape:
+        raise ShapeError(f"out has shape {out.shape} but the result has {contraction.result_shape}")
+    if home == CPU and not out.flags.writeable:
+        raise ArgumentError("out is read-only; pass an array that can be written")
+    contraction.dtypes.check_out(out, None)
+
+
+def takes_result(
+    contraction: Contraction, out: Array, operands: Sequence[Array], home: Device
+) -> bool:
+    """Check `out`, and say whether a run can write straight to it.
+
+    It cannot if `out` overlaps itself or an operand, or if the cast depends on the value.
+    """
+    _check_out(contraction, out, home)
+    dtypes, overlaps = contraction.dtypes, arrays.library(home).may_share_memory
+    return (
+        np.can_cast(dtypes.result, out.dtype, dtypes.casting)
+        and all(stride or extent < 2 for extent, stride in zip(out.shape, out.strides, strict=True))
+        and not any(overlaps(out, operand) for operand in operands)
+    )
+
+
+def new_result(contraction: Contraction, order: str, home: Device) -> Array:
+    if not memory.is_free(contraction.result_bytes, home):
+        release_memory()
+        if not memory.is_free(contraction.result_bytes, home):
+            raise MemoryLimitError(
+                f"the result takes {format_bytes(contraction.result_bytes)}, and {home} has"
+                f" {format_bytes(home.free_bytes())} free; pass host operands, and a numpy.memmap"
+                " as out="
+            )
+    with home.tidying(0):
+        return arrays.library(home).empty(
+            contraction.result_shape, contraction.dtypes.result, order
+        )
+
+
+def write_zeros(contraction: Contraction, result: Array, coding: Coding) -> None:
+    """Fill a result in which kernels will not write everything."""
+    if contraction.has_zeros:
+        raw = np.array([coding.arithmetic.operations.zero], coding.arithmetic.dtype)
+        zero = np.empty(raw.shape, result.dtype)
+        coding.deliver(raw, zero)
+        for component in np.ndindex(zero.shape[1:]):
+            result[(..., *component)].fill(zero[(0, *component)])
