@@ -109,7 +109,7 @@ class Fitter:
         if smallest.needs.least_bytes <= self._limit_bytes:
             return smallest
         cause = "with the slices given, " if self._fixed else ""
-        if smallest.sliced.slices > MOST_SLICES // 2:
+        if smallest.sliced.slices > math.isqrt(MOST_SLICES):
             cause += f"even in {format_count(smallest.sliced.slices)} slices, "
         need = format_bytes(smallest.needs.least_bytes, at_least=True)
         raise MemoryLimitError(
