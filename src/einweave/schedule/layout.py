@@ -64,10 +64,11 @@ def _pack(
 
 
 def lay_out(
-    tree: Tree, extents: Mapping[Label, int], operands: Sequence[Layout], final: Layout
+    tree: Tree, extents: Mapping[Label, int], operands: Sequence[Layout], final: Layout,
+    innermost: Iterable[Label] = (),
 ) -> list[Layout]:
     """Every tensor of a tree, for these operands and this last tensor."""
-    rank = _inner_to_outer(tree, operands, final)
+    rank = _inner_to_outer(tree, operands, [*innermost, *final.fastest_first()])
     consumer = {tensor: i for i, step in enumerate(tree.steps, len(operands)) for tensor in step}
     layouts = list(operands)
     for tensor in range(len(operands), len(tree.labels) - 1):
@@ -87,9 +88,9 @@ def _gap_at(order: list[Label], extents: Mapping[Label, int], survivors: set[Lab
     return None
 
 
-def _inner_to_outer(tree: Tree, operands: Sequence[Layout], final: Layout) -> dict[Label, int]:
+def _inner_to_outer(tree: Tree, operands: Sequence[Layout], first: list[Label]) -> dict[Label, int]:
     """Rank labels by how late they are summed. Those summed together follow a user's operand."""
-    order = dict.fromkeys(final.fastest_first())
+    order = dict.fromkeys(first)
     for index in reversed(range(len(tree.steps))):
         for tensor in tree.steps[index]:
             if tensor < len(operands):

@@ -66,7 +66,7 @@ class Lowering:
     def in_order(self) -> list[Step | Transfer]:
         return sorted(self._items, key=lambda item: item.when.level)
 
-    def forward(self, operands: Sequence[Access], final: Layout, levels: list[int]) -> list[Layout]:
+    def forward(self, operands: Sequence[Access], final: Layout, levels: list[int], innermost: Sequence[Label] = ()) -> list[Layout]:
         """Make every tensor of the tree at its level, and say where each lies."""
         inputs = [self.layout(*each) for each in enumerate(operands, FIRST_OPERAND_SLOT)]
         staged = {i for i, access in enumerate(operands) if access.is_staged}
@@ -81,7 +81,7 @@ class Lowering:
             self.transfer(Way.IN, inputs[members[0]], slots, When(level))
             staged.difference_update(members)
 
-        layouts = lay_out(self._tree, self.extents, inputs, final)
+        layouts = lay_out(self._tree, self.extents, inputs, final, innermost)
         for made, step in enumerate(self._tree.steps, len(inputs)):
             for i in sorted(staged.intersection(step)):
                 self.transfer(Way.IN, inputs[i], [FIRST_OPERAND_SLOT + i], When(levels[i]))

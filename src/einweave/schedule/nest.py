@@ -95,10 +95,13 @@ def by_locality(nest: Nest) -> Nest:
 
 
 def streaming_order(nest: Nest, geometry: Geometry) -> Nest:
-    """Order loops by locality, after those that reuse what was just read of a large a."""
-    room = REUSE if geometry.a_elements > CACHED_ELEMENTS else 1
-    reusing, rest = take(by_locality(nest), room, lambda loop: loop.is_column)
-    return reusing + by_locality(rest)
+    """Order loops by locality, after those that reuse what was just read of a large operand."""
+    a_room, b_room = (
+        REUSE if size > CACHED_ELEMENTS else 1 for size in (geometry.a_elements, geometry.b_elements)
+    )
+    columns, rest = take(by_locality(nest), a_room, lambda loop: loop.is_column)
+    rows, rest = take(rest, b_room, lambda loop: loop.is_row)
+    return columns + rows + by_locality(rest)
 
 
 def tiled_terms(geometry: Geometry) -> Nest:

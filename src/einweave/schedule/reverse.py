@@ -8,10 +8,12 @@ walk may come later. In slices, each slice runs both ways.
 """
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from einweave.network import Label
 from einweave.schedule.layout import Layout, dense
 from einweave.schedule.loops import Loops
 from einweave.schedule.lowering import Access, Lowering, parcel
@@ -19,6 +21,9 @@ from einweave.schedule.step import FIRST_OPERAND_SLOT, RESULT_SLOT, Step, Transf
 from einweave.search import SlicedTree
 from einweave.search.slicing import CALL_LEVEL, CONSTANT_LEVEL, Lineage
 from einweave.semiring.derivatives import Derivative
+
+
+THIN_RATIO = 256  # of what a thin step moves, to its smaller operand
 
 
 class Walk(NamedTuple):
@@ -46,7 +51,8 @@ def lower_reverse(
     else:
         levels = [CONSTANT_LEVEL] * len(sliced.levels)
     root, when = lowering.layout(RESULT_SLOT, result), When(max(CALL_LEVEL, levels[-1]))
-    forward = lowering.forward(accesses[1 : 1 + operands], root, levels)
+    innermost = [] if walk.derivative is Derivative.CHOICE else _bystanders(sliced)
+    forward = lowering.forward(accesses[1 : 1 + operands], root, levels, innermost)
     if result.is_staged and not sliced.blocks:
         lowering.transfer(Way.OUT, root, [RESULT_SLOT], When(CONSTANT_LEVEL))
 
@@ -64,6 +70,25 @@ def lower_reverse(
             gradients[operand] = slot, access._replace(is_staged=is_staged)
         _environments(lowering, sliced, forward, seed, gradients, walk.derivative, when)
     return Reversed(lowering.in_order(), forward)
+
+
+def _bystanders(sliced: SlicedTree) -> list[Label]:
+    """Labels that mostly pass through thin steps untouched, the most untouched first.
+
+    The way back sums the labels that the way there brought in, and a kernel is slow if those lie
+    within its vectors. These are the labels to lay there instead.
+    """
+    tree, sizes = sliced.tree, sliced.elements
+    passing: Counter[Label] = Counter()
+    touched: Counter[Label] = Counter()
+    for made, step in enumerate(tree.steps, len(tree.network.inputs)):
+        large, small = max(step, key=sizes.__getitem__), min(step, key=sizes.__getitem__)
+        moved, through = sizes[large] + sizes[made], set(tree.labels[large]) & set(tree.labels[made])
+        is_thin = THIN_RATIO * sizes[small] <= moved
+        for label in {*tree.labels[large], *tree.labels[small]}:
+            (passing if is_thin and label in through else touched)[label] += moved
+    labels = [label for label in tree.network.sizes if passing[label] > touched[label]]
+    return sorted(labels, key=lambda label: -passing[label] / (passing[label] + touched[label]))
 
 
 def _environments(

@@ -5,6 +5,7 @@ across it, and bounds both rounding error and the length of offset tables. The p
 steps, so kernels know nothing of it, and the order of summation is fixed by the geometry alone.
 """
 
+import math
 from typing import NamedTuple
 
 from einweave.schedule.layout import dense_strides
@@ -38,14 +39,15 @@ def split_for_work(geometry: Geometry, parts: Parts, busy_outputs: int) -> Split
 
 
 def split_for_lanes(geometry: Geometry, lanes: int) -> Split | None:
-    """Give the lanes neighbouring terms, where it is the sum that is contiguous in a."""
-    contiguous = 1
-    for axis in geometry.summed:
+    """Give the lanes neighbouring elements of a, where some of those are terms of one sum."""
+    contiguous = terms = 1
+    for axis in sorted(geometry.kept + geometry.summed, key=lambda axis: abs(axis.a)):
         if abs(axis.a) == contiguous:
-            contiguous *= axis.extent
-    partial_sums = geometry.outputs * lanes
-    if 2 * contiguous > lanes and WORTHWHILE_PARTS * partial_sums <= geometry.a_elements:
-        return Split(lanes, keep_fastest=True)
+            share = min(axis.extent, lanes // contiguous)
+            contiguous, terms = contiguous * share, terms * (1 if axis.c else share)
+    is_cheap = WORTHWHILE_PARTS * geometry.outputs * terms <= geometry.a_elements
+    if terms > 1 and 2 * contiguous > lanes and is_cheap:
+        return Split(terms, keep_fastest=True)
     return None
 
 
@@ -61,7 +63,8 @@ def split_sum(step: Step, split: Split) -> list[Step]:
 
     # The ragged piece's partial sums go after the others along the cut axis.
     if split.keep_fastest:
-        order, cut_at, extra = [*faster, within, *kept], at, last
+        order = sorted([*faster, within, *kept], key=lambda axis: abs(axis.a) or math.inf)
+        cut_at, extra = next(i for i, axis in enumerate(order) if axis is within), last
         whole_sum, ragged_sum = (across, *slower), slower
     else:
         order, cut_at, extra = [*kept, across, *slower], len(kept), Axis(min(ragged, 1), 0, 0, 0)
