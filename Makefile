@@ -6,8 +6,10 @@ GPU := $(if $(filter 12,$(CUDA)),cuda12,$(if $(filter-out 9 10 11,$(CUDA)),cuda1
 
 .PHONY: demo test benchmark
 
+SOLVE := $(BIN)/einweave solve independent-set src/einweave/data/regular3_200.edges
+
 demo: .venv/installed-demo
-	$(BIN)/einweave solve independent-set src/einweave/data/regular3_200.edges
+	$(if $(GPU),$(SOLVE) --device gpu ||) $(SOLVE) --device cpu
 
 test: .venv/installed-test
 	$(BIN)/ruff check .

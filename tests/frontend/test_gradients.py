@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import einweave as ew
+from einweave.frontend import choices
 from tests.memory import peak_on_host, watching_gpu
 from tests.reference import random_network, restrided
 
@@ -67,6 +68,19 @@ def test_random_networks_whole_and_sliced(seed, device):
     for position, gradient in zip(wrt, got, strict=True):
         assert type(gradient) is library.ndarray
         assert_allclose(gradient.get() if is_on_gpu else gradient, want[position], 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("semiring", SEMIRINGS[2:])
+@pytest.mark.parametrize("slices", [None, {"j": 60}])
+def test_a_large_result_finds_its_terms_with_the_kernels(semiring, slices, device, monkeypatch):
+    monkeypatch.setattr(choices, "PLANNING_COST", 0)
+    monkeypatch.setattr(choices.Chooser, "_scan", None)
+    rng, equation = np.random.default_rng(0), "biju,ukjb->kbi"
+    a, b, weights = rng.random((2, 30, 80, 3)), rng.random((3, 31, 80, 2)), rng.random((31, 2, 30))
+    plan = ew.plan(equation, a, b, semiring=semiring, device=device, slices=slices)
+    want = naive_gradients(equation, [a, b], weights, semiring)
+    for got, each in zip(plan.gradient(a, b, cotangent=weights), want, strict=True):
+        assert_allclose(got, each)
 
 
 @pytest.mark.parametrize("slices", [None, {"b": 1, "c": 2}])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from einweave import host
 from einweave.cli.flags import add_shared_flags, apply_shared_flags
-from einweave.frontend.device import CPU, NEGLIGIBLE_SECONDS, Gpu, named_device, why_unusable
+from einweave.frontend.device import CPU, GPU_START_SECONDS, Gpu, named_device, why_unusable
 from einweave.problems.graph import Graph
 from einweave.problems.independent_set import Solution, read_graph, solve_independent_set
 from einweave.units import format_seconds
@@ -48,7 +48,7 @@ def _as_text(graph: Graph, solution: Solution, asked_for: str) -> str:
         detail = device.properties.name
     else:
         detail = f"{host.thread_count()} thread(s)"
-        if asked_for == "auto" and solution.cost.seconds > NEGLIGIBLE_SECONDS:
+        if asked_for == "auto" and solution.cost.seconds > GPU_START_SECONDS:
             detail += "; no usable GPU" if why_unusable(Gpu(0)) else "; quicker than the GPU"
     return (
         f"Maximum independent set: {measure} {solution.value}\n"

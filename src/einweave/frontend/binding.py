@@ -1,7 +1,6 @@
 """A sliced tree scheduled for arrays of particular strides and dtypes."""
 
 import math
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from einweave.frontend.arrays import Form
 from einweave.frontend.contraction import Contraction
 from einweave.frontend.device import CPU, Device, Gpu
 from einweave.frontend.ports import Port, port_for, result_port
-from einweave.gpu.rules import HOST_BYTES_PER_SECOND
+from einweave.gpu import transfer
 from einweave.schedule.layout import Layout
 from einweave.schedule.loops import Loops
 from einweave.schedule.lowering import lower
@@ -54,6 +53,7 @@ class Binding:
     loops: Loops
     program: Program
     piece: int
+    limit_bytes: float
     needs: Needs  # on the device, beyond operands and a result that live there
     forward: list[Layout]  # of the tree's tensors, for a descent
 
@@ -84,8 +84,7 @@ class Binding:
         kernels *= 1 + STEPS_BACK * bool(self.arrays.walk)
         if self.arrays.home == self.device:
             return kernels
-        copied = min(self.sliced.elements_copied() * arithmetic.element_bytes, sys.float_info.max)
-        copies = copied / HOST_BYTES_PER_SECOND
+        copies = transfer.seconds_for(self.sliced.elements_copied() * arithmetic.element_bytes)
         return max(kernels, copies) if self.sliced.blocks else kernels + copies
 
 
@@ -160,7 +159,9 @@ def bind(
     downloads = loops.slices // loops.parts if _is_streamed(arrays.home, device) else 0
     program = device.program(steps, arithmetic, len(ports) - 1, allowance, downloads)
     needs = program.needs.with_more(aside_bytes)
-    return Binding(sliced, arrays, device, ports, loops, program, piece, needs, forward)
+    return Binding(
+        sliced, arrays, device, ports, loops, program, piece, limit_bytes, needs, forward
+    )
 
 
 def _is_streamed(home: Device, device: Device) -> bool:

@@ -8,7 +8,7 @@ from einweave import host, host_memory
 from einweave.cpu import rates as cpu_rates
 from einweave.cpu.interpreter import InterpretedProgram
 from einweave.errors import ArgumentError, DeviceError
-from einweave.gpu import pool, runtime
+from einweave.gpu import pool, runtime, transfer
 from einweave.gpu import rules as gpu_rules
 from einweave.gpu.compiler import nvrtc
 from einweave.gpu.program import GpuProgram
@@ -18,7 +18,7 @@ from einweave.schedule.step import Step, Transfer
 from einweave.search import Rates, find_tree, step_costs
 from einweave.semiring import Arithmetic
 
-NEGLIGIBLE_SECONDS = 1e-3  # Work this short is not worth looking for a GPU.
+GPU_START_SECONDS = 1.0  # to import CuPy, make a context and load kernels
 QUICKLY_PRICED_OPERANDS = 300  # Past this, looking for a GPU comes before pricing the work.
 SURELY_FREE_BYTES = 16 << 20  # Asking what is free takes longer than a call that needs less.
 
@@ -133,7 +133,7 @@ def named_device(name: object, home: Device) -> Device:
 
 
 def quicker_device(network: Network, arithmetic: Arithmetic, home: Device) -> Device:
-    """Where a greedy tree is predicted to finish first, transfers counted."""
+    """Where a greedy tree is predicted to finish first, transfers and start-up counted."""
     if isinstance(home, Gpu) or not arithmetic.is_native:
         return home
     gpu = Gpu(0)
@@ -144,11 +144,10 @@ def quicker_device(network: Network, arithmetic: Arithmetic, home: Device) -> De
     def seconds(device: Device) -> float:
         return sum(cost.seconds for cost in step_costs(tree, device.rates(arithmetic)))
 
-    on_cpu = seconds(CPU)
-    if on_cpu < NEGLIGIBLE_SECONDS or why_unusable(gpu):
-        return CPU
     moved = sum(map(network.elements, (*network.inputs, network.output))) * arithmetic.element_bytes
-    return gpu if moved < (on_cpu - seconds(gpu)) * gpu_rules.HOST_BYTES_PER_SECOND else CPU
+    spare = seconds(CPU) - transfer.seconds_for(moved)
+    spare -= 0 if runtime.gpus_in_use() else GPU_START_SECONDS
+    return gpu if spare > 0 and not why_unusable(gpu) and spare > seconds(gpu) else CPU
 
 
 def why_unusable(device: Device) -> str | None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from einweave.errors import MemoryLimitError
 from einweave.frontend.binding import Arrays, Binding, bind, ports_for
 from einweave.frontend.contraction import Contraction
-from einweave.gpu.rules import HOST_BYTES_PER_SECOND
+from einweave.gpu import transfer
 from einweave.network import Label
 from einweave.search import SlicedTree
 from einweave.search.blocks import choose_blocks, least_blocks
@@ -55,7 +55,9 @@ class Fitter:
             max(size_bytes / self._element_bytes, 1),
             frozenset(staged | {-1, *walk.wanted} if walk else staged),
             {i: port.labels[-1] for i, port in ports if port.labels},
-            HOST_BYTES_PER_SECOND / self._element_bytes if is_remote else rates.elements_per_second,
+            transfer.BYTES_PER_SECOND / self._element_bytes
+            if is_remote
+            else rates.elements_per_second,
             is_remote,
             (STREAMED_RUN_BYTES if is_remote else RUN_BYTES) / self._element_bytes,
             share_in_place,

@@ -40,7 +40,6 @@ SECTOR_BYTES = 32
 
 ACHIEVED = 0.8  # the share of a GPU's peak rates that whole networks reach
 SECONDS_PER_STEP = 2e-6  # Most steps are tiny, and share their launch.
-HOST_BYTES_PER_SECOND = 1.5e10  # to and from pageable memory, through pinned buffers
 
 
 class Tiny(NamedTuple):

@@ -8,6 +8,7 @@ while it is downloaded. Where there is no box, or nothing to overlap, copies go 
 import collections
 import functools
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
@@ -27,6 +28,12 @@ from einweave.semiring import Array, Coding
 
 DIRECT_BYTES = 1 << 20  # Up to here a copy from pageable memory is as quick as waking a thread.
 LEAST_CHUNK_BYTES, LEAST_SLOTS, LARGEST_INBOX_BYTES = 1 << 18, 16, 1 << 30
+BYTES_PER_SECOND, SECONDS_PER_CALL = 1.5e10, 1.5e-4
+
+
+def seconds_for(size_bytes: int) -> float:
+    """What it adds to a call that arrays of this size are on the host."""
+    return SECONDS_PER_CALL + min(size_bytes, sys.float_info.max) / BYTES_PER_SECOND
 
 
 class Boxes(NamedTuple):

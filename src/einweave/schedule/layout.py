@@ -64,7 +64,10 @@ def _pack(
 
 
 def lay_out(
-    tree: Tree, extents: Mapping[Label, int], operands: Sequence[Layout], final: Layout,
+    tree: Tree,
+    extents: Mapping[Label, int],
+    operands: Sequence[Layout],
+    final: Layout,
     innermost: Iterable[Label] = (),
 ) -> list[Layout]:
     """Every tensor of a tree, for these operands and this last tensor."""

@@ -66,7 +66,13 @@ class Lowering:
     def in_order(self) -> list[Step | Transfer]:
         return sorted(self._items, key=lambda item: item.when.level)
 
-    def forward(self, operands: Sequence[Access], final: Layout, levels: list[int], innermost: Sequence[Label] = ()) -> list[Layout]:
+    def forward(
+        self,
+        operands: Sequence[Access],
+        final: Layout,
+        levels: list[int],
+        innermost: Sequence[Label] = (),
+    ) -> list[Layout]:
         """Make every tensor of the tree at its level, and say where each lies."""
         inputs = [self.layout(*each) for each in enumerate(operands, FIRST_OPERAND_SLOT)]
         staged = {i for i, access in enumerate(operands) if access.is_staged}

@@ -97,7 +97,8 @@ def by_locality(nest: Nest) -> Nest:
 def streaming_order(nest: Nest, geometry: Geometry) -> Nest:
     """Order loops by locality, after those that reuse what was just read of a large operand."""
     a_room, b_room = (
-        REUSE if size > CACHED_ELEMENTS else 1 for size in (geometry.a_elements, geometry.b_elements)
+        REUSE if size > CACHED_ELEMENTS else 1
+        for size in (geometry.a_elements, geometry.b_elements)
     )
     columns, rest = take(by_locality(nest), a_room, lambda loop: loop.is_column)
     rows, rest = take(rest, b_room, lambda loop: loop.is_row)

@@ -22,7 +22,6 @@ from einweave.search import SlicedTree
 from einweave.search.slicing import CALL_LEVEL, CONSTANT_LEVEL, Lineage
 from einweave.semiring.derivatives import Derivative
 
-
 THIN_RATIO = 256  # of what a thin step moves, to its smaller operand
 
 
@@ -83,7 +82,10 @@ def _bystanders(sliced: SlicedTree) -> list[Label]:
     touched: Counter[Label] = Counter()
     for made, step in enumerate(tree.steps, len(tree.network.inputs)):
         large, small = max(step, key=sizes.__getitem__), min(step, key=sizes.__getitem__)
-        moved, through = sizes[large] + sizes[made], set(tree.labels[large]) & set(tree.labels[made])
+        moved, through = (
+            sizes[large] + sizes[made],
+            set(tree.labels[large]) & set(tree.labels[made]),
+        )
         is_thin = THIN_RATIO * sizes[small] <= moved
         for label in {*tree.labels[large], *tree.labels[small]}:
             (passing if is_thin and label in through else touched)[label] += moved

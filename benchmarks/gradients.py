@@ -1,0 +1,66 @@
+"""A forward run and its gradients, over the forward run alone.
+
+python -m benchmarks.gradients [--device gpu]
+"""
+
+import argparse
+
+import numpy as np
+
+import einweave as ew
+from benchmarks import networks
+from benchmarks.memory import library_for
+from benchmarks.timing import median_seconds
+from einweave.frontend import arrays
+from einweave.frontend.gradients import gradients, record
+
+
+def cases(side):
+    """Each one's name, labels, output and shapes."""
+    _, labels = networks.max_plus_network(networks.DEMO_GRAPH)
+    bond = side // 4
+    step = ("awb", "asc", "wstv", "cvd"), "btd", {"w": 5, "v": 5, "s": 4, "t": 4}, bond
+    for name, (terms, output, sizes, rest) in {
+        "product": (("ab", "bc"), "ac", {}, side),
+        "chain of five": (("ab", "bc", "cd", "de", "ef"), "af", {}, side),
+        "trace of four": (("ab", "bc", "cd", "da"), "", {}, side),
+        "DMRG step": step,
+        "200-vertex network": (labels, (), {}, 2),
+    }.items():
+        extents = {label: sizes.get(label, rest) for term in terms for label in term}
+        yield name, ew.Network(terms, output, extents)
+
+
+def compare(name, network, semiring, device):
+    (library, synchronise), rng = library_for(device), np.random.default_rng(0)
+    shapes = ([network.sizes[label] for label in term] for term in network.inputs)
+    operands = [library.asarray(rng.uniform(0.4, 1.1, shape).astype("f4")) for shape in shapes]
+    plan = ew.plan(network, *operands, semiring=semiring)
+    operands, home = arrays.gather(operands)
+    everything = tuple(range(len(operands)))
+
+    def both():
+        result, tape = record(plan._runner, operands, home, everything)
+        return result, gradients(plan._runner, operands, home, None, everything, tape)
+
+    # A result is linear in each operand, and in the other semirings moves with a shift of it.
+    result, (first, *_) = both()
+    found = (first * operands[0]).sum() if semiring == "sum-product" else first.sum()
+    want = result.sum() if semiring == "sum-product" else result.size
+    np.testing.assert_allclose(float(found), float(want), rtol=1e-2)
+    seconds = median_seconds({"forward": lambda: plan(*operands), "both": both}, 3, synchronise)
+    print(
+        f"{name:20} {semiring:12} {1e3 * seconds['forward']:9.4g} ms forward,"
+        f" {seconds['both'] / seconds['forward']:5.1f}x with all gradients",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.gradients", description=__doc__)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
+    device = parser.parse_args().device
+    for semiring, side in (("sum-product", 1024), ("max-plus", 512), ("log-sum-exp", 128)):
+        for name, network in cases(side * (1 if device == "cpu" else 4)):
+            if semiring != "log-sum-exp" or device == "gpu" or len(network.inputs) < 100:
+                compare(name, network, semiring, device)

@@ -1,0 +1,144 @@
+"""Finds which term of a step gave each output its maximum or minimum.
+
+For a few outputs, their terms are read until one equals the output. For many, the step is run again
+by the kernels, on pairs of a value and the number of its term.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from einweave.frontend import cache
+from einweave.frontend.arrays import Form, library
+from einweave.frontend.binding import Binding
+from einweave.frontend.job import Options
+from einweave.frontend.planning import expected_arrays, plan_job, settle_contraction
+from einweave.frontend.runner import Runner
+from einweave.network import Equation
+from einweave.schedule.layout import dense_strides
+from einweave.schedule.nest import nest_of, offsets, take
+from einweave.schedule.step import Axis, Geometry
+from einweave.semiring import Array, Operations, Semiring
+
+TERMS_PER_OUTPUT = 8  # A piece is this many terms of each of a batch of outputs.
+# Reading a term costs about this many of a kernel's, and planning a step about this many in all.
+READING_COST, PLANNING_COST = 50, 1 << 26
+LEAST_SPARE_BYTES = 1 << 18  # for the tables and scratch of the step that is run again
+
+
+class Chooser:
+    """For the tensors of one slice, from which about so many outputs will descend."""
+
+    def __init__(self, binding: Binding, outputs: int) -> None:
+        self._arithmetic, self._piece = binding.arrays.coding.arithmetic, binding.piece
+        self._device, self._xp, self._outputs = binding.device, library(binding.device), outputs
+        self._spare_bytes = binding.limit_bytes - binding.needs.peak_bytes
+        self._tables: dict[int, Array | None] = {}
+
+    def choose(
+        self, tensor: int, geometry: Geometry, factors: list[Array], at: Array, totals: Array
+    ) -> list[Array]:
+        """The offset in each factor of the term that these outputs chose."""
+        starts = [self._xp.zeros_like(at) for _ in factors]
+        numbers = _move_along(starts, geometry.kept, at, [axis.c for axis in geometry.kept])
+        if tensor not in self._tables:
+            self._tables[tensor] = self._table(geometry, factors)
+        if (table := self._tables[tensor]) is not None:
+            terms = table[numbers].astype(np.int64)
+            _move_along(
+                starts, geometry.summed, terms, dense_strides(x.extent for x in geometry.summed)
+            )
+        elif geometry.summed:
+            self._scan(geometry.summed, factors, starts, totals[at])
+        return starts
+
+    def _scan(
+        self, summed: Sequence[Axis], factors: list[Array], starts: list[Array], totals: Array
+    ) -> None:
+        """Move the starts on to the first term that equals each total."""
+        xp, multiply = self._xp, self._arithmetic.operations.multiply
+        room = max(2, self._piece // max(totals.size, TERMS_PER_OUTPUT))
+        inner, outer = take(nest_of(summed), room, fill=True)
+        within, unmatched = xp.asarray(offsets(inner)), xp.arange(totals.size)
+        for shifts in offsets(outer).T:
+            at = [x[unmatched, None] + (within[i] + shifts[i]) for i, x in enumerate(starts)]
+            with np.errstate(all="ignore"):
+                terms = functools.reduce(multiply, map(xp.take, factors, at))
+            matches = terms == totals[unmatched, None]
+            is_matched = matches.any(axis=1)
+            rows = xp.flatnonzero(is_matched)
+            columns = matches[rows].argmax(axis=1)
+            for start, each in zip(starts, at, strict=True):
+                start[unmatched[rows]] = each[rows, columns]
+            unmatched = unmatched[~is_matched]
+            if not unmatched.size:
+                return
+
+    def _table(self, geometry: Geometry, factors: list[Array]) -> Array | None:
+        """Every output's term, if that is quicker than scanning and there is room."""
+        xp, dtype, terms = self._xp, self._arithmetic.dtype, geometry.terms
+        reading = READING_COST * min(self._outputs, geometry.outputs) * terms
+        held = geometry.a_elements + geometry.b_elements + geometry.outputs
+        pair_bytes = 2 * dtype.itemsize * held + 8 * terms
+        if (
+            reading < PLANNING_COST + geometry.outputs * terms + READING_COST * held
+            or not self._arithmetic.is_native
+            or np.array(terms | 1).astype(dtype) != terms | 1
+            or 2 * max(pair_bytes, LEAST_SPARE_BYTES) > self._spare_bytes
+        ):
+            return None
+        axes = (*geometry.kept, *geometry.summed)[::-1]
+        numbers = xp.arange(terms).reshape([x.extent for x in reversed(geometry.summed)])
+        operands, inputs = [], []
+        for side, factor in enumerate(factors, 1):
+            labels = tuple(i for i, x in enumerate(axes) if x[side] or (side == 1 and not x.c))
+            shape = [axes[i].extent for i in labels]
+            pairs = xp.zeros((*shape, 2), dtype)
+            strides = [axes[i][side] * dtype.itemsize for i in labels]
+            pairs[..., 0] = xp.lib.stride_tricks.as_strided(factor, shape, strides)
+            if side == 1:
+                pairs[..., 1] = numbers.reshape(numbers.shape + (1,) * (len(shape) - numbers.ndim))
+            operands.append(pairs)
+            inputs.append(labels)
+        equation = Equation(tuple(inputs), tuple(range(numbers.ndim, len(axes))))
+        table = self._contract(equation, operands, self._spare_bytes - pair_bytes)
+        self._spare_bytes -= table.nbytes
+        return table.reshape(-1, 2)[:, 1]
+
+    def _contract(self, equation: Equation, pairs: list[Array], limit_bytes: float) -> Array:
+        device, semiring = self._device, _numbered(self._arithmetic.operations)
+        forms = tuple(Form.dense(x.shape, x.dtype) for x in pairs)
+        if not (runner := cache.recall(key := (equation, forms, device, semiring, limit_bytes))):
+            options = Options(semiring, None, "safe", "C", None, None, "auto")
+            shapes, dtypes = tuple(x.shape for x in forms), tuple(x.dtype for x in forms)
+            contraction = settle_contraction(equation, shapes, dtypes, device, options)
+            like = expected_arrays(contraction, forms, device)
+            cache.remember(key, runner := Runner(plan_job(contraction, like, options, limit_bytes)))
+        return runner.run(pairs, device, None)
+
+
+def _move_along(
+    starts: list[Array], axes: Sequence[Axis], at: Array, strides: Sequence[int]
+) -> Array:
+    """Add to each factor's offsets the position that `at` has by these strides, and number it."""
+    numbers = np.zeros_like(at)
+    for axis, stride in reversed(list(zip(axes, strides, strict=True))):
+        position = at // stride
+        at, numbers = at - position * stride, numbers * axis.extent + position
+        for start, step in zip(starts, axis[1:], strict=False):
+            start += position * step
+    return numbers
+
+
+@functools.lru_cache(maxsize=64)
+def _numbered(plain: Operations) -> Semiring:
+    def add(x: Any, y: Any) -> Any:
+        best = plain.add(x[0], y[0])
+        return best, np.where(best == x[0], x[1], y[1])
+
+    def multiply(x: Any, y: Any) -> Any:
+        return plain.multiply(x[0], y[0]), x[1] + y[1]
+
+    return Semiring(add, multiply, (plain.zero, 0), (plain.one, 0))
