@@ -1,4 +1,5 @@
 import functools
+import itertools
 import runpy
 import sys
 from pathlib import Path
@@ -23,3 +24,17 @@ def test_dmrg_agrees_with_exact_diagonalisation(max_extent, error, device, monke
     runpy.run_path(str(EXAMPLES / "dmrg.py"), run_name="__main__")
     energy = float(capsys.readouterr().out.removeprefix("energy"))
     assert -1e-9 < energy - heisenberg_ground_energy(8) < error
+
+
+def test_the_hidden_markov_model_agrees_with_a_sum_over_every_path(device, monkeypatch, capsys):
+    throws = "3124166666646"
+    monkeypatch.setattr(sys, "argv", ["hidden_markov.py", throws, *["--gpu"] * (device == "gpu")])
+    model = runpy.run_path(str(EXAMPLES / "hidden_markov.py"), run_name="__main__")
+    likelihood, path, loaded = (x[11:].split() for x in capsys.readouterr().out.splitlines())
+
+    paths = np.array(list(itertools.product((0, 1), repeat=len(throws))))
+    weights = model["START"][paths[:, 0]] * model["SWITCH"][paths[:, :-1], paths[:, 1:]].prod(1)
+    weights *= model["FACES"][paths, [int(digit) - 1 for digit in throws]].prod(1)
+    assert float(*likelihood) == pytest.approx(weights.sum(), rel=1e-8)
+    assert path == ["".join("FL"[die] for die in paths[weights.argmax()])]
+    assert list(map(float, loaded)) == pytest.approx(weights @ paths / weights.sum(), abs=6e-4)

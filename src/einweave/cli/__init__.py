@@ -3,6 +3,7 @@
 import argparse
 import gc
 import sys
+import warnings
 from collections.abc import Sequence
 
 from einweave.cli import plan, solve
@@ -29,7 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     plan.add_arguments(commands.add_parser("plan", help="find and price an order for a network"))
     arguments = parser.parse_args(argv)
     try:
-        report = arguments.run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            report = arguments.run(arguments)
     except EinweaveError as error:
         print(f"einweave: {error}", file=sys.stderr)
         return BAD_INPUT
@@ -37,3 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     sys.stdout.write(f"{report}\n")  # In one piece, since a reader such as head may not wait.
     return 0
+
+
+def _show_warning(message: Warning | str, *source: object, **more: object) -> None:
+    print(f"einweave: warning: {message}", file=sys.stderr)
