@@ -25,14 +25,22 @@ def thread_count() -> int:
     """The threads to use: EINWEAVE_THREADS, or else every core that this process may run on."""
     setting = os.environ.get(THREADS_VARIABLE)
     if not setting:
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        return _cores()
     if not setting.isdecimal() or not 1 <= int(setting) <= MOST_THREADS:
         raise ArgumentError(
             f"{THREADS_VARIABLE} is {setting!r}; set it to a whole number from 1 to {MOST_THREADS}"
         )
     return int(setting)
+
+
+def blas_thread_count() -> int:
+    """The threads that BLAS is likely to use, by the settings that its makers read."""
+    settings = (os.environ.get(f"{name}_NUM_THREADS", "") for name in ("OPENBLAS", "MKL", "OMP"))
+    return min(next((int(x) for x in settings if x.isdecimal()), 0) or MOST_THREADS, _cores())
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def parallel_map(

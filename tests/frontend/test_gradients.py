@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import einweave as ew
-from einweave.frontend import choices
+from einweave.frontend import choices, descent
 from tests.memory import peak_on_host, watching_gpu
 from tests.reference import random_network, restrided
 
@@ -47,7 +47,9 @@ def naive_gradients(equation, operands, cotangent, semiring):
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_random_networks_whole_and_sliced(seed, device):
+def test_random_networks_whole_and_sliced(seed, device, monkeypatch):
+    for module in (choices, descent):  # so that lists and tensors meet on either device
+        monkeypatch.setattr(module, "FEW", [0, 6, 4096][seed // 6 % 3])
     rng, semiring = np.random.default_rng(seed), SEMIRINGS[seed % len(SEMIRINGS)]
     equation, sizes = random_network(rng, 3000)
     *shapes, result_shape = ([sizes[c] for c in x] for x in equation.replace("->", ",").split(","))

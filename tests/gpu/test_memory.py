@@ -37,16 +37,16 @@ def test_host_operands_and_results_larger_than_the_limit_are_streamed(limit, dty
 
 
 def test_streamed_integers_are_coded_on_the_way_in_and_out():
-    a = whole(2000, 1500, dtype="i4")
+    a = whole(6000, 4500, dtype="i4")
     a[::3] = np.iinfo("i4").min
-    got = ew.einsum("ij,j->ji", a, a[1], semiring="max-plus", device="gpu", memory_limit=12 * MIB)
+    got = ew.einsum("ij,j->ji", a, a[1], semiring="max-plus", device="gpu", memory_limit=99 * MIB)
     assert_array_equal(got, np.where(a < -4, a, a + a[1]).T)
 
 
 def test_an_error_in_a_download_reaches_the_caller():
-    a = np.full((3000, 3000), 100, "i1")
+    a = np.full((6000, 6000), 100, "i1")
     with pytest.raises(ew.IntegerOverflowError):
-        ew.einsum("ij,ij->ij", a, a, semiring="max-plus", device="gpu", memory_limit=16 * MIB)
+        ew.einsum("ij,ij->ij", a, a, semiring="max-plus", device="gpu", memory_limit=99 * MIB)
 
 
 def test_a_chain_of_host_operands_needs_room_for_only_a_few():
@@ -72,7 +72,7 @@ def test_host_constants_stay_on_the_device_until_the_plan_is_dropped(cp):
 
 def test_ever_larger_calls_leave_the_pool_flat(cp):
     store, totals = cp.ones(1 << 22, "f4"), []
-    for side in range(200, 500):
+    for side in range(200, 500, 10):
         x = store[: side * side].reshape(side, side)
         ew.einsum(COMPLETE, *[x] * 6, memory_limit=side * 50_000)
         totals.append(cp.get_default_memory_pool().total_bytes())

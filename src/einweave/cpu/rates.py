@@ -3,12 +3,16 @@
 import math
 from dataclasses import astuple, dataclass
 
+from einweave import host
 from einweave.cpu.target import target
 from einweave.search import Rates
 from einweave.semiring import Arithmetic
 
 VECTOR_INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 2.7e9, 1.8e10
-BLAS_GAIN = 1.5  # Between the streaming kernel's rate and BLAS's, and within twofold of both.
+# A step with this many multiply-adds for each element moved goes to BLAS, which is so much quicker.
+BLAS_INTENSITY, BLAS_GAIN = 32, 2.4
+# Its threads spin between calls, so each needs little work. They scale as this power.
+SECONDS_PER_BLAS_THREAD, BLAS_SCALING = 5e-5, 0.85
 SECONDS_PER_STEP, SECONDS_PER_WAKING = 5e-6, 1e-4
 INTERPRETED = Rates(3e7, 3e7, 5e-5)
 
@@ -18,9 +22,14 @@ class ThreadedRates(Rates):
     """One core's rates, and how many cores may share a step that is long enough to wake them."""
 
     threads: int
+    blas_threads: int  # none if BLAS cannot do this arithmetic
 
     def seconds(self, multiply_adds: int, elements_moved: int) -> float:
         arithmetic = super().seconds(multiply_adds, 0) - self.seconds_per_step
+        if self.blas_threads and multiply_adds >= BLAS_INTENSITY * elements_moved:
+            arithmetic /= BLAS_GAIN
+            busy = min(self.blas_threads, max(1.0, arithmetic / SECONDS_PER_BLAS_THREAD))
+            return arithmetic / math.pow(busy, BLAS_SCALING) + self.seconds_per_step
         traffic = super().seconds(0, elements_moved) - self.seconds_per_step
         worth_waking = math.sqrt((arithmetic + traffic) / SECONDS_PER_WAKING)
         threads = min(self.threads, max(1.0, worth_waking))
@@ -44,9 +53,8 @@ def search_rates(arithmetic: Arithmetic) -> Rates:
     )
 
 
-def predicted_rates(arithmetic: Arithmetic, threads: int) -> Rates:
+def predicted_rates(arithmetic: Arithmetic) -> Rates:
     multiply_adds, elements, step = astuple(search_rates(arithmetic))
-    gain = BLAS_GAIN if arithmetic.suits_blas else 1
-    return ThreadedRates(
-        gain * multiply_adds, elements, step, threads if arithmetic.is_native else 1
-    )
+    blas_threads = host.blas_thread_count() if arithmetic.suits_blas else 0
+    threads = host.thread_count() if arithmetic.is_native else 1
+    return ThreadedRates(multiply_adds, elements, step, threads, blas_threads)

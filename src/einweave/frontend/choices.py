@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from einweave.frontend import cache
-from einweave.frontend.arrays import Form, library
+from einweave.frontend.arrays import Form, device_of, library, moved
 from einweave.frontend.binding import Binding
 from einweave.frontend.job import Options
 from einweave.frontend.planning import expected_arrays, plan_job, settle_contraction
@@ -26,6 +26,12 @@ TERMS_PER_OUTPUT = 8  # A piece is this many terms of each of a batch of outputs
 # Reading a term costs about this many of a kernel's, and planning a step about this many in all.
 READING_COST, PLANNING_COST = 50, 1 << 26
 LEAST_SPARE_BYTES = 1 << 18  # for the tables and scratch of the step that is run again
+FEW = 1 << 12  # A GPU takes longer to launch work on this many elements than the host to do it.
+
+
+def values_at(flat: Array, offsets: Array) -> Array:
+    """Elements of a tensor, on the device that has the offsets."""
+    return moved(flat[moved(offsets, device_of(flat))], device_of(offsets))
 
 
 class Chooser:
@@ -41,31 +47,32 @@ class Chooser:
         self, tensor: int, geometry: Geometry, factors: list[Array], at: Array, totals: Array
     ) -> list[Array]:
         """The offset in each factor of the term that these outputs chose."""
-        starts = [self._xp.zeros_like(at) for _ in factors]
+        starts = [np.zeros_like(at) for _ in factors]
         numbers = _move_along(starts, geometry.kept, at, [axis.c for axis in geometry.kept])
         if tensor not in self._tables:
             self._tables[tensor] = self._table(geometry, factors)
         if (table := self._tables[tensor]) is not None:
-            terms = table[numbers].astype(np.int64)
-            _move_along(
-                starts, geometry.summed, terms, dense_strides(x.extent for x in geometry.summed)
-            )
+            terms = values_at(table, numbers).astype(np.int64)
+            strides = dense_strides(axis.extent for axis in geometry.summed)
+            _move_along(starts, geometry.summed, terms, strides)
         elif geometry.summed:
-            self._scan(geometry.summed, factors, starts, totals[at])
-        return starts
+            place = self._device if at.size * geometry.terms > FEW else device_of(at)
+            starts, wanted = [moved(x, place) for x in starts], moved(values_at(totals, at), place)
+            self._scan(geometry.summed, factors, starts, wanted)
+        return [moved(start, device_of(at)) for start in starts]
 
     def _scan(
         self, summed: Sequence[Axis], factors: list[Array], starts: list[Array], totals: Array
     ) -> None:
         """Move the starts on to the first term that equals each total."""
-        xp, multiply = self._xp, self._arithmetic.operations.multiply
+        xp, multiply = library(device_of(totals)), self._arithmetic.operations.multiply
         room = max(2, self._piece // max(totals.size, TERMS_PER_OUTPUT))
         inner, outer = take(nest_of(summed), room, fill=True)
         within, unmatched = xp.asarray(offsets(inner)), xp.arange(totals.size)
         for shifts in offsets(outer).T:
             at = [x[unmatched, None] + (within[i] + shifts[i]) for i, x in enumerate(starts)]
             with np.errstate(all="ignore"):
-                terms = functools.reduce(multiply, map(xp.take, factors, at))
+                terms = functools.reduce(multiply, map(values_at, factors, at))
             matches = terms == totals[unmatched, None]
             is_matched = matches.any(axis=1)
             rows = xp.flatnonzero(is_matched)
@@ -97,7 +104,9 @@ class Chooser:
             shape = [axes[i].extent for i in labels]
             pairs = xp.zeros((*shape, 2), dtype)
             strides = [axes[i][side] * dtype.itemsize for i in labels]
-            pairs[..., 0] = xp.lib.stride_tricks.as_strided(factor, shape, strides)
+            pairs[..., 0] = xp.lib.stride_tricks.as_strided(
+                moved(factor, self._device), shape, strides
+            )
             if side == 1:
                 pairs[..., 1] = numbers.reshape(numbers.shape + (1,) * (len(shape) - numbers.ndim))
             operands.append(pairs)

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.frontend.arrays import library, moved
+from einweave.frontend.arrays import device_of, library, moved
 from einweave.frontend.binding import Binding
-from einweave.frontend.choices import TERMS_PER_OUTPUT, Chooser
+from einweave.frontend.choices import FEW, TERMS_PER_OUTPUT, Chooser, values_at
+from einweave.frontend.device import CPU
 from einweave.network import Label
 from einweave.pieces import cuts
 from einweave.schedule.layout import step_between
@@ -52,18 +53,22 @@ class Descent:
 
         `blocks` are those of the result, of the weights still to be placed and of each gradient.
         """
-        binding, sizes, xp = self._binding, self._tree.network.sizes, library(self._binding.device)
+        binding, sizes = self._binding, self._tree.network.sizes
         result, unplaced, *gradients = blocks
+        place = binding.device if result.size > FEW else CPU  # for the lists
+        xp = library(place)
+        near = {key: moved(x, place) if x.size <= FEW else x for key, x in buffers.items()}
         here = _Slice(
-            [buffers[x.place.buffer][x.place.offset :] for x in binding.forward],
+            [near[x.place.buffer][x.place.offset :] for x in binding.forward],
             {label: len(range(sizes[label])[block]) for label, block in now.items()},
             dict(zip(self._wanted, gradients, strict=True)),
             Chooser(binding, math.ceil(result.size / binding.loops.parts)),
         )
         root, start = len(here.tensors) - 1, 0
         for cut in cuts(result.shape, binding.piece // TERMS_PER_OUTPUT):
-            best, weights = (moved(x[cut], binding.device).ravel() for x in (result, unplaced))
-            is_here = self._equal(here.tensors[root][start:][: best.size], best) & (weights != 0)
+            best, weights = (moved(x[cut], place).ravel() for x in (result, unplaced))
+            raw = moved(here.tensors[root][start:][: best.size], place)
+            is_here = self._equal(raw, best) & (weights != 0)
             if (at := xp.flatnonzero(is_here)).size:
                 self._follow(_Visit(root, at + start, weights[at]), here)
                 left = moved(xp.where(is_here, 0, weights), binding.arrays.home)
@@ -86,9 +91,7 @@ class Descent:
                 below = self._children(visit, here)
                 pending += sorted(below, key=lambda x: -self._lineage.leaves[x.tensor])
             else:
-                at, weights = (moved(x, self._binding.arrays.home) for x in visit[1:])
-                block = here.gradients[visit.tensor][np.newaxis]
-                block[np.unravel_index(at, block.shape)] += weights
+                _add(visit, here.gradients[visit.tensor])
 
     def _children(self, visit: _Visit, here: _Slice) -> list[_Visit]:
         tree, layouts, (made, at, weights) = self._tree, self._binding.forward, visit
@@ -100,13 +103,24 @@ class Descent:
         step = step_between(consumed, layouts[made], labels, sizes, here.lengths, When())
         factors = [here.tensors[child] for child in children]
         starts = here.chooser.choose(made, step.geometry, factors, at, here.tensors[made])
-        values = [factor[start] for factor, start in zip(factors, starts, strict=True)]
+        values = list(map(values_at, factors, starts))
         slopes: Sequence[Any] = self._slopes(*values) if len(values) == 2 else [1]
         return [
             _Visit(child, *_merged(start, weights * slope))
             for child, start, slope in zip(children, starts, slopes, strict=True)
             if self._is_wanted[child]
         ]
+
+
+def _add(visit: _Visit, gradient: Array) -> None:
+    home = device_of(gradient)
+    if gradient.size <= FEW:
+        part = np.zeros_like(visit.weights, shape=gradient.size)
+        part[visit.at] = visit.weights
+        gradient += moved(part, home).reshape(gradient.shape)
+    else:
+        at, weights = (moved(x, home) for x in (visit.at, visit.weights))
+        gradient[np.unravel_index(at, gradient.shape)] += weights
 
 
 def _merged(at: Array, weights: Array) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ import contextlib
 import re
 from dataclasses import dataclass
 
-from einweave import host, host_memory
+from einweave import host_memory
 from einweave.cpu import rates as cpu_rates
 from einweave.cpu.interpreter import InterpretedProgram
 from einweave.errors import ArgumentError, DeviceError
@@ -44,7 +44,7 @@ class Cpu:
         pass
 
     def rates(self, arithmetic: Arithmetic) -> Rates:
-        return cpu_rates.predicted_rates(arithmetic, host.thread_count())
+        return cpu_rates.predicted_rates(arithmetic)
 
     def search_rates(self, arithmetic: Arithmetic) -> Rates:
         return cpu_rates.search_rates(arithmetic)

@@ -17,7 +17,7 @@ from einweave import host
 from einweave.gpu import runtime
 from einweave.semiring import Array
 
-CHUNK_BYTES = 4 << 20  # Long enough to hide Python's share, and mostly in cache when it is sent.
+CHUNK_BYTES = 8 << 20  # Smaller ones wait for Python, and larger ones pin more for little gain.
 MOST_LANES = 16
 
 

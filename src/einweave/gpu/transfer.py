@@ -26,14 +26,21 @@ from einweave.schedule.step import Way
 from einweave.search.slicing import CALL_LEVEL
 from einweave.semiring import Array, Coding
 
-DIRECT_BYTES = 1 << 20  # Up to here a copy from pageable memory is as quick as waking a thread.
+# Up to here a copy is not worth overlapping, and up to here not worth waking threads for.
+SMALL_BYTES, MEDIUM_BYTES = 1 << 20, 16 << 20
+# Kernels with fewer multiply-adds than this for each byte uploaded take too little time to hide.
+WORK_PER_BYTE = 64
 LEAST_CHUNK_BYTES, LEAST_SLOTS, LARGEST_INBOX_BYTES = 1 << 18, 16, 1 << 30
-BYTES_PER_SECOND, SECONDS_PER_CALL = 1.5e10, 1.5e-4
+# Through pinned buffers, and straight between the GPU and pageable memory.
+BYTES_PER_SECOND, PAGEABLE_BYTES_PER_SECOND = 1.5e10, 4e9
+SECONDS_PER_CALL, WAKING_SECONDS = 1.5e-4, 8e-3
 
 
 def seconds_for(size_bytes: int) -> float:
     """What it adds to a call that arrays of this size are on the host."""
-    return SECONDS_PER_CALL + min(size_bytes, sys.float_info.max) / BYTES_PER_SECOND
+    size = min(size_bytes, sys.float_info.max)
+    pageable, pinned = size / PAGEABLE_BYTES_PER_SECOND, WAKING_SECONDS + size / BYTES_PER_SECOND
+    return SECONDS_PER_CALL + min(pageable, pinned)
 
 
 class Boxes(NamedTuple):
@@ -46,18 +53,20 @@ class Boxes(NamedTuple):
         inbox, outbox, is_busy = 0, 0, False
         for stage in schedule.stages:
             is_busy |= bool(stage.launches)
-            if stage.move and stage.move.size_bytes > DIRECT_BYTES:
+            if stage.move and stage.move.size_bytes > SMALL_BYTES:
                 if stage.move.way is Way.IN:
                     inbox += stage.move.size_bytes * (is_busy or stage.when.level > CALL_LEVEL)
                 elif downloads > 1 and stage.move.slots:
                     outbox = max(outbox, stage.move.size_bytes)
+        if sum(stage.work for stage in schedule.stages) < WORK_PER_BYTE * inbox:
+            inbox = 0
         sizes = min(inbox, LARGEST_INBOX_BYTES), outbox
         return Boxes(*(aligned(size, ROUNDING_BYTES) for size in sizes))
 
     def within(self, spare_bytes: float) -> "Boxes":
         outbox = self.outbox_bytes if self.outbox_bytes <= spare_bytes else 0
         inbox = int(min(self.inbox_bytes, spare_bytes - outbox)) // ROUNDING_BYTES * ROUNDING_BYTES
-        return Boxes(inbox if inbox >= DIRECT_BYTES else 0, outbox)
+        return Boxes(inbox if inbox >= SMALL_BYTES else 0, outbox)
 
 
 class HostLink:
@@ -69,9 +78,10 @@ class HostLink:
         self._downloads: list[Future[None]] = []
 
     def load(self, buffer: Array, blocks: Sequence[Array]) -> None:
-        if len(blocks) > 1 or buffer.nbytes <= DIRECT_BYTES:
-            parcel = b"".join(map(self._encoded, blocks))
-            to_device(buffer.data.ptr, np.frombuffer(parcel, np.uint8), self._stream)
+        if len(blocks) > 1 or buffer.nbytes <= (SMALL_BYTES if self._inbox else MEDIUM_BYTES):
+            parts = list(map(self._encoded, blocks))
+            parcel = np.frombuffer(b"".join(parts), np.uint8) if len(parts) > 1 else parts[0]
+            to_device(buffer.data.ptr, parcel, self._stream)
             return
         lanes, free = lanes_for(buffer.device.id, is_upload=True), None
         for chunk, address, size_bytes in self._chunks(
@@ -90,7 +100,11 @@ class HostLink:
 
     def store(self, buffer: Array, blocks: Sequence[Array], deliver: Deliver) -> None:
         address, block = buffer.data.ptr, blocks[0]
-        if len(blocks) > 1 or buffer.nbytes <= DIRECT_BYTES:
+        if len(blocks) > 1 or buffer.nbytes <= (SMALL_BYTES if self._outbox else MEDIUM_BYTES):
+            is_plain = deliver == self._coding.deliver and not self._coding.temporaries
+            if is_plain and self._is_raw(block):
+                _to_host(block, address, self._stream)
+                return
             parcel = np.empty(buffer.shape, buffer.dtype)
             _to_host(parcel, address, self._stream)
             for raw, target in end_to_end(parcel, blocks):
@@ -165,12 +179,14 @@ class HostLink:
             yield chunk, address, size_bytes
             address += size_bytes
 
+    def _is_raw(self, block: Array) -> bool:
+        return bool(block.dtype == self._coding.arithmetic.dtype and block.flags.c_contiguous)
+
     def _encoded(self, block: Array) -> Array:
-        coding, dtype = self._coding, self._coding.arithmetic.dtype
-        if block.dtype == dtype and block.flags.c_contiguous and not coding.changes_values:
+        if self._is_raw(block) and not self._coding.changes_values:
             return block
-        copy = np.empty(block.shape, dtype)
-        coding.encode(block, copy)
+        copy = np.empty(block.shape, self._coding.arithmetic.dtype)
+        self._coding.encode(block, copy)
         return copy
 
     def _shaped(self, pinned: Array, like: Array) -> Array:
