@@ -396,5 +396,33 @@ def test_memory_limit_with_more_labels_than_letters():
     same(einsum(*args, [], memory_limit=MIB), want, rtol=1e-9)
 
 
+def test_gradient_with_repeated_labels_and_operands():
+    torch = pytest.importorskip("torch")
+    a, v = ints(3, 3, 4), ints(4)
+    ta, tv = (torch.tensor(x, requires_grad=True) for x in (a, v))
+    einsum("iij,j,j->", ta, tv, tv).backward()
+    same(ta.grad, np.eye(3)[:, :, None] * v**2)
+    same(tv.grad, 2 * v * np.trace(a))
+
+
+def test_gradient_through_a_conjugate_view():
+    torch = pytest.importorskip("torch")
+    z = ints(3, 4) + 1j * ints(3, 4, seed=1)
+    tz = torch.tensor(z, requires_grad=True)
+    norm = einsum("ij,ij->", tz, tz.conj())
+    norm.real.backward()
+    same(norm.detach().resolve_conj(), (z * z.conj()).sum(), "c16")
+    same(tz.grad.resolve_conj(), 2 * z, "c16")
+
+
+def test_gradient_of_log_sum_exp_with_impossible_states():
+    torch = pytest.importorskip("torch")
+    a, b = np.array([[0.5, -INF], [1.5, -INF]]), np.array([[0.25, -INF], [2.0, 1.0]])
+    ta = torch.tensor(a, requires_grad=True)
+    einsum("ij,jk->", ta, torch.tensor(b), semiring="log-sum-exp").backward()
+    weights = np.exp(a) * np.exp(b).sum(1)
+    same(ta.grad, weights / weights.sum(), rtol=1e-9)
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

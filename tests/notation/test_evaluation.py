@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import einweave as ew
-from einweave.notation import libraries
+from einweave.frontend.libraries import native
 from tests.reference import Case
 
 rng = np.random.default_rng(0)
@@ -196,8 +196,8 @@ def test_a_single_product_reaches_einsum_as_host_arrays(device, einsum_calls):
 def test_the_arrays_of_several_terms_go_up_once_and_the_result_comes_back_once(
     einsum_calls, monkeypatch
 ):
-    moves, move = [], libraries.CuPy.moved
-    monkeypatch.setattr(libraries.CuPy, "moved", lambda *x: moves.append(str(x[2])) or move(*x))
+    moves, move = [], native.CuPy.moved
+    monkeypatch.setattr(native.CuPy, "moved", lambda *x: moves.append(str(x[2])) or move(*x))
     statement = "D[i,k] += A[i,j] * B[j,k] - 2 * B[i,j] * same[j,k]"
     got = evaluate(statement, D=C.copy(), same=A, device="gpu", memory_limit="1 GiB")
     assert_allclose(got, C + A @ B - 2 * B @ A)

@@ -43,8 +43,6 @@ def test_factors_keep_the_kind_of_array(xp):
 
 def test_contractions_keep_the_kind_of_array(xp):
     a = xp.asarray(X[0])
-    if isinstance(ew.einsum("ij->ij", a), np.ndarray):
-        pytest.skip("einsum gives NumPy's arrays for this library's")
     x = ew.Tensor(a, "ij")
     for got, want in [
         ((x @ x.conj().relabel({"i": "k"})).data, X[0] @ X[0].conj().T),

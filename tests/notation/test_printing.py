@@ -1,7 +1,7 @@
 import numpy as np
 
 import einweave as ew
-from einweave.notation import libraries
+from einweave.frontend import libraries
 
 
 def test_a_contraction_prints_its_labels_device_and_values(device):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.errors import ArgumentError, ArgumentTypeError, DeviceError
+from einweave.errors import ArgumentError, DeviceError
 from einweave.frontend.device import CPU, Device, Gpu
 from einweave.network import Shape
 from einweave.schedule.layout import dense_strides
@@ -50,18 +50,17 @@ def signatures(arrays: Sequence[Array], home: Device) -> tuple[Signature, ...]:
     )
 
 
-def check_out_is_array(out: object) -> None:
-    if out is not None and not (isinstance(out, np.ndarray) or _is_on_gpu(out)):
-        raise ArgumentTypeError(f"out must be a NumPy or CuPy array, not {type(out).__name__}")
+def forms(arrays: Sequence[Array], home: Device) -> list[Form]:
+    return [Form(*signature) for signature in signatures(arrays, home)]
 
 
-def _is_on_gpu(value: object) -> bool:
+def is_on_gpu(value: object) -> bool:
     cupy = sys.modules.get("cupy")  # Nobody holds a CuPy array without having imported CuPy.
     return cupy is not None and isinstance(value, cupy.ndarray)
 
 
 def device_of(value: Any) -> Device:
-    return Gpu(value.device.id) if _is_on_gpu(value) else CPU
+    return Gpu(value.device.id) if is_on_gpu(value) else CPU
 
 
 def gather(operands: Sequence[Any]) -> tuple[list[Array], Device]:
@@ -69,16 +68,16 @@ def gather(operands: Sequence[Any]) -> tuple[list[Array], Device]:
     kinds = set(map(type, operands))
     if kinds == {np.ndarray}:
         return list(operands), CPU
-    gpus = {x.data.device_id for x in operands if _is_on_gpu(x)} if "cupy" in sys.modules else ()
+    gpus = {x.data.device_id for x in operands if is_on_gpu(x)} if "cupy" in sys.modules else ()
     if not gpus:
-        return [_host_array(*each) for each in enumerate(operands)], CPU
+        return [host_array(*each) for each in enumerate(operands)], CPU
     home = Gpu(min(gpus))
     if len(kinds) == len(gpus) == 1:
         return list(operands), home
     arrays = []
     for position, operand in enumerate(operands):
         if device_of(operand) != home:
-            if _is_on_gpu(operand) or _host_array(position, operand).ndim:
+            if is_on_gpu(operand) or host_array(position, operand).ndim:
                 raise DeviceError(
                     f"operand {position} is on {device_of(operand)} but others are on {home};"
                     " move them to one device with cupy.asarray or cupy.asnumpy"
@@ -88,7 +87,7 @@ def gather(operands: Sequence[Any]) -> tuple[list[Array], Device]:
     return arrays, home
 
 
-def _host_array(position: int, operand: Any) -> Array:
+def host_array(position: int, operand: Any) -> Array:
     try:
         return np.asarray(operand)
     except ValueError as error:
@@ -107,13 +106,21 @@ def working_on(device: Device) -> contextlib.AbstractContextManager[Any]:
 
 
 def address_of(array: Array) -> int:
-    return int(array.data.ptr if _is_on_gpu(array) else array.ctypes.data)
+    return int(array.data.ptr if is_on_gpu(array) else array.ctypes.data)
+
+
+def may_overlap(first: Array, second: Array) -> bool:
+    """By their bounds. CuPy's own test misses views that were imported one at a time."""
+    if not is_on_gpu(first):
+        return bool(np.may_share_memory(first, second))
+    (low, high), (other_low, other_high) = map(sys.modules["cupy"].byte_bounds, (first, second))
+    return bool(low < other_high and other_low < high)
 
 
 def moved(array: Array, device: Device) -> Array:
     """The array itself if it is on this device, or else a copy there."""
     if device_of(array) == device:
         return array
-    on_host = array.get(order="A") if _is_on_gpu(array) else array
+    on_host = array.get(order="A") if is_on_gpu(array) else array
     with working_on(device):
         return library(device).asarray(on_host)

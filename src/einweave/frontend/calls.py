@@ -6,26 +6,30 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import DTypeLike
-
 from einweave.errors import ArgumentTypeError, MemoryLimitError, ShapeError
-from einweave.frontend import arrays, cache
-from einweave.frontend.device import Device, named_device
+from einweave.frontend.arrays import Form
+from einweave.frontend.device import Device
 from einweave.frontend.dtypes import Casting, as_dtype
 from einweave.frontend.job import Options
+from einweave.frontend.libraries import Library, library_for
 from einweave.frontend.memory import MemoryLimit, stated_limit
 from einweave.frontend.planned import Plan
-from einweave.frontend.planning import expected_arrays, limit_here, plan_job, settle_contraction
-from einweave.frontend.runner import Runner
-from einweave.network import Equation, Network, split_arguments
+from einweave.frontend.planning import (
+    Planned,
+    expected_arrays,
+    limit_here,
+    plan_job,
+    settle_contraction,
+)
+from einweave.frontend.request import Request
+from einweave.network import Network, split_arguments
 from einweave.semiring import Array, Semiring, as_semiring, element_shape
 
 
 def einsum(
     *arguments: Any,
     out: Array | None = None,
-    dtype: DTypeLike | None = None,
+    dtype: Any = None,
     order: str | None = "K",
     casting: Casting = "safe",
     optimize: Any = "auto",
@@ -44,29 +48,15 @@ def einsum(
     "512 MiB" or "80%". `optimize` is as for `plan`.
     """
     equation, operands = split_arguments(arguments)
-    operands, home = arrays.gather(operands)
-    arrays.check_out_is_array(out)
     options = Options(
         as_semiring(semiring), dtype, casting, order, device, memory_limit, _frozen(optimize)
     )
-    shapes = tuple([operand.shape for operand in operands])
-    dtypes = tuple([x.dtype for x in (operands if out is None else [*operands, out])])
-    key = equation, shapes, dtypes, home, options
-    is_cached = _is_hashable(options)
-    known = cache.recall(key) if is_cached else None
-    runner = known or _new_runner(equation, operands, dtypes, home, options)
-    try:
-        result = runner.run(operands, home, out)
-    finally:
-        runner.job.contraction.device.give_back(runner.peak_bytes)
-    if is_cached and not known:
-        cache.remember(key, runner)
-    return result
+    return library_for(operands, out).contract(Request(equation, options), operands, out)
 
 
 def plan(
     *arguments: Any,
-    dtype: DTypeLike | None = None,
+    dtype: Any = None,
     order: str | None = "K",
     casting: Casting = "safe",
     semiring: str | Semiring = "sum-product",
@@ -100,24 +90,34 @@ def plan(
         components = element_shape(semiring)
         operands = [(*map(network.sizes.get, term), *components) for term in network.inputs]
         dtype = "float64" if dtype is None else dtype
-    forms, home, has_data = _forms_or_shapes(operands, dtype)
     searching = optimize, minimize, time_limit, seed, slices, constants
     options = Options(semiring, dtype, casting, order, device, memory_limit, *searching)
+    library = library_for(operands)
+    forms, home, has_data = _forms_or_shapes(library, operands, options)
+    request = library.adapted(Request(equation, options), forms)
+    with library.hosting(request, home):
+        return Plan(_planned(request, forms, home, has_data, began))
+
+
+def _planned(
+    request: Request, forms: list[Form], home: Device, has_data: bool, began: float
+) -> Planned:
+    equation, options, _ = request
     shapes, dtypes = tuple(form.shape for form in forms), tuple(form.dtype for form in forms)
     contraction = settle_contraction(equation, shapes, dtypes, home, options)
     expected = expected_arrays(contraction, forms, home)
     # A plan from shapes may be meant for another machine, and one too large to run is still priced.
-    limit_bytes = stated_limit(memory_limit, contraction.device)
-    if has_data and memory_limit is None:
+    limit_bytes = stated_limit(options.memory_limit, contraction.device)
+    if has_data and options.memory_limit is None:
         with contextlib.suppress(MemoryLimitError):
             free_bytes = limit_here(contraction, options, home, has_out=False)
-            return Plan(plan_job(contraction, expected, options, free_bytes, began))
-    return Plan(plan_job(contraction, expected, options, limit_bytes, began))
+            return plan_job(contraction, expected, options, free_bytes, began)
+    return plan_job(contraction, expected, options, limit_bytes, began)
 
 
 def _forms_or_shapes(
-    operands: Sequence[Any], dtype: DTypeLike | None
-) -> tuple[list[arrays.Form], Device, bool]:
+    library: Library, operands: Sequence[Any], options: Options
+) -> tuple[list[Form], Device, bool]:
     """The forms, where the operands live, and whether all of them are arrays."""
     shapes = {
         position: tuple(map(int, operand))
@@ -125,33 +125,17 @@ def _forms_or_shapes(
         if isinstance(operand, tuple) and all(isinstance(n, numbers.Integral) for n in operand)
     }
     for position, shape in shapes.items():
-        if dtype is None:
+        if options.dtype is None:
             raise ArgumentTypeError(f"operand {position} is a shape, {shape}; pass dtype= as well")
         if min(shape, default=0) < 0:
             raise ShapeError(f"operand {position} has a negative extent in its shape {shape}")
-    given, home = arrays.gather([x for i, x in enumerate(operands) if i not in shapes])
-    rest = (arrays.Form(*signature) for signature in arrays.signatures(given, home))
+    given, home = library.describe([x for i, x in enumerate(operands) if i not in shapes], options)
+    rest = iter(given)
     forms = [
-        arrays.Form.dense(shapes[i], as_dtype(dtype)) if i in shapes else next(rest)
+        Form.dense(shapes[i], as_dtype(options.dtype)) if i in shapes else next(rest)
         for i in range(len(operands))
     ]
     return forms, home, not shapes
-
-
-def _new_runner(
-    equation: str | Equation,
-    operands: list[Array],
-    dtypes: tuple[np.dtype[Any], ...],
-    home: Device,
-    options: Options,
-) -> Runner:
-    if options.device != "auto":
-        named_device(options.device, home).require()  # before what may be a long search
-    forms = [arrays.Form(*signature) for signature in arrays.signatures(operands, home)]
-    contraction = settle_contraction(equation, tuple(x.shape for x in forms), dtypes, home, options)
-    limit_bytes = limit_here(contraction, options, home, has_out=len(dtypes) > len(operands))
-    expected = expected_arrays(contraction, forms, home)
-    return Runner(plan_job(contraction, expected, options, limit_bytes))
 
 
 def _frozen(optimize: Any) -> Any:
@@ -159,11 +143,3 @@ def _frozen(optimize: Any) -> Any:
     if isinstance(optimize, list | tuple):
         return tuple(tuple(entry) if isinstance(entry, list) else entry for entry in optimize)
     return optimize
-
-
-def _is_hashable(value: object) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True

@@ -9,11 +9,12 @@ from typing import Any
 from einweave.files import FilePath
 from einweave.frontend import arrays
 from einweave.frontend.device import Device
-from einweave.frontend.gradients import gradients
 from einweave.frontend.job import Job
+from einweave.frontend.libraries import library_for
 from einweave.frontend.options import checked_positions
 from einweave.frontend.planning import Planned, expected_arrays
 from einweave.frontend.report import Cost, describe
+from einweave.frontend.request import Request
 from einweave.frontend.runner import Runner
 from einweave.frontend.saved import load_plan, save_plan
 from einweave.search import to_path
@@ -25,6 +26,7 @@ class Plan:
 
     def __init__(self, planned: Planned) -> None:
         self._job, self._arrays, self._runner = planned.job, planned.arrays, Runner(planned)
+        self._request = Request.of(self._runner)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # What has been derived may hold closures, so it is left behind.
@@ -34,7 +36,7 @@ class Plan:
     def __del__(self) -> None:
         with contextlib.suppress(Exception):  # The interpreter may be taking itself apart.
             peak_bytes = self._runner.peak_bytes
-            del self._runner
+            del self._runner, self._request
             self._job.contraction.device.give_back(peak_bytes)
 
     @property
@@ -79,8 +81,7 @@ class Plan:
 
     def __call__(self, *operands: Any, out: Array | None = None) -> Array:
         """Contract operands of the planned shapes. Their strides and device may differ."""
-        arrays.check_out_is_array(out)
-        return self._runner.run(*arrays.gather(operands), out)
+        return library_for(operands, out).contract(self._request, operands, out)
 
     def gradient(
         self, *operands: Any, cotangent: Any = None, wrt: Iterable[int] | None = None
@@ -93,9 +94,9 @@ class Plan:
         positions = checked_positions(
             "wrt", range(len(operands)) if wrt is None else wrt, len(operands)
         )
-        given, home = arrays.gather(operands if cotangent is None else (*operands, cotangent))
-        seed, wanted = None if cotangent is None else given.pop(), tuple(dict.fromkeys(positions))
-        found = dict(zip(wanted, gradients(self._runner, given, home, seed, wanted), strict=True))
+        wanted, library = tuple(dict.fromkeys(positions)), library_for((*operands, cotangent))
+        gradients = library.gradients(self._request, operands, cotangent, wanted)
+        found = dict(zip(wanted, gradients, strict=True))
         return tuple(found[position] for position in positions)
 
 

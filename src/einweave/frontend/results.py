@@ -9,6 +9,7 @@ from einweave.frontend import arrays, memory
 from einweave.frontend.cache import release_memory
 from einweave.frontend.contraction import Contraction
 from einweave.frontend.device import CPU, Device
+from einweave.frontend.dtypes import can_cast
 from einweave.semiring import Array, Coding
 from einweave.units import format_bytes
 
@@ -34,11 +35,11 @@ def takes_result(
     It cannot if `out` overlaps itself or an operand, or if the cast depends on the value.
     """
     _check_out(contraction, out, home)
-    dtypes, overlaps = contraction.dtypes, arrays.library(home).may_share_memory
+    dtypes = contraction.dtypes
     return (
-        np.can_cast(dtypes.result, out.dtype, dtypes.casting)
+        can_cast(dtypes.result, out.dtype, dtypes.casting)
         and all(stride or extent < 2 for extent, stride in zip(out.shape, out.strides, strict=True))
-        and not any(overlaps(out, operand) for operand in operands)
+        and not any(arrays.may_overlap(out, operand) for operand in operands)
     )
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -36,7 +37,7 @@ class _Constants(NamedTuple):
 
 class Runner:
     def __init__(self, planned: Planned) -> None:
-        self.job = planned.job
+        self.job, self._expected = planned.job, planned.arrays
         self._orders: dict[tuple[Signature, ...], Any] = {}
         self._bindings: dict[tuple[Any, ...], Binding] = {}
         if planned.binding:
@@ -54,6 +55,15 @@ class Runner:
     @property
     def peak_bytes(self) -> int:
         return max((x.needs.peak_bytes for x in list(self._bindings.values())), default=0)
+
+    @functools.cached_property
+    def without_constants(self) -> "Runner":
+        job = replace(
+            self.job,
+            sliced=replace(self.job.sliced, constants=frozenset()),
+            options=self.job.options._replace(constants=()),
+        )
+        return Runner(Planned(job, self._expected))
 
     def binding(self, key: tuple[Any, ...]) -> Binding:
         """The key is an `Arrays`, or plain tuples that equal one and are quicker to make."""

@@ -12,6 +12,7 @@ from einweave.errors import ArgumentError, EinweaveError, FileError
 from einweave.files import FilePath, read_json_object, write_whole
 from einweave.frontend.arrays import Form
 from einweave.frontend.device import CPU, Device, named_device
+from einweave.frontend.dtypes import named_dtype
 from einweave.frontend.job import Job, Options
 from einweave.frontend.memory import stated_limit
 from einweave.frontend.options import checked_blocks
@@ -22,7 +23,7 @@ from einweave.semiring import MaxCount, Modulo, Semiring, as_semiring
 from einweave.semiring.named import NAMED
 
 FORMAT, VERSION = "einweave plan", 2
-DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "?bBhHiIqQefdgFDGO")}
+DTYPES = (*dict.fromkeys(np.dtype(x).name for x in "?bBhHiIqQefdgFDGO"), "bfloat16")
 _WITH_MODULUS: dict[str, Any] = {"modulo": Modulo, "max-count": MaxCount}
 _ADDED_IN_VERSION_2: dict[str, Any] = {
     "operands_on": "cpu",
@@ -97,8 +98,9 @@ def _plan_from(document: dict[str, Any], own: Semiring | None) -> Planned:
     equation = Equation(tuple(map(term, field("inputs", list))), term(field("output", list)))
     shapes = tuple(_whole_numbers(shape, 2**63) for shape in field("shapes", list))
     semiring = _semiring_from(field("semiring", dict), own)
-    if (dtype := DTYPES.get(field("dtype", str))) is None:
+    if field("dtype", str) not in DTYPES:
         raise ArgumentError(f"'dtype' must be one of {', '.join(DTYPES)}")
+    dtype = named_dtype(field("dtype", str))
     options = Options(
         semiring,
         dtype=None,

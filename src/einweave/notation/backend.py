@@ -6,7 +6,8 @@ sliced outputs and for `strip_exponent`. None is a contraction, so the array's o
 
 from collections.abc import Callable, Sequence
 
-from einweave.notation.libraries import as_array, computed, library_of, stacked
+from einweave.frontend.libraries import as_array, library_of
+from einweave.notation.arrays import computed, stacked
 from einweave.semiring import Array
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from einweave.errors import ShapeError
 from einweave.frontend import einsum
 from einweave.network import Label, Shape
-from einweave.notation.libraries import rewrapped
+from einweave.notation.arrays import rewrapped
 from einweave.semiring import Array, Semiring, element_shape
 
 Labels = tuple[Label, ...]

@@ -9,7 +9,8 @@ import numpy as np
 
 from einweave.errors import ArgumentTypeError, IntegerOverflowError
 from einweave.frontend.device import named_device
-from einweave.notation import libraries
+from einweave.frontend.libraries import library_of
+from einweave.notation.arrays import computed, conjugated, device_of, moved, stacked
 from einweave.notation.engine import Labels, MemoryLimit, contracted
 from einweave.notation.parser import parse
 from einweave.notation.scope import SUM_PRODUCT, Scope, bind
@@ -49,7 +50,7 @@ def evaluate(
     if parsed.assignment == "+=":
         result = replace(evaluator, device=None).add(target, result)  # The target never travels.
     # Nothing is written until now, so the right side may read the target, and errors spare it.
-    with libraries.library_of(target).working_on(target):
+    with library_of(target).working_on(target):
         target[...] = result
     return target
 
@@ -69,26 +70,26 @@ class _Evaluator:
             return self.total(total)
         needed = {name: arrays[name] for names in readers for name in names}
         distinct = {id(array): array for array in needed.values()}
-        home = libraries.device_of(next(iter(needed.values())))
+        home = device_of(next(iter(needed.values())))
         device = named_device(self.device, home)
-        copies = {key: libraries.moved(array, device) for key, array in distinct.items()}
+        copies = {key: moved(array, device) for key, array in distinct.items()}
         scope = self.scope._replace(arrays={name: copies[id(x)] for name, x in needed.items()})
-        return libraries.moved(replace(self, scope=scope, device=None).total(total), home)
+        return moved(replace(self, scope=scope, device=None).total(total), home)
 
     def total(self, total: Total) -> Array:
         first, *rest = total.terms
         result = self.product(first, total.labels)
         if first.is_negated:
-            result = libraries.computed(operator.neg, result)
+            result = computed(operator.neg, result)
         for term in rest:
             result = self.add(result, self.product(term, total.labels), term.is_negated)
         return result
 
     def add(self, x: Array, y: Array, is_negated: bool = False) -> Array:
         if self.semiring == SUM_PRODUCT:
-            return libraries.computed(operator.sub if is_negated else operator.add, x, y)
+            return computed(operator.sub if is_negated else operator.add, x, y)
         # Only einsum knows how a semiring adds, with its infinities, residues and overflow.
-        both = libraries.stacked([x, y], axis=0)
+        both = stacked([x, y], axis=0)
         labels = tuple(range(both.ndim - len(element_shape(self.semiring))))
         return contracted([both], [labels], labels[1:], **self._options())
 
@@ -110,7 +111,7 @@ class _Evaluator:
                 value = self._constant(self.scope.numbers[name], place)
             case Reference(_, name):
                 value = self.scope.arrays[name]
-        return libraries.conjugated(value) if factor.is_conjugated else value
+        return conjugated(value) if factor.is_conjugated else value
 
     def _constant(self, number: Any, place: Place) -> Array:
         """A number as one more operand, which the search multiplies in where that costs least."""
@@ -122,7 +123,7 @@ class _Evaluator:
         if (model := next(iter(self.scope.arrays.values()), None)) is None:
             return value
         dtype = None if self.scope.is_mixed else model.dtype
-        return libraries.library_of(model).from_numpy(value, model, dtype)
+        return library_of(model).from_numpy(value, model, dtype)
 
     def _options(self) -> dict[str, Any]:
         return {"semiring": self.semiring, "device": self.device, "memory_limit": self.memory_limit}

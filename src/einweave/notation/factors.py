@@ -6,7 +6,7 @@ import numbers
 import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError
-from einweave.notation.libraries import NUMPY, library_of
+from einweave.frontend.libraries import NUMPY, library_of
 from einweave.semiring import Array
 
 FACTORABLE = ("float32", "float64", "complex64", "complex128")

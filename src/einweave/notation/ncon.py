@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
+from einweave.frontend.libraries import as_array
 from einweave.notation.engine import MemoryLimit, as_path, check_extents, contracted, labelled_shape
-from einweave.notation.libraries import as_array
 from einweave.semiring import Array, Semiring, as_semiring
 
 Legs = tuple[int, ...]

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from einweave.frontend.libraries import library_of
 from einweave.network import Shape
-from einweave.notation.libraries import library_of
-from einweave.semiring import Array
+from einweave.semiring import Array, is_bfloat16
 
 MOST_SHOWN = 100  # about a screen
 CORNER_EXTENT = 6  # Six floats fit on a line.
@@ -19,7 +19,7 @@ def format_values(array: Array) -> str:
     values = library_of(array).to_numpy(array[(*map(slice, corner), ...)])
     if values is None:
         return "(no values yet)"
-    text = np.array2string(values)
+    text = np.array2string(values.astype(np.float32) if is_bfloat16(values.dtype) else values)
     if corner == shape:
         return text
     return f"{text}\n(the first {' x '.join(map(str, corner))} of {math.prod(shape):,} elements)"

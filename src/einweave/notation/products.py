@@ -8,8 +8,8 @@ import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
 from einweave.frontend import einsum
+from einweave.frontend.libraries import as_array
 from einweave.notation.engine import MemoryLimit, contracted, labelled_shape
-from einweave.notation.libraries import as_array
 from einweave.semiring import Array, Semiring, as_semiring
 
 

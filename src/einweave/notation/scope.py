@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError
+from einweave.frontend.dtypes import can_cast, is_numeric, promoted
+from einweave.frontend.libraries import as_array, check_together, library_of
 from einweave.network import Shape
-from einweave.notation import libraries
+from einweave.notation.arrays import as_number
 from einweave.notation.engine import labelled_shape
 from einweave.notation.parser import canonical
 from einweave.notation.syntax import Negation, Number, Reference, Statement, walk
@@ -22,7 +24,7 @@ class Scope(NamedTuple):
     numbers: dict[str, Any]
     shapes: dict[str, Shape]  # of both, less any axis of components
     dtype: np.dtype[Any]  # what all of them promote to
-    is_mixed: bool  # If not, the arrays have that dtype, or all one that NumPy lacks: bfloat16.
+    is_mixed: bool  # If not, the arrays have that dtype.
 
 
 def bind(statement: Statement, given: Mapping[str, Any], semiring: Semiring) -> Scope:
@@ -31,12 +33,12 @@ def bind(statement: Statement, given: Mapping[str, Any], semiring: Semiring) -> 
     references = [x for x in (written, *nodes) if isinstance(x, Reference)]
     values = _look_up(references, {canonical(name): x for name, x in given.items()}, target)
     scalars = {
-        name: libraries.as_number(value)
+        name: as_number(value)
         for name, value in values.items()
         if _is_number(value, semiring) and not (written and name == written.name)
     }
     arrays = {name: _as_operand(x, name) for name, x in values.items() if name not in scalars}
-    libraries.check_together(arrays.items(), "move one, as cupy.asarray and cupy.asnumpy do")
+    check_together(arrays.items(), "move one, as cupy.asarray and cupy.asnumpy do")
     shapes = {name: labelled_shape(name, array, semiring) for name, array in arrays.items()}
     literals = [node.value for node in nodes if isinstance(node, Number)]
     dtype = _promoted(arrays.values(), [*literals, *scalars.values()])
@@ -73,21 +75,20 @@ def _is_number(value: Any, semiring: Semiring) -> bool:
     is_numpys_integer = isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "iu"
     if is_numpys_integer and semiring != SUM_PRODUCT:
         return False
-    return isinstance(libraries.as_number(value), numbers.Number)
+    return isinstance(as_number(value), numbers.Number)
 
 
 def _as_operand(value: Any, name: str) -> Array:
-    array = libraries.as_array(value, name)
-    kind = libraries.library_of(array).numpy_dtype(array).kind
-    if kind not in "biufcO" or value is None:
+    array = as_array(value, name)
+    if not is_numeric(library_of(array).numpy_dtype(array)) or value is None:
         raise ArgumentTypeError(f"{name} is {value!r:.40}; pass a number or an array of numbers")
     return array
 
 
 def _promoted(arrays: Iterable[Array], scalars: Iterable[Any]) -> np.dtype[Any]:
     """NumPy's promotion, in which a scalar's kind counts and its precision does not."""
-    dtypes = {libraries.library_of(array).numpy_dtype(array) for array in arrays}
-    return np.result_type(*dtypes, *map(_kind, scalars))
+    dtypes = {library_of(array).numpy_dtype(array) for array in arrays}
+    return promoted([*dtypes, *map(_kind, scalars)])
 
 
 def _kind(scalar: Any) -> Any:
@@ -116,13 +117,13 @@ def _check_meaning(statement: Statement, scope: Scope, semiring: Semiring) -> No
 
 def _check_target(target: Reference, array: Any, dtype: np.dtype[Any]) -> None:
     is_array = hasattr(array, "shape") and not isinstance(array, np.generic)
-    if not (is_array and libraries.library_of(array).is_writable(array)):
+    if not (is_array and library_of(array).is_writable(array)):
         raise target.place.error(
             f"{target.name} cannot be written in place; pass a writable array, or write := and"
             " use the value that is returned",
             ArgumentTypeError,
         )
-    if not np.can_cast(dtype, own := libraries.library_of(array).numpy_dtype(array)):
+    if not can_cast(dtype, own := library_of(array).numpy_dtype(array)):
         raise target.place.error(
             f"the result is {dtype}, which {target.name}'s {own} cannot hold; pass a wider"
             " target or narrower operands",

@@ -9,8 +9,10 @@ from typing import Any, NoReturn
 
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
 from einweave.frontend.device import CPU, named_device
+from einweave.frontend.libraries import as_array, check_together, library_of
 from einweave.network import Label, Shape
-from einweave.notation import factors, libraries
+from einweave.notation import factors
+from einweave.notation.arrays import as_number, computed, conjugated, device_of, moved
 from einweave.notation.engine import Labels, MemoryLimit, check_extents, contracted, labelled_shape
 from einweave.notation.printing import format_values
 from einweave.semiring import Array, Semiring, as_semiring, element_shape
@@ -32,8 +34,9 @@ class Tensor:
     __array_ufunc__ = None  # so that NumPy and CuPy leave `scalar * tensor` to the tensor
 
     def __init__(self, data: Array, labels: Iterable[Label]) -> None:
-        data, labels = libraries.as_array(data, "data"), _distinct(labels)
-        libraries.library_of(data)
+        data, labels = as_array(data, "data"), _distinct(labels)
+        if not hasattr(data, "shape"):
+            raise ArgumentTypeError("the data has no shape; convert it with numpy.from_dlpack")
         if len(labels) != len(data.shape):
             raise ShapeError(
                 f"the data has shape {tuple(data.shape)} but the labels are {labels};"
@@ -57,10 +60,10 @@ class Tensor:
     @property
     def device(self) -> str:
         """Where the data is: "cpu", "gpu", "gpu:1" and so on."""
-        return str(libraries.device_of(self.data))
+        return str(device_of(self.data))
 
     def __repr__(self) -> str:
-        dtype = libraries.library_of(self.data).dtype_name(self.data)
+        dtype = library_of(self.data).dtype_name(self.data)
         return f"Tensor {self.sizes}, {dtype} on {self.device}\n{format_values(self.data)}"
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
@@ -69,16 +72,16 @@ class Tensor:
     def gpu(self, index: int | None = None) -> "Tensor":
         """This tensor on a GPU: by default its own, or the first. A NumPy array becomes CuPy's."""
         name = "gpu" if index is None else f"gpu:{index}"
-        device = named_device(name, libraries.device_of(self.data))
-        return Tensor(libraries.moved(self.data, device), self.labels)
+        device = named_device(name, device_of(self.data))
+        return Tensor(moved(self.data, device), self.labels)
 
     def cpu(self) -> "Tensor":
         """This tensor on the host. A CuPy array becomes NumPy's."""
-        return Tensor(libraries.moved(self.data, CPU), self.labels)
+        return Tensor(moved(self.data, CPU), self.labels)
 
     def conj(self) -> "Tensor":
         """The complex conjugate."""
-        return Tensor(libraries.conjugated(self.data), self.labels)
+        return Tensor(conjugated(self.data), self.labels)
 
     def relabel(self, labels: Mapping[Any, Label], /) -> "Tensor":
         """Replace labels, all at once: `{"i": "j", "j": "i"}` swaps two."""
@@ -93,7 +96,7 @@ class Tensor:
         if labels == self.labels:
             return self
         axes = tuple(map(self.labels.index, labels))
-        return Tensor(libraries.library_of(self.data).permuted(self.data, axes), labels)
+        return Tensor(library_of(self.data).permuted(self.data, axes), labels)
 
     def select(self, indices: Mapping[Any, int | slice], /) -> "Tensor":
         """Index by label. An integer removes its label, and a slice keeps it."""
@@ -149,7 +152,7 @@ class Tensor:
         return self._mapped(operator.truediv, self._scalar(divisor))
 
     def _mapped(self, function: Callable[..., Array], *others: Any) -> "Tensor":
-        return Tensor(libraries.computed(function, self.data, *others), self.labels)
+        return Tensor(computed(function, self.data, *others), self.labels)
 
     def _aligned(self, other: "Tensor") -> Array:
         """The other's data, with its axes in this tensor's order."""
@@ -162,7 +165,7 @@ class Tensor:
         return other.permute(self.labels).data
 
     def _scalar(self, value: Any) -> Any:
-        scalar = libraries.as_number(value.data if isinstance(value, Tensor) else value)
+        scalar = as_number(value.data if isinstance(value, Tensor) else value)
         if isinstance(scalar, numbers.Number):
             return scalar
         if getattr(scalar, "shape", None) != ():
@@ -170,7 +173,7 @@ class Tensor:
                 "a tensor is scaled only by a scalar; use @ to contract, or contract(...,"
                 " output=labels) to multiply elementwise"
             )
-        libraries.check_together([("the tensor", self.data), ("the scalar", scalar)], HOW_TO_MOVE)
+        check_together([("the tensor", self.data), ("the scalar", scalar)], HOW_TO_MOVE)
         return scalar
 
     def _check_keys(self, mapping: object, values: str) -> None:
@@ -225,7 +228,7 @@ def _check_operands(tensors: Sequence[Tensor]) -> None:
             raise ArgumentTypeError(
                 f"{name} is of type {type(tensor).__name__}; pass each as a Tensor(array, labels)"
             )
-    libraries.check_together([(name, x.data) for name, x in named.items()], HOW_TO_MOVE)
+    check_together([(name, x.data) for name, x in named.items()], HOW_TO_MOVE)
     check_extents((name, x.labels, x.shape) for name, x in named.items())
 
 

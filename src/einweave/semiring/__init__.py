@@ -16,6 +16,7 @@ from einweave.semiring.definition import (
     Values,
     choose_coding,
     element_shape,
+    is_bfloat16,
     result_dtype,
 )
 from einweave.semiring.formula import COMPARISONS, LIBRARY_CALLS, Formula, Instruction
@@ -41,5 +42,6 @@ __all__ = [
     "choose_coding",
     "element_alignment",
     "element_shape",
+    "is_bfloat16",
     "result_dtype",
 ]

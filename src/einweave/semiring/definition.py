@@ -18,6 +18,11 @@ MOST_COMPONENTS = 32  # An element must fit in registers.
 MOST_TEMPORARIES = 6
 
 
+def is_bfloat16(dtype: object) -> bool:
+    """NumPy and CuPy have it from ml_dtypes, which is too slow to import for a comparison."""
+    return isinstance(dtype, np.dtype) and dtype.type.__name__ == "bfloat16"
+
+
 class Values(NamedTuple):
     """Operands to look through, and how many of their elements may be copied at a time."""
 
@@ -114,7 +119,7 @@ class Semiring:
 
     def _coding(self, dtype: np.dtype[Any], operands: Values) -> Coding:
         """How to get a result of `dtype`. The operands' values may call for a wider arithmetic."""
-        working = np.dtype(np.float32) if dtype == np.float16 else dtype
+        working = np.dtype(np.float32) if dtype == np.float16 or is_bfloat16(dtype) else dtype
         return Coding(Arithmetic(self._operations, working), dtype)
 
 

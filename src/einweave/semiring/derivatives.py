@@ -36,3 +36,7 @@ def derivative_of(semiring: Semiring) -> Derivative:
             f"{semiring} has no gradients; they exist in {', '.join(map(repr, _DERIVATIVES))}"
         )
     return _DERIVATIVES[semiring]
+
+
+def has_derivative(semiring: Semiring) -> bool:
+    return semiring in _DERIVATIVES

@@ -1,0 +1,93 @@
+"""Users' array libraries. Data stays in the library that made it, and the engine sees views of it.
+
+Nobody holds an array without having imported its library, so libraries are found in `sys.modules`,
+and the code for one is imported only when its arrays are met.
+"""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from einweave.errors import ArgumentError, ArgumentTypeError, DeviceError
+from einweave.frontend.arrays import is_on_gpu
+from einweave.frontend.libraries.native import NUMPY, CuPy
+from einweave.frontend.libraries.standard import Library
+from einweave.semiring import Array
+
+__all__ = ["NUMPY", "Library", "as_array", "check_together", "library_for", "library_of"]
+
+_HOW_TO_CONVERT = "convert one with the other library's from_dlpack"
+
+
+def library_of(value: Any) -> Library:
+    """NumPy takes whatever no other library owns, such as numbers and lists."""
+    if isinstance(value, np.ndarray):
+        return NUMPY
+    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
+        from einweave.frontend.libraries.torch.library import TORCH
+
+        return TORCH
+    if is_on_gpu(value):
+        return CuPy(sys.modules["cupy"])
+    if "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array):
+        from einweave.frontend.libraries.jax.library import JAX
+
+        return JAX
+    return Library.of(value) if hasattr(type(value), "__dlpack__") else NUMPY
+
+
+def library_for(operands: Sequence[Any], out: Any = None) -> Library:
+    """The library of a call's result. NumPy's values may be mixed with any one other's."""
+    library: Library = NUMPY
+    known: type = np.ndarray
+    for position, operand in enumerate(operands):
+        if type(operand) is known:
+            continue
+        known, own = type(operand), library_of(operand)
+        if library is NUMPY:
+            library, first = own, position
+        elif own is not NUMPY and own != library:
+            raise ArgumentTypeError(
+                f"operand {first} is from {library} but operand {position} is from {own};"
+                f" {_HOW_TO_CONVERT}"
+            )
+    if out is None:
+        return library
+    own = library_of(out)
+    if own is NUMPY and not isinstance(out, np.ndarray):
+        raise ArgumentTypeError(f"out must be an array, not {type(out).__name__}")
+    # Between NumPy and CuPy it is the devices that differ, and the engine reports that.
+    if library not in (NUMPY, own) and not (own is NUMPY and isinstance(library, CuPy)):
+        raise ArgumentTypeError(
+            f"out is from {own} but the operands are from {library}; {_HOW_TO_CONVERT}"
+        )
+    return own if library is NUMPY else library
+
+
+def as_array(value: Any, name: str) -> Array:
+    """Another library's array as it is, and anything else as NumPy's."""
+    if library_of(value) is not NUMPY:
+        return value
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ArgumentError(f"{name} is not an array: {error}") from None
+
+
+def check_together(named: Iterable[tuple[str, Array]], how_to_move: str) -> None:
+    """Refuse arrays that are on different devices or from different libraries."""
+    homes = {(own := library_of(x), own.device(x)): name for name, x in reversed(list(named))}
+    if len(homes) < 2:
+        return
+    (library, device), name = homes.popitem()
+    for (_, other_device), other in homes.items():
+        if other_device != device:
+            raise DeviceError(
+                f"{name} is on {device} but {other} is on {other_device}; {how_to_move}"
+            )
+    (other_library, _), other = homes.popitem()
+    raise ArgumentTypeError(
+        f"{name} is from {library} but {other} is from {other_library}; {_HOW_TO_CONVERT}"
+    )

@@ -1,0 +1,1 @@
+"""JAX: primitives that it can trace and transform, and the callbacks that run them."""

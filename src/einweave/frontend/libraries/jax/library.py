@@ -1,0 +1,131 @@
+"""Makes a call on JAX's arrays into a primitive, in dtypes that JAX can hold."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from einweave.errors import ArgumentTypeError, DeviceError, IntegerOverflowError
+from einweave.frontend.arrays import Form, host_array
+from einweave.frontend.device import CPU, Device, Gpu
+from einweave.frontend.dtypes import as_dtype, promoted
+from einweave.frontend.job import Options
+from einweave.frontend.libraries.jax.primitives import MOST_PROGRAMS
+from einweave.frontend.libraries.jax.rules import calculus
+from einweave.frontend.libraries.standard import Library, Place, usable
+from einweave.frontend.libraries.transforms import forms_of
+from einweave.frontend.request import Request
+from einweave.semiring import Array
+
+
+class Jax(Library):
+    def contract(self, request: Request, operands: Sequence[Any], out: Array | None) -> Array:
+        if out is not None:
+            raise ArgumentTypeError("JAX's arrays cannot be written; leave out= out")
+        operands = _as_arrays(operands, request.options.dtype)
+        return calculus(_parameter(request, operands)).contract(operands)
+
+    def gradients(
+        self, request: Request, operands: Sequence[Any], cotangent: Any, wanted: tuple[int, ...]
+    ) -> Sequence[Array]:
+        operands = _as_arrays(operands, request.options.dtype)
+        request = _parameter(request, operands)
+        if cotangent is None:
+            contraction = request.contraction(forms_of(operands))
+            cotangent = jnp.ones(contraction.result_shape, contraction.dtypes.result)
+        return calculus(request).gradients(operands, jnp.asarray(cotangent), wanted)
+
+    def describe(self, operands: Sequence[Any], options: Options) -> tuple[list[Form], Device]:
+        home = self.device(next(x for x in operands if isinstance(x, jax.Array)))
+        return forms_of(_as_arrays(operands, options.dtype)), usable(home)
+
+    def adapted(self, request: Request, forms: Sequence[Form]) -> Request:
+        """Without x64, a dtype that promotion has made 64 bits wide becomes 32, as in JAX."""
+        dtype = request.contraction(forms).dtypes.result
+        if dtype.char in "OgG":
+            raise ArgumentTypeError(f"JAX cannot hold a result in {dtype}; pass NumPy's arrays")
+        if (narrow := jax.dtypes.canonicalize_dtype(dtype)) == dtype:
+            return request
+        if request.runner or request.options.dtype is not None:
+            raise ArgumentTypeError(
+                f"JAX cannot hold a result in {dtype}; pass dtype='{narrow}', or set jax_enable_x64"
+            )
+        return request._replace(options=request.options._replace(dtype=narrow, casting="unsafe"))
+
+    def device(self, array: Array) -> Place:
+        is_traced = isinstance(array, jax.core.Tracer)
+        first = min(jax.local_devices() if is_traced else array.devices(), key=lambda x: x.id)
+        if first.platform == "gpu":
+            return Gpu(first.local_hardware_id)
+        return CPU if first.platform == "cpu" else str(first)
+
+    def moved(self, array: Array, device: Place) -> Array:
+        platform, index = ("cpu", 0) if device == CPU else ("gpu", device.index)
+        try:
+            destination = jax.local_devices(backend=platform)[index]
+        except (RuntimeError, IndexError):
+            raise DeviceError(f"JAX sees no {device}; check jax.devices()") from None
+        return jax.device_put(array, destination)
+
+    def to_numpy(self, array: Array) -> Array | None:
+        return None if isinstance(array, jax.core.Tracer) else np.asarray(array)
+
+    def from_numpy(self, values: Array, beside: Array, dtype: Any) -> Array:
+        return jnp.asarray(values, dtype=dtype)  # It follows the arrays that it meets.
+
+    def is_writable(self, array: Array) -> bool:
+        return False
+
+
+JAX = Jax(jnp)
+
+
+def _as_arrays(operands: Sequence[Any], asked: Any) -> list[Array]:
+    """A number, or an array that JAX made of one, adds no precision to the result."""
+    weak = {i for i, x in enumerate(operands) if _is_weak(x)}
+    arrays = [x if i in weak else _as_array(i, x) for i, x in enumerate(operands)]
+    if not weak:
+        return arrays
+    strong = [x.dtype for i, x in enumerate(arrays) if i not in weak]
+    others = [as_dtype(asked)] if asked is not None else [promoted(strong)] if strong else []
+    for position in weak:
+        dtype = jnp.result_type(arrays[position], *others)
+        try:
+            arrays[position] = jnp.asarray(arrays[position], dtype)
+        except OverflowError:
+            message = f"operand {position} does not fit {dtype}; pass a wider dtype="
+            raise IntegerOverflowError(message) from None
+    return arrays
+
+
+def _is_weak(value: Any) -> bool:
+    return isinstance(value, int | float | complex) or getattr(value, "weak_type", False)
+
+
+def _as_array(position: int, operand: Any) -> Array:
+    if isinstance(operand, jax.Array):
+        return operand
+    array = host_array(position, operand)
+    try:
+        return jnp.asarray(array)
+    except TypeError:
+        raise ArgumentTypeError(
+            f"operand {position} is {array.dtype}, which JAX cannot hold; convert it"
+        ) from None
+
+
+def _parameter(request: Any, operands: Sequence[Array]) -> Request:
+    """The request as a primitive's parameter, which JAX hashes."""
+    if not request.is_hashable:
+        request.contraction(forms_of(operands))  # An option that is simply wrong is named here.
+        raise ArgumentTypeError("JAX needs a hashable optimize=; pass a path, or make a plan")
+    types = tuple([(x.shape, x.dtype) for x in operands])
+    return _adapted(request, types, jax.config.jax_enable_x64)
+
+
+@functools.lru_cache(MOST_PROGRAMS)
+def _adapted(request: Request, types: tuple[Any, ...], has_x64: bool) -> Request:
+    return JAX.adapted(request, [Form.dense(*each) for each in types]).without_constants()

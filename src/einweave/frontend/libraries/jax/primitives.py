@@ -1,0 +1,72 @@
+"""A contraction and its gradients as JAX primitives: their types, and how they run."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+from einweave.frontend.device import Device
+from einweave.frontend.libraries.jax import callbacks
+from einweave.frontend.libraries.transforms import forms_of
+from einweave.frontend.request import Request
+from einweave.semiring import Array
+from einweave.semiring.derivatives import derivative_of
+
+MOST_PROGRAMS = 256  # that are kept compiled for calls outside `jit`
+
+
+def define(name: str, staged: Callable[..., Any], types: Callable[..., Any]) -> Any:
+    """`staged` gives the primitive's results in terms of others, and `types` gives their types."""
+
+    @functools.lru_cache(MOST_PROGRAMS)
+    def compiled(**parameters: Any) -> Any:
+        return jax.jit(functools.partial(staged, **parameters))
+
+    def eagerly(*inputs: Array, **parameters: Any) -> Any:
+        with callbacks.own_errors(), jax.disable_jit(False):
+            return jax.block_until_ready(compiled(**parameters)(*inputs))
+
+    primitive = Primitive(f"einweave_{name}")
+    primitive.multiple_results = True
+    primitive.def_impl(eagerly)
+    primitive.def_abstract_eval(types)
+    mlir.register_lowering(primitive, mlir.lower_fun(staged, multiple_results=True))
+    return primitive
+
+
+def result_types(*operands: Any, request: Request) -> list[Any]:
+    contraction = request.contraction(forms_of(operands))
+    return [jax.core.ShapedArray(contraction.result_shape, contraction.dtypes.result)]
+
+
+def gradient_types(*inputs: Any, request: Request, wanted: tuple[int, ...]) -> list[Any]:
+    derivative_of(request.options.semiring)  # It is refused now, and not when the program runs.
+    dtype = request.contraction(forms_of(inputs[:-1])).dtypes.result
+    return [jax.core.ShapedArray(inputs[position].shape, dtype) for position in wanted]
+
+
+def _contract(*operands: Array, request: Request) -> list[Array]:
+    def work(views: list[Array], home: Device, outs: list[Array]) -> None:
+        request.run(views, home, *outs)
+
+    return callbacks.call(work, operands, result_types(*operands, request=request))
+
+
+def _gradients(*inputs: Array, request: Request, wanted: tuple[int, ...]) -> list[Array]:
+    """The inputs are the operands and then the cotangent."""
+
+    def work(views: list[Array], home: Device, outs: list[Array]) -> None:
+        found = request.gradients(views[:-1], home, views[-1], wanted)
+        for out, gradient in zip(outs, found, strict=True):
+            np.copyto(out, gradient)
+
+    types = gradient_types(*inputs, request=request, wanted=wanted)
+    return callbacks.call(work, inputs, types)
+
+
+contract_p = define("contract", _contract, result_types)
+gradients_p = define("gradients", _gradients, gradient_types)

@@ -1,0 +1,137 @@
+"""What einweave asks of an array library, answered through DLPack and the array API standard."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from einweave.errors import ArgumentTypeError, DeviceError
+from einweave.frontend import arrays
+from einweave.frontend.arrays import Form
+from einweave.frontend.device import CPU, Device, Gpu
+from einweave.frontend.dtypes import dtype_name, numpy_dtype
+from einweave.frontend.job import Options
+from einweave.frontend.request import Request
+from einweave.gpu import runtime
+from einweave.semiring import Array
+
+Place = Any  # CPU or a Gpu, or the library's own name for a device that einweave cannot use
+
+DLPACK_CPU, DLPACK_CUDA, DLPACK_PINNED = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Library:
+    """Any library that exports DLPack. Subclasses say where theirs departs, or can do better."""
+
+    xp: Any
+
+    @staticmethod
+    def of(array: Array) -> "Library":
+        if hasattr(array, "__array_namespace__"):
+            return Library(array.__array_namespace__())
+        return Library(sys.modules[type(array).__module__.partition(".")[0]])
+
+    def __str__(self) -> str:
+        return str(self.xp.__name__).partition(".")[0]
+
+    # The way to the engine
+
+    def contract(self, request: Request, operands: Sequence[Any], out: Array | None) -> Array:
+        views, home = self.gather(operands)
+        result = request.run(views, home, None if out is None else self._view(out))
+        return self._returned(result, home) if out is None else self._finished(out, home)
+
+    def gradients(
+        self, request: Request, operands: Sequence[Any], cotangent: Any, wanted: tuple[int, ...]
+    ) -> Sequence[Array]:
+        views, home = self.gather(operands if cotangent is None else (*operands, cotangent))
+        seed = None if cotangent is None else views.pop()
+        return [self._returned(x, home) for x in request.gradients(views, home, seed, wanted)]
+
+    def gather(self, operands: Sequence[Any]) -> tuple[list[Array], Device]:
+        """The operands' memory as NumPy's or CuPy's arrays, and the device that it is on."""
+        return arrays.gather([self._view(operand) for operand in operands])
+
+    def describe(self, operands: Sequence[Any], options: Options) -> tuple[list[Form], Device]:
+        """What the engine will see of these operands, and where."""
+        views, home = self.gather(operands)
+        return arrays.forms(views, home), home
+
+    def adapted(self, request: Request, forms: Sequence[Form]) -> Request:
+        """The request, changed if this library cannot hold its result."""
+        return request
+
+    def hosting(self, request: Request, home: Device) -> contextlib.AbstractContextManager[Any]:
+        """While this lasts, work on a GPU uses this library's stream and memory."""
+        return contextlib.nullcontext()
+
+    def _view(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) or not hasattr(type(value), "__dlpack__"):
+            return value
+        device = usable(self.device(value))
+        importer = np if device == CPU else runtime.cupy()
+        try:
+            with arrays.working_on(device):
+                return importer.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise ArgumentTypeError(
+                f"an array from {self} cannot be read through DLPack ({error}); convert it"
+            ) from None
+
+    def _returned(self, result: Array, home: Device) -> Array:
+        """A library that cannot import DLPack gets NumPy's or CuPy's array."""
+        result = self._finished(np.asarray(result) if home == CPU else result, home)
+        with arrays.working_on(home):
+            return self.xp.from_dlpack(result) if hasattr(self.xp, "from_dlpack") else result
+
+    def _finished(self, result: Array, home: Device) -> Array:
+        """The library's stream is unknown, and it may reuse the operands' memory at any time."""
+        if isinstance(home, Gpu):
+            runtime.cupy().cuda.get_current_stream(home.index).synchronize()
+        return result
+
+    # What the notations do besides contracting
+
+    def device(self, array: Array) -> Place:
+        kind, index = array.__dlpack_device__()
+        if kind == DLPACK_CUDA:
+            return Gpu(index)
+        return CPU if kind in (DLPACK_CPU, DLPACK_PINNED) else f"DLPack's device type {int(kind)}"
+
+    def working_on(self, array: Array) -> contextlib.AbstractContextManager[Any]:
+        """While this lasts, the library computes on the array's device."""
+        return contextlib.nullcontext()
+
+    def moved(self, array: Array, device: Device) -> Array:
+        raise DeviceError(f"einweave cannot move {self} arrays; move this one to {device} first")
+
+    def dtype_name(self, array: Array) -> str:
+        return dtype_name(array.dtype)
+
+    def numpy_dtype(self, array: Array) -> np.dtype[Any]:
+        return numpy_dtype(array.dtype)
+
+    def to_numpy(self, array: Array) -> Array | None:
+        """The values on the host, or None if the array only stands for values."""
+        return arrays.moved(self._view(array), CPU)
+
+    def from_numpy(self, values: Array, beside: Array, dtype: Any) -> Array:
+        return self.xp.asarray(values, dtype=dtype, device=beside.device)
+
+    def permuted(self, array: Array, axes: tuple[int, ...]) -> Array:
+        return self.xp.permute_dims(array, axes)
+
+    def is_writable(self, array: Array) -> bool:
+        return True
+
+
+def usable(place: Place) -> Device:
+    if isinstance(place, str):
+        raise DeviceError(
+            f"an array is on {place}, and einweave runs on the CPU and on NVIDIA GPUs; move it"
+        )
+    return place  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""torch: views of its tensors, its allocator and stream, autograd and `torch.compile`."""

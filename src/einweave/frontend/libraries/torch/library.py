@@ -1,0 +1,86 @@
+"""Chooses how a call on torch's tensors reaches the engine."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from einweave.errors import ArgumentError, DeviceError
+from einweave.frontend.arrays import Form
+from einweave.frontend.device import CPU, Device
+from einweave.frontend.job import Options
+from einweave.frontend.libraries.standard import Library, Place, usable
+from einweave.frontend.libraries.torch import autograd, eager, memory
+from einweave.frontend.libraries.torch.memory import Tensor
+from einweave.frontend.libraries.torch.operands import as_tensors
+from einweave.frontend.libraries.transforms import forms_of
+from einweave.frontend.request import Request
+from einweave.semiring import Array
+
+
+class Torch(Library):
+    def contract(self, request: Request, operands: Sequence[Any], out: Tensor | None) -> Tensor:
+        tensors = as_tensors(operands, request.options.dtype, out)
+        if out is None and _is_traced(tensors):
+            from einweave.frontend.libraries.torch import operators  # It loads torch's compiler.
+
+            return operators.contract(request, tensors)
+        if out is None:
+            return autograd.contract(request, tensors)
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self.contract)(request, tensors, out)
+        if autograd.is_watching([*tensors, out]) or _is_traced(tensors):
+            raise ArgumentError(
+                "torch cannot differentiate or trace a write to out=; leave it out, or detach"
+            )
+        return eager.contract_into(request, tensors, out)
+
+    def gradients(
+        self, request: Request, operands: Sequence[Any], cotangent: Any, wanted: tuple[int, ...]
+    ) -> Sequence[Tensor]:
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self.gradients)(request, operands, cotangent, wanted)  # type: ignore[no-any-return]
+        seed = 1 if cotangent is None else cotangent
+        *tensors, seed = as_tensors([*operands, seed], request.options.dtype)
+        if cotangent is None:
+            seed = seed.expand(request.contraction(forms_of(tensors)).result_shape)
+        return autograd.gradients(request, tensors, seed, wanted)
+
+    def describe(self, operands: Sequence[Any], options: Options) -> tuple[list[Form], Device]:
+        tensors = as_tensors(operands, options.dtype)
+        home = CPU if tensors[0].is_meta else usable(self.device(tensors[0]))
+        return [*map(memory.form_of, tensors)], home
+
+    def hosting(self, request: Request, home: Device) -> contextlib.AbstractContextManager[Any]:
+        return memory.hosting(request, home)
+
+    def device(self, array: Tensor) -> Place:
+        return memory.device_of(array)
+
+    def moved(self, array: Tensor, device: Place) -> Tensor:
+        if device == CPU:
+            return array.cpu()
+        if device.index >= torch.cuda.device_count():
+            raise DeviceError(f"torch sees no {device}; check nvidia-smi and torch's CUDA build")
+        return array.cuda(device.index)
+
+    def to_numpy(self, array: Tensor) -> Array | None:
+        return None if array.is_meta else memory.view_of(array.cpu())
+
+    def from_numpy(self, values: Array, beside: Tensor, dtype: Any) -> Tensor:
+        return memory.tensor_of(values, CPU).to(beside.device, dtype)
+
+    def permuted(self, array: Tensor, axes: tuple[int, ...]) -> Tensor:
+        return array.permute(axes)
+
+
+TORCH = Torch(torch)
+
+
+def _is_traced(tensors: Sequence[Tensor]) -> bool:
+    """Whether torch must see the call as an operator, since values may be absent or not final."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    plain = torch.Tensor.__torch_dispatch__
+    return tensors[0].is_meta or any(type(x).__torch_dispatch__ is not plain for x in tensors)

@@ -1,0 +1,118 @@
+"""Shares torch's memory with the engine: tensors as arrays and back, and the allocator."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from einweave.errors import DeviceError, MemoryLimitError
+from einweave.frontend.arrays import Form
+from einweave.frontend.device import CPU, Device, Gpu, named_device
+from einweave.frontend.dtypes import numpy_dtype
+from einweave.frontend.libraries.standard import Place
+from einweave.frontend.request import Request
+from einweave.gpu import foreign, pool, runtime
+from einweave.semiring import WIDEST_LOAD_BYTES, Array, is_bfloat16
+from einweave.units import format_bytes
+
+Tensor = Any
+
+
+def device_of(tensor: Tensor) -> Place:
+    if tensor.is_cpu:
+        return CPU
+    return Gpu(tensor.get_device()) if tensor.is_cuda else str(tensor.device)
+
+
+def torch_dtype(dtype: np.dtype[Any]) -> Any:
+    return getattr(torch, dtype.name)
+
+
+def form_of(tensor: Tensor) -> Form:
+    size = tensor.element_size()
+    offset_bytes = size * tensor.storage_offset() if tensor.is_cuda else 0
+    strides = tuple([size * stride for stride in tensor.stride()])
+    alignment = math.gcd(offset_bytes, WIDEST_LOAD_BYTES)
+    return Form(tuple(tensor.shape), strides, numpy_dtype(tensor.dtype), alignment)
+
+
+def view_of(tensor: Tensor) -> Array:
+    """The tensor's own memory, unless it has yet to be conjugated or negated."""
+    dtype = numpy_dtype(tensor.dtype)
+    if tensor.is_cpu and not is_bfloat16(dtype):
+        return tensor.numpy(force=True)
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor.is_cpu:
+        return tensor.detach().view(torch.int16).numpy().view(dtype)
+    storage, size = tensor.untyped_storage(), dtype.itemsize
+    offset_bytes = size * tensor.storage_offset()
+    memory = foreign.memory_at(
+        storage.data_ptr(), storage.nbytes(), storage, tensor.get_device(), offset_bytes
+    )
+    strides = tuple([size * stride for stride in tensor.stride()])
+    return runtime.cupy().ndarray(tuple(tensor.shape), dtype, memory, strides)
+
+
+def tensor_of(array: Array, home: Device) -> Tensor:
+    """An array that the engine made while `hosting` lasted. It is no view, for autograd's sake."""
+    if home == CPU:
+        array = np.asarray(array)
+        if is_bfloat16(array.dtype):
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+    dtype, size, memory = torch_dtype(array.dtype), array.itemsize, array.data
+    if not array.size:
+        return torch.empty(array.shape, dtype=dtype, device=f"cuda:{array.device.id}")
+    storage, strides = memory.mem.owner, [stride // size for stride in array.strides]
+    tensor = torch.empty(0, dtype=dtype, device=storage.device)
+    return tensor.set_(storage, (memory.ptr - memory.mem.ptr) // size, array.shape, strides)
+
+
+def hosting(request: Request, home: Device) -> contextlib.AbstractContextManager[Any]:
+    """While this lasts, work on a GPU goes to torch's current stream and uses its allocator."""
+    if isinstance(home, Gpu):
+        return _on_gpu(home)
+    if request.options.device not in (None, "auto"):
+        device = named_device(request.options.device, home)
+        if isinstance(device, Gpu) and device.index < torch.cuda.device_count():
+            torch.cuda.init()
+            return _on_gpu(device)
+    return contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _on_gpu(gpu: Gpu) -> Iterator[None]:
+    # The public way to the stream builds an object, and takes as long as a launch.
+    stream = foreign.stream_at(torch._C._cuda_getCurrentRawStream(gpu.index))
+    with runtime.cupy().cuda.Device(gpu.index), stream, pool.borrowing(_Allocator):
+        if torch.cuda.is_current_stream_capturing():  # A replay would read freed host memory.
+            raise DeviceError("einweave cannot be captured in a CUDA graph; call it outside")
+        yield
+
+
+class _Allocator:
+    """torch's caching allocator, which returns its idle blocks to the driver when it runs short."""
+
+    @staticmethod
+    def allocate(size_bytes: int) -> Any:
+        gpu = runtime.cupy().cuda.runtime.getDevice()
+        try:
+            storage = torch.empty(size_bytes, dtype=torch.uint8, device=gpu).untyped_storage()
+        except torch.OutOfMemoryError:
+            raise MemoryLimitError(
+                f"torch could not allocate {format_bytes(size_bytes)} on {Gpu(gpu)}; free some"
+                " memory, or pass host operands"
+            ) from None
+        return foreign.memory_at(storage.data_ptr(), size_bytes, storage, gpu)
+
+    @staticmethod
+    def usage(gpu: int) -> pool.Usage:
+        counts = torch.cuda.memory_stats_as_nested_dict(gpu)
+        held, used = (counts[x]["all"]["current"] for x in ("reserved_bytes", "active_bytes"))
+        total_bytes = torch.cuda.get_device_properties(gpu).total_memory
+        most_bytes = int(torch.cuda.get_per_process_memory_fraction(gpu) * total_bytes)
+        return pool.Usage(held, held - used, most_bytes)

@@ -1,0 +1,78 @@
+"""Turns what a torch user passes into tensors on one device. `torch.compile` traces all this."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from einweave.errors import ArgumentTypeError, DeviceError, IntegerOverflowError
+from einweave.frontend.arrays import host_array
+from einweave.frontend.device import CPU
+from einweave.frontend.dtypes import as_dtype
+from einweave.frontend.libraries.torch.memory import Tensor, device_of, tensor_of, torch_dtype
+
+_NUMBERS = (int, float, complex)
+
+
+def as_tensors(operands: Sequence[Any], dtype: Any, out: Tensor | None = None) -> list[Tensor]:
+    """A scalar on the host joins the rest, wherever they are. `dtype` is the caller's."""
+    given = [x for x in (*operands, out) if isinstance(x, torch.Tensor)]
+    device = given[0].device
+    for tensor in given:
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise ArgumentTypeError("sparse and nested tensors do not contract; pass dense ones")
+        if device.type == "cpu":
+            device = tensor.device
+    tensors = []
+    for position, operand in enumerate(operands):
+        if isinstance(operand, _NUMBERS):
+            operand = _number(position, operand, given, dtype)
+        elif not isinstance(operand, torch.Tensor):
+            operand = _host_tensor(position, operand)
+        if operand.device != device:
+            if operand.ndim or not operand.is_cpu:
+                there = next(x for x in given if x.device == device)
+                raise DeviceError(
+                    f"operand {position} is on {device_of(operand)} but others are on"
+                    f" {device_of(there)}; move them to one device with Tensor.to"
+                )
+            operand = operand.to(device)
+        tensors.append(operand)
+    return tensors
+
+
+def _number(position: int, number: Any, tensors: list[Tensor], asked: Any) -> Tensor:
+    """As in torch's arithmetic, a number's kind counts in promotion, and its precision does not."""
+    if asked is None:
+        dtype = tensors[0].dtype
+        for tensor in tensors:
+            dtype = torch.promote_types(dtype, tensor.dtype)
+    else:
+        dtype = asked if isinstance(asked, torch.dtype) else torch_dtype(as_dtype(asked))
+    if isinstance(number, complex):
+        dtype = torch.promote_types(dtype, torch.complex64)
+    elif isinstance(number, float) and not (dtype.is_floating_point or dtype.is_complex):
+        dtype = torch.float64
+    elif dtype == torch.bool and not isinstance(number, bool):
+        dtype = torch.int64
+    is_integer = not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
+    if is_integer and not torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max:
+        raise IntegerOverflowError(f"operand {position} does not fit {dtype}; pass a wider dtype=")
+    return torch.tensor(number, dtype=dtype, device="cpu")
+
+
+def _host_tensor(position: int, operand: Any) -> Tensor:
+    if torch.compiler.is_dynamo_compiling():
+        return torch.as_tensor(np.asarray(operand))
+    array = host_array(position, operand)
+    # torch has no negative or odd strides, foreign byte order or read-only memory.
+    is_odd = any(stride < 0 or stride % array.itemsize for stride in array.strides)
+    if is_odd or not (array.dtype.isnative and array.flags.writeable):
+        array = array.astype(array.dtype.newbyteorder("="))
+    try:
+        return tensor_of(array, CPU)
+    except TypeError:
+        raise ArgumentTypeError(
+            f"operand {position} is {array.dtype}, which torch cannot hold; convert it"
+        ) from None

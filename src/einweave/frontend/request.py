@@ -1,0 +1,143 @@
+"""A contraction as it was asked for, on NumPy's or CuPy's arrays, whichever library asked."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from einweave.frontend import arrays, cache
+from einweave.frontend.arrays import Form
+from einweave.frontend.contraction import Contraction
+from einweave.frontend.device import CPU, Device, named_device
+from einweave.frontend.gradients import Tape, gradients, record
+from einweave.frontend.job import Options
+from einweave.frontend.planning import expected_arrays, limit_here, plan_job, settle_contraction
+from einweave.frontend.runner import Runner
+from einweave.network import Equation, Label
+from einweave.search import to_path
+from einweave.semiring import Array
+
+T = TypeVar("T")
+
+_BATCH = -1  # The other labels of a batched request are numbered from 0.
+
+
+class Request(NamedTuple):
+    """A call of `einsum`, which finds or makes its runner, or of a plan, which has its own."""
+
+    equation: str | Equation
+    options: Options
+    runner: Runner | None = None
+
+    @staticmethod
+    def of(runner: Runner) -> "Request":
+        contraction = runner.job.contraction
+        equation = Equation(contraction.terms, contraction.network.output)
+        # What steered the search is spent, and without it the request is hashable.
+        options = runner.job.options._replace(
+            device=str(contraction.device), optimize=None, slices=None, constants=()
+        )
+        return Request(equation, options, runner)
+
+    @property
+    def is_hashable(self) -> bool:
+        try:
+            hash(self.options)
+        except TypeError:
+            return False
+        return True
+
+    def run(self, operands: list[Array], home: Device, out: Array | None = None) -> Array:
+        return self._serve(lambda runner: runner.run(operands, home, out), operands, home, out)
+
+    def record(
+        self, operands: list[Array], home: Device, wanted: tuple[int, ...]
+    ) -> tuple[Array, Tape]:
+        return self._serve(lambda runner: record(runner, operands, home, wanted), operands, home)
+
+    def gradients(
+        self,
+        operands: list[Array],
+        home: Device,
+        cotangent: Array | None,
+        wanted: tuple[int, ...],
+        tape: Tape | None = None,
+    ) -> list[Array]:
+        def walk(runner: Runner) -> list[Array]:
+            return gradients(runner, operands, home, cotangent, wanted, tape)
+
+        return self._serve(walk, operands, home)
+
+    def contraction(self, forms: Sequence[Form]) -> Contraction:
+        """Check operands that may have no values yet, and describe their result."""
+        if self.runner:
+            self.runner.job.contraction.check(forms)
+            return self.runner.job.contraction
+        shapes, dtypes = tuple(x.shape for x in forms), tuple(x.dtype for x in forms)
+        options = self.options
+        if options.device == "auto":  # The choice changes nothing about the result.
+            options = options._replace(device=None)
+        return settle_contraction(self.equation, shapes, dtypes, CPU, options)
+
+    def without_constants(self) -> "Request":
+        """For a compiler's buffers. Constants are known by address, and it reuses addresses."""
+        if self.runner and self.runner.job.sliced.constants:
+            return self._replace(runner=self.runner.without_constants)
+        return self
+
+    def batched(self, forms: Sequence[Form], positions: Collection[int]) -> "Request":
+        """Many of these at once, along a new first axis of the result and of some operands."""
+        contraction, options = self.contraction(forms), self.options
+        number = {label: i for i, label in enumerate(contraction.network.sizes)}
+
+        def term(labels: Sequence[Label], is_batched: bool) -> tuple[int, ...]:
+            return (_BATCH,) * is_batched + tuple(number[label] for label in labels)
+
+        inputs = tuple(term(x, i in positions) for i, x in enumerate(contraction.terms))
+        if self.runner:
+            job = self.runner.job
+            options = options._replace(
+                dtype=contraction.dtypes.result,
+                casting="unsafe",  # The operands have been checked.
+                optimize=tuple(to_path(job.sliced.tree)),
+                slices=_Blocks({number[label]: block for label, block in job.fixed.items()}),
+            )
+        return Request(Equation(inputs, term(contraction.network.output, True)), options)
+
+    def _serve(
+        self, work: Callable[[Runner], T], operands: list[Array], home: Device, out: Array = None
+    ) -> T:
+        """Do some work with the runner for these arrays, and remember one that succeeds."""
+        if self.runner:
+            return work(self.runner)
+        shapes = tuple([operand.shape for operand in operands])
+        dtypes = tuple([x.dtype for x in (operands if out is None else [*operands, out])])
+        key, is_cached = (self.equation, shapes, dtypes, home, self.options), self.is_hashable
+        known = cache.recall(key) if is_cached else None
+        runner = known or self._new_runner(operands, dtypes, home)
+        try:
+            result = work(runner)
+        finally:
+            runner.job.contraction.device.give_back(runner.peak_bytes)
+        if is_cached and not known:
+            cache.remember(key, runner)
+        return result
+
+    def _new_runner(
+        self, operands: list[Array], dtypes: tuple[np.dtype[Any], ...], home: Device
+    ) -> Runner:
+        options, forms = self.options, arrays.forms(operands, home)
+        if options.device != "auto":
+            named_device(options.device, home).require()  # before what may be a long search
+        shapes = tuple(form.shape for form in forms)
+        contraction = settle_contraction(self.equation, shapes, dtypes, home, options)
+        limit_bytes = limit_here(contraction, options, home, has_out=len(dtypes) > len(operands))
+        expected = expected_arrays(contraction, forms, home)
+        return Runner(plan_job(contraction, expected, options, limit_bytes))
+
+
+class _Blocks(dict[Label, int]):
+    """Block lengths that can be part of a cache's key."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))

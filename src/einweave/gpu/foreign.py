@@ -1,0 +1,35 @@
+"""Another library's device memory and streams, as CuPy's objects.
+
+DLPack would take longer than a small contraction does, and an address is enough.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+from einweave.gpu import runtime
+
+MOST_STREAMS = 256  # torch has 32 for each GPU and priority.
+
+
+def memory_at(address: int, size_bytes: int, owner: object, gpu: int, offset_bytes: int = 0) -> Any:
+    """A pointer into memory that lives as long as its owner, which is kept as `.mem.owner`."""
+    memory = _owned_memory()(address, size_bytes, owner, gpu)
+    memory.owner = owner
+    return runtime.cupy().cuda.MemoryPointer(memory, offset_bytes)
+
+
+@functools.lru_cache(MOST_STREAMS)
+def stream_at(handle: int) -> Any:
+    return runtime.cupy().cuda.Stream.from_external(_Handle(handle))
+
+
+@functools.cache
+def _owned_memory() -> Any:
+    return type("OwnedMemory", (runtime.cupy().cuda.UnownedMemory,), {})
+
+
+class _Handle(NamedTuple):
+    value: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.value  # the protocol's version comes first

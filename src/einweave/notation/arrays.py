@@ -1,0 +1,48 @@
+"""What the notations do to arrays besides contracting them, each by the array's own library."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from einweave.frontend.libraries import library_of
+from einweave.frontend.libraries.standard import Place
+from einweave.semiring import Array
+
+
+def as_number(value: Any) -> Any:
+    """A host scalar as Python's, which every library takes and which widens no array's dtype."""
+    is_scalar = isinstance(value, np.generic | np.ndarray) and not value.ndim
+    return value.item() if is_scalar else value
+
+
+def rewrapped(result: Any) -> Array:
+    """NumPy unwraps a result that has no axes. This is the array again, in the same dtype."""
+    if isinstance(result, np.generic):
+        return np.asarray(result)
+    return result if hasattr(result, "shape") else np.asarray(result, object)
+
+
+def computed(function: Callable[..., Array], array: Array, *others: Any) -> Array:
+    """`function(array, *others)`, on the array's device."""
+    with library_of(array).working_on(array):
+        return rewrapped(function(array, *others))
+
+
+def conjugated(array: Array) -> Array:
+    library = library_of(array)
+    return computed(library.xp.conj, array) if library.numpy_dtype(array).kind in "cO" else array
+
+
+def stacked(arrays: Sequence[Array], axis: int) -> Array:
+    library = library_of(arrays[0])
+    with library.working_on(arrays[0]):
+        return library.xp.stack(arrays, axis=axis)
+
+
+def device_of(array: Array) -> Place:
+    return library_of(array).device(array)
+
+
+def moved(array: Array, device: Place) -> Array:
+    return array if device_of(array) == device else library_of(array).moved(array, device)

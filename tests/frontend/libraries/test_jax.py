@@ -1,0 +1,76 @@
+"""JAX's arrays come back as JAX's, eagerly and under `jit` and `vmap`."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import einweave as ew
+
+RNG = np.random.default_rng(0)
+A, B = (RNG.integers(-3, 4, shape).astype("f4") for shape in [(3, 4), (4, 5)])
+
+
+@pytest.mark.parametrize("name", ["int32", "bfloat16", "float32", "complex64"])
+def test_the_result_is_an_array_like_the_operands(jax, name):
+    a, b = (jax.numpy.asarray(x, name) for x in (A, B))
+    plan = ew.plan("ij,jk", a, b)
+    for got in ew.einsum("ij,jk", a, b), plan(a, b), jax.jit(plan)(a, b), jax.jit(ew.matmul)(a, b):
+        assert isinstance(got, jax.Array) and (got.dtype, got.device) == (a.dtype, a.device)
+        assert_array_equal(got, A @ B)
+
+
+def test_numbers_numpy_arrays_and_empty_axes_mix_in(jax):
+    a = jax.numpy.asarray(A, "float16")
+    for scale in lambda x: ew.einsum(",ij->", x, a), jax.jit(lambda x: ew.einsum(",ij->", x, a)):
+        assert (scale(0.5).dtype, scale(0.5).shape, scale(0.5)) == (a.dtype, (), A.sum() / 2)
+    assert_array_equal(ew.einsum("ij,jk", a, B.astype(float)), A @ B)
+    assert_array_equal(ew.einsum("ij,jk", a[:, :0], B[:0]), np.zeros((3, 5)))
+
+
+def test_promotion_stops_at_32_bits_without_x64(jax):
+    a, b = jax.numpy.asarray(A, "int32"), jax.numpy.asarray(B)
+    for got in ew.einsum("ij,jk", a, b), ew.plan("ij,jk", a, b)(a, b):
+        assert got.dtype == "float32"
+        assert_array_equal(got, A @ B)
+    with pytest.raises(TypeError, match="set jax_enable_x64"):
+        ew.einsum("ij,jk", a, b, dtype=jax.numpy.float64)
+    with jax.enable_x64():
+        assert ew.einsum("ij,jk", a, b).dtype == "float64"
+
+
+@pytest.mark.parametrize("axes", [(0, None), (None, 1), (2, 0)])
+def test_vmap_runs_a_plan_on_each_example(jax, axes):
+    examples = [(A + i * (axes[0] is not None), B - i * (axes[1] is not None)) for i in range(2)]
+    operands = [
+        xs[0] if axis is None else np.stack(xs, axis)
+        for xs, axis in zip(zip(*examples, strict=True), axes, strict=True)
+    ]
+    plan = ew.plan("...j,jk", A, B, semiring="max-plus", slices={"j": 3})
+    want = [(a[:, :, None] + b).max(1) for a, b in examples]
+    assert_array_equal(jax.jit(jax.vmap(plan, axes))(*operands), want)
+
+
+def test_a_plans_constants_are_not_mistaken_for_reused_buffers(jax):
+    plan = ew.plan("ij,jk,k->i", A, B, B[0], constants=[0, 1], optimize=[(0, 1), (0, 1)])
+    got = jax.lax.map(lambda x: plan(x * A, B, B[0]), jax.numpy.arange(3.0))
+    assert_allclose(got, np.outer(range(3), A @ B @ B[0]))
+
+
+def test_work_is_ordered_with_the_rest_of_a_program(jax):
+    def step(x, _):
+        return ew.einsum("ij,jk->ik", x + 1, jax.numpy.eye(256)), None
+
+    got, _ = jax.lax.scan(step, jax.numpy.zeros((256, 256)), length=100)
+    assert_array_equal(got, np.full((256, 256), 100))
+
+
+def test_errors_are_einweaves_own(jax):
+    a = jax.numpy.asarray(A)
+    with pytest.raises(ew.ShapeError, match="label 'j'"):
+        jax.jit(lambda x: ew.einsum("ij,jk", x, x))(a)
+    with pytest.raises(ew.MemoryLimitError, match="raise the limit"):
+        ew.einsum("ij,kj,kl", a, a, a, memory_limit=1)
+    with pytest.raises(ew.EinweaveError, match="negative value"):
+        ew.einsum("ij->", a, semiring="max-times")
+    with pytest.raises(ew.EinweaveError, match="cannot be written"):
+        ew.einsum("ij->ij", a, out=a)

@@ -1,0 +1,162 @@
+"""Derivatives through autograd, `torch.func` and `torch.compile`."""
+
+import numpy as np
+import pytest
+
+import einweave as ew
+from tests.frontend.libraries.networks import (
+    ORDERED,
+    SUM_PRODUCTS,
+    WEIGHTS,
+    A,
+    B,
+    draw,
+    matrix_product,
+)
+from tests.frontend.libraries.test_torch import MIB, peak_on_gpu
+from tests.memory import peak_on_host
+
+
+@pytest.fixture
+def leaves(tensor):
+    return lambda *arrays, **options: [tensor(x, requires_grad=True, **options) for x in arrays]
+
+
+@pytest.fixture
+def agree(torch):
+    """Asserts that two functions have the same values and gradients."""
+
+    def check(ours, theirs, inputs):
+        got, want = ours(*inputs), theirs(*inputs)
+        seed = torch.arange(want.numel(), device=want.device).sub(2).reshape(want.shape).to(want)
+        torch.testing.assert_close(got, want)
+        torch.testing.assert_close(*(torch.autograd.grad(y, inputs, seed) for y in (got, want)))
+
+    return check
+
+
+@pytest.mark.parametrize("name", SUM_PRODUCTS)
+def test_sum_products_pass_gradcheck_to_second_order(torch, leaves, name):
+    equation, picks, shapes, kinds = SUM_PRODUCTS[name]
+    inputs = leaves(*draw(shapes, kinds))
+
+    def function(*xs):
+        return ew.einsum(equation, *(xs[i] for i in picks))
+
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, inputs, check_fwd_over_rev=True)
+
+
+@pytest.mark.parametrize("semiring", ORDERED)
+def test_other_semirings_have_first_derivatives_and_refuse_more(torch, leaves, agree, semiring):
+    inputs = leaves(A, B)
+
+    def product(a, b):
+        return ew.matmul(a, b, semiring=semiring)
+
+    agree(product, lambda a, b: matrix_product(torch, semiring, a, b), inputs)
+    first, _ = torch.autograd.grad(product(*inputs).sum(), inputs, create_graph=True)
+    with pytest.raises(ew.EinweaveError, match="only first derivatives"):
+        first.sum().backward()
+    with pytest.raises(ew.EinweaveError, match="only first derivatives"):
+        torch.func.jvp(product, tuple(inputs), tuple(inputs))
+
+
+def test_a_semiring_without_gradients_runs_and_refuses_to_go_back(leaves):
+    own = ew.Semiring(np.fmin, np.multiply, np.inf, 1)
+    result = ew.einsum("ij->", *leaves(A), semiring=own)
+    assert result.item() == A.min()
+    with pytest.raises(ew.EinweaveError, match="has no gradients"):
+        result.backward()
+
+
+def test_gradients_have_their_operands_dtypes(torch, leaves, agree):
+    (a,), (b,) = leaves(A, dtype=torch.bfloat16), leaves(B, dtype=torch.float32)
+    agree(ew.matmul, lambda a, b: a.float() @ b, [a, b])
+    agree(lambda a: ew.einsum("ij,ij", a, a), lambda a: a.float().square().sum().to(a), [a])
+
+
+def test_a_result_may_be_changed_in_place_and_walked_twice(torch, leaves):
+    a, b = leaves(A, B)
+    loss = ew.matmul(a, b, semiring="log-sum-exp").mul_(2).sum()
+    loss.backward(retain_graph=True)
+    loss.backward()
+    (want,) = torch.autograd.grad(4 * matrix_product(torch, "log-sum-exp", a, b).sum(), a)
+    torch.testing.assert_close(a.grad, want)
+
+
+def test_out_is_refused_when_a_gradient_is_needed(leaves, tensor):
+    with pytest.raises(ew.EinweaveError, match="cannot differentiate"):
+        ew.einsum("ij->ij", *leaves(A), out=tensor(A))
+
+
+def test_the_walk_back_keeps_a_sliced_plans_limit(torch, leaves, device):
+    (x,) = leaves(np.full((96, 96), 0.5))  # One intermediate would take 6.75 MiB.
+    plan = ew.plan("ab,ac,ad,bc,bd,cd->", *[x] * 6, memory_limit=MIB, optimize="greedy")
+
+    def step():
+        return torch.autograd.grad(plan(*[x] * 6), x)[0]
+
+    assert plan.slices and (step() == 6 * 96**2 / 32).all()
+    peak_bytes = peak_on_gpu(torch, step) if device == "gpu" else peak_on_host(step)[1]
+    assert peak_bytes < MIB + 8 * x.nbytes
+
+
+def test_torch_func_transforms_compose(torch, tensor):
+    a, b = tensor(A), tensor(B)
+    plan, func = ew.plan("ij,jk,ij->k", a, b, a, slices={"j": 3}), torch.func
+
+    def results(contract):
+        def loss(a, b):
+            return contract(a, b, a).square().sum()
+
+        batch = torch.stack([a, 2 * a], 1)
+        per_example = func.vmap(func.grad(loss, (0, 1)), (1, None))(batch, b)
+        return per_example, func.hessian(loss)(a, b), func.jacrev(contract, 1)(a, b, a)
+
+    torch.testing.assert_close(results(plan), results(lambda *x: torch.einsum("ij,jk,ij->k", *x)))
+
+
+def test_plan_gradient_takes_tensors(torch, tensor):
+    a, b, weights = tensor(A), tensor(B), tensor(WEIGHTS)
+    plan = ew.plan("ij,jk", a, b)
+    got = plan.gradient(a, b, cotangent=weights)
+    torch.testing.assert_close(got, (weights @ b.T, a.T @ weights))
+    torch.testing.assert_close(plan.gradient(a, b, wrt=[0])[0], b.sum(1).expand(3, 4))
+
+
+def test_compiling_makes_one_graph_with_gradients(torch, leaves, agree):
+    plan = ew.plan("ij,jk", A, B, semiring="log-sum-exp", constants=[1])
+
+    def ours(a, b):
+        scaled = ew.einsum(2j, [], a, ["row", "j"], b, ["j", 0], ["row", 0])
+        return scaled.conj() + plan(a, 2 * b) + ew.matmul(a, b, semiring="max-plus")
+
+    def theirs(a, b):
+        soft = matrix_product(torch, "log-sum-exp", a, 2 * b)
+        return (2j * (a @ b)).conj() + soft + matrix_product(torch, "max-plus", a, b)
+
+    compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    for scale in 1, 2:
+        agree(compiled, theirs, leaves(A, scale * B))
+
+
+def test_one_compiled_graph_serves_every_extent(torch, leaves, agree):
+    def gram(x):
+        return ew.einsum("ij,kj->ik", x, x)
+
+    compiled = torch.compile(gram, fullgraph=True, dynamic=True, backend="aot_eager")
+    agree(compiled, lambda x: x @ x.T, leaves(A))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        agree(compiled, lambda x: x @ x.T, leaves(B))
+
+
+def test_a_compiled_function_tells_plans_apart(torch, tensor):
+    compiled = torch.compile(lambda plan, x: plan(x), fullgraph=True, backend="eager")
+    for semiring, want in ("max-plus", A.max()), ("min-plus", A.min()):
+        assert compiled(ew.plan("ij->", A, semiring=semiring), tensor(A)).item() == want
+
+
+def test_tensors_without_values_get_a_shape_and_dtype(torch):
+    got = ew.einsum("ij,kj", *[torch.empty(3, 4, device="meta")] * 2, dtype="float64")
+    assert (got.is_meta, got.shape, got.dtype) == (True, (3, 3), torch.float64)
