@@ -49,7 +49,7 @@ def naive_gradients(equation, operands, cotangent, semiring):
 @pytest.mark.parametrize("seed", range(150))
 def test_random_networks_whole_and_sliced(seed, device, monkeypatch):
     for module in (choices, descent):  # so that lists and tensors meet on either device
-        monkeypatch.setattr(module, "FEW", [0, 6, 4096][seed // 6 % 3])
+        monkeypatch.setattr(module, "FEW", [1, 6, 4096][seed // 6 % 3])
     rng, semiring = np.random.default_rng(seed), SEMIRINGS[seed % len(SEMIRINGS)]
     equation, sizes = random_network(rng, 3000)
     *shapes, result_shape = ([sizes[c] for c in x] for x in equation.replace("->", ",").split(","))
