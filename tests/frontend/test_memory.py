@@ -110,6 +110,14 @@ def test_a_refusal_names_a_limit_that_works(device, slices):
     assert ew.plan(COMPLETE, *operands, **options, memory_limit=limit)(*operands) == want
 
 
+def test_a_hopeless_limit_for_a_large_network_is_refused_before_any_search():
+    chain = ew.Network([(i, i + 1) for i in range(2000)], (), dict.fromkeys(range(2001), 2))
+    with pytest.raises(
+        ew.MemoryLimitError, match=r"addresses of the operands alone need 93.75 KiB"
+    ):
+        ew.plan(chain, memory_limit="1 KiB", optimize=lambda *network: 1 / 0)
+
+
 def test_more_slices_than_could_ever_finish_are_refused():
     with pytest.raises(ew.MemoryLimitError, match=r"even in 2\^.* slices, the smallest plan needs"):
         ew.plan(COMPLETE, *[(10**9, 10**9)] * 6, dtype="f8", memory_limit="1 GiB")

@@ -5,7 +5,7 @@ arena, so it is measured, and what it added is taken from the room for the next 
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from einweave.errors import MemoryLimitError
@@ -13,7 +13,7 @@ from einweave.frontend.binding import Arrays, Binding, bind, ports_for
 from einweave.frontend.contraction import Contraction
 from einweave.gpu import transfer
 from einweave.network import Label
-from einweave.search import SlicedTree
+from einweave.search import Search, SlicedTree
 from einweave.search.blocks import choose_blocks, least_blocks
 from einweave.search.objective import Objective
 from einweave.search.room import Model, Room
@@ -25,6 +25,9 @@ SHARE_FOR_SPEED = 1 / 3
 # How much of what seems to be left each try uses.
 MARGINS = (0.995, 0.99, 0.97, 0.93, 0.85, 0.7, 0.5, 0.5, 0.25, 0.25, 0.1, 0.1)
 TIGHTEST_BYTES = 1024  # Below this, slices only add bookkeeping.
+# A limit under this much, and so much more for each operand, may be lost to bookkeeping alone.
+DOUBTFUL_BYTES, DOUBTFUL_BYTES_PER_OPERAND, LEAST_BYTES_PER_OPERAND = 256 << 10, 512, 48
+QUICKLY_BOUND_OPERANDS = 1000  # Finding the smallest plan for these takes under a second.
 # Starting on a new run of memory takes as long as this many bytes do, in place and over the bus.
 RUN_BYTES, STREAMED_RUN_BYTES = 64, 512
 
@@ -97,7 +100,7 @@ class Fitter:
             if tighter == now:
                 break
             binding = self.bind(tighter)
-        return fallback or self.barest(sliced)
+        return fallback or self._if_it_fits(self._barest(sliced))
 
     def _counted_bytes(self, sliced: SlicedTree, share_in_place: float) -> float:
         """The peak as the search sees it."""
@@ -105,21 +108,38 @@ class Fitter:
         model = Model(sliced.tree, self._objective, room, sliced.constants)
         return self._element_bytes * model.estimate(sliced.blocks, sliced.largest_held).peak
 
-    def barest(self, sliced: SlicedTree) -> Binding:
-        """The last resort, which spends nothing on speed. It does not depend on the limit."""
-        smallest = min(self._bare_bindings(sliced), key=lambda x: x.needs.least_bytes)
-        if smallest.needs.least_bytes <= self._limit_bytes:
-            return smallest
-        cause = "with the slices given, " if self._fixed else ""
-        if smallest.sliced.slices > math.isqrt(MOST_SLICES):
-            cause += f"even in {format_count(smallest.sliced.slices)} slices, "
-        need = format_bytes(smallest.needs.least_bytes, at_least=True)
-        raise MemoryLimitError(
-            f"{cause}the smallest plan needs {need} and"
-            f" memory_limit is {format_bytes(int(self._limit_bytes))}; raise the limit"
-        )
+    def try_quickly(self, search: Search) -> Binding | None:
+        """Refuse a limit that bookkeeping alone would break, before what may be a long search.
 
-    def _bare_bindings(self, sliced: SlicedTree) -> Iterator[Binding]:
+        Where that took a binding to decide, it is returned, to fall back on.
+        """
+        operands = len(self._arrays.operands)
+        doubtful_bytes = DOUBTFUL_BYTES + DOUBTFUL_BYTES_PER_OPERAND * operands
+        if self._limit_bytes < doubtful_bytes and operands <= QUICKLY_BOUND_OPERANDS:
+            barest = self._barest(search.quickly().order(self._fixed))
+            if barest.needs.least_bytes < doubtful_bytes:  # Otherwise the quick tree is too wide.
+                return self._if_it_fits(barest)
+        if self._limit_bytes < (least_bytes := LEAST_BYTES_PER_OPERAND * operands):
+            raise self._refusal("the addresses of the operands alone need", least_bytes)
+        return None
+
+    def _barest(self, sliced: SlicedTree) -> Binding:
+        """The last resort, which spends nothing on speed. It does not depend on the limit."""
         start = replace(sliced, blocks=self._fixed)
-        for room in (self.room(math.inf), self.room(TIGHTEST_BYTES, 1)):
-            yield self.bind(least_blocks(start, room, self._objective), 0)
+        rooms = self.room(math.inf), self.room(TIGHTEST_BYTES, 1)
+        bindings = (self.bind(least_blocks(start, room, self._objective), 0) for room in rooms)
+        return min(bindings, key=lambda binding: binding.needs.least_bytes)
+
+    def _if_it_fits(self, barest: Binding) -> Binding:
+        if barest.needs.least_bytes <= self._limit_bytes:
+            return barest
+        cause = "with the slices given, " if self._fixed else ""
+        if barest.sliced.slices > math.isqrt(MOST_SLICES):
+            cause += f"even in {format_count(barest.sliced.slices)} slices, "
+        raise self._refusal(f"{cause}the smallest plan needs", barest.needs.least_bytes)
+
+    def _refusal(self, cause: str, size_bytes: int) -> MemoryLimitError:
+        return MemoryLimitError(
+            f"{cause} {format_bytes(size_bytes, at_least=True)} and memory_limit is"
+            f" {format_bytes(int(self._limit_bytes))}; raise the limit"
+        )

@@ -31,9 +31,6 @@ from einweave.search.joint import find_sliced_tree
 from einweave.semiring import Semiring, choose_coding, element_shape
 from einweave.units import parse_bytes
 
-# A limit under this much, and so much more for each operand, may be lost to bookkeeping alone.
-DOUBTFUL_BYTES, DOUBTFUL_BYTES_PER_OPERAND = 256 << 10, 512
-
 
 class Planned(NamedTuple):
     job: Job
@@ -111,13 +108,8 @@ def plan_job(
         sliced = search.order({})
     else:
         fitter = Fitter(contraction, arrays, limit_bytes, fixed, search.objective)
-        room = fitter.room(limit_bytes)
-        is_doubtful = limit_bytes < DOUBTFUL_BYTES + DOUBTFUL_BYTES_PER_OPERAND * len(
-            arrays.operands
-        )
-        if is_doubtful:  # A refusal must not wait for a long search.
-            binding = fitter.barest(search.quickly().order(fixed))
-        sliced = find_sliced_tree(search, fixed, room)
+        binding = fitter.try_quickly(search)
+        sliced = find_sliced_tree(search, fixed, fitter.room(limit_bytes))
         if binding:
             with contextlib.suppress(MemoryLimitError):
                 binding = fitter.fit(sliced, is_settled=False)
