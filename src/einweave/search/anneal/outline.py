@@ -42,7 +42,8 @@ def _outline(
     if graph.tensors > pieces.LARGEST_PIECE and budget.allows(PASSES_TO_COMPARE, network):
         # The cuts between pieces will never move, so they deserve a second opinion.
         recipes.append(starts.LEAST_GROWTH)
-    trees = [pairs_of(starts.fresh_start(graph, modes, recipe, rng)[0]) for recipe in recipes]
+    fresh = (starts.Start.random(recipe, len(modes), rng) for recipe in recipes)
+    trees = [pairs_of(starts.fresh_start(graph, modes, start, rng)[0]) for start in fresh]
     if known:
         trees.append(known)
     if len(trees) == 1:

@@ -38,16 +38,33 @@ RECIPES = (
 PULL_SPAN = 2000
 # More smoothing than this leaves nothing of the tree but its direction.
 MOST_SMOOTHING_ROUNDS = 20
-# Rotations cannot turn a whole sweep, so a smoothed field is turned, by some ten degrees at most.
+# Rotations cannot turn a whole sweep, so its field is turned instead, by some ten degrees at most.
 MOST_TILT = 0.25
 TILT_WINDING = 0.6
 
 
+class Start(NamedTuple):
+    """A recipe, and the share of each mode in the field that it follows."""
+
+    recipe: Recipe
+    direction: Floats
+
+    @classmethod
+    def random(cls, recipe: Recipe, modes: int, rng: np.random.Generator) -> "Start":
+        return cls(recipe, _direction(modes, recipe.winding, rng))
+
+    def turned(self, rng: np.random.Generator) -> "Start":
+        """The same start in a slightly different direction."""
+        tilt = rng.uniform(0, MOST_TILT) * np.sqrt((self.direction**2).sum())
+        turn = tilt * _direction(len(self.direction), TILT_WINDING, rng)
+        return Start(self.recipe, self.direction + turn)
+
+
 def fresh_start(
-    graph: Hypergraph, modes: Floats, recipe: Recipe, rng: np.random.Generator
+    graph: Hypergraph, modes: Floats, start: Start, rng: np.random.Generator
 ) -> tuple[Nodes, float]:
-    """A tree that follows a random mix of the modes, and the effort that it took."""
-    return _follow(graph, _mix(modes, recipe.winding, rng), recipe, rng)
+    """A tree that follows a mix of the modes, and the effort that it took."""
+    return _follow(graph, _mix(modes, start.direction), start.recipe, rng)
 
 
 def smoothed_start(
@@ -55,13 +72,17 @@ def smoothed_start(
 ) -> tuple[Nodes, float]:
     """A tree like this one, with its cuts pulled taut and tilted, and the effort that it took."""
     field = smoothed(graph, sweep_of(graph, children), int(rng.integers(MOST_SMOOTHING_ROUNDS)))
-    field += rng.uniform(0, MOST_TILT) * field.std() * _mix(modes, TILT_WINDING, rng)
+    tilt = rng.uniform(0, MOST_TILT) * field.std()
+    field += tilt * _mix(modes, _direction(len(modes), TILT_WINDING, rng))
     return _follow(graph, field, STRAIGHT_SWEEP, rng)
 
 
-def _mix(modes: Floats, winding: float, rng: np.random.Generator) -> Floats:
-    shares = rng.normal(size=len(modes)) * winding ** np.arange(len(modes))
-    return np.asarray((shares[:, None] * modes).sum(axis=0))
+def _direction(modes: int, winding: float, rng: np.random.Generator) -> Floats:
+    return rng.normal(size=modes) * winding ** np.arange(modes)
+
+
+def _mix(modes: Floats, direction: Floats) -> Floats:
+    return np.asarray((direction[:, None] * modes).sum(axis=0))
 
 
 def _follow(

@@ -27,6 +27,10 @@ from einweave.search.objective import Objective
 EXPLORATION = (0.2, 0.5)
 # A recipe is dropped once it gives a tree with this many times the best one's log2 cost.
 HOPELESS_RATIO = 2.0
+# A sweep's direction can be worth many bits, and a good one is best sought near the best so far.
+# So between these shares of the budget, ever more fresh starts turn that of one of the first lines.
+TURNING = (0.1, 0.35)
+TURNED_LINES = 2
 # The share at which the lines being refined have narrowed to one.
 ENDGAME = 0.85
 
@@ -51,7 +55,7 @@ SLICING_TEMPERATURE = 0.3
 
 class _Trial(NamedTuple):
     line: int
-    origin: starts.Recipe | Entrant  # How to make a fresh tree, or the tree to refine.
+    origin: starts.Start | Entrant  # How to make a fresh tree, or the tree to refine.
     effort: float
     rng: np.random.Generator
 
@@ -73,7 +77,7 @@ class Tournament:
         self._graph = hypergraph_of(piece.network)
         self._rng = rng
         self._share = share
-        self._fresh_starts = 0
+        self._starts: dict[int, starts.Start] = {}  # Of each line but the first.
         self._modes: Floats = np.empty(0)
         self._begin(replace(objective, room=math.inf), Slices())
         state = rotations.annotated(self._graph, children_of(piece.pairs), self._prices)
@@ -107,7 +111,7 @@ class Tournament:
     def play_round(self, spent: float, budget: Budget, overhead: float) -> None:
         """Run some trials, now that this share of the budget is spent."""
         self._leaders.overhead = overhead
-        if not self._fresh_starts:
+        if not self._starts:
             self._modes = fields.slow_modes(self._graph, self._rng)
         expected_effort = (
             self.effort / spent if self.effort and spent else self._share * LEAST_EFFORT
@@ -127,29 +131,37 @@ class Tournament:
 
     def _retire_if_hopeless(self, result: _Result) -> None:
         """Drop a recipe whose tree is far too wide. Such trees are also the slowest to make."""
-        recipe, bits = result.trial.origin, result.entrant.bits()
-        if isinstance(recipe, starts.Recipe) and recipe in self._recipes:
-            hopeless = bits > HOPELESS_RATIO * self.best.bits()
+        start = result.trial.origin
+        if isinstance(start, starts.Start) and start.recipe in self._recipes:
+            hopeless = result.entrant.bits() > HOPELESS_RATIO * self.best.bits()
             if hopeless and len(self._recipes) > 1:
-                self._recipes.remove(recipe)
+                self._recipes.remove(start.recipe)
 
     def _draw(self, spent: float, scale: float, rng: np.random.Generator) -> _Trial:
-        if self._fresh_starts < SMALLEST_ROUND or spent < rng.uniform(*EXPLORATION):
-            self._fresh_starts += 1
-            self._recipes.rotate(-1)
-            return _Trial(self._fresh_starts, self._recipes[-1], scale * FRESH_EFFORT, rng)
+        if len(self._starts) < SMALLEST_ROUND or spent < rng.uniform(*EXPLORATION):
+            line = len(self._starts) + 1
+            self._starts[line] = self._draw_start(spent, rng)
+            return _Trial(line, self._starts[line], scale * FRESH_EFFORT, rng)
         lines = np.interp(spent, (EXPLORATION[0], ENDGAME), (math.log(MOST_LINES), 0))
         contenders = self._leaders.entrants[: math.ceil(math.exp(lines))]
         leader = contenders[rng.integers(len(contenders))]
         return _Trial(leader.line, leader, scale * REFINING_EFFORT, rng)
 
+    def _draw_start(self, spent: float, rng: np.random.Generator) -> starts.Start:
+        leaders = self._leaders.entrants[:TURNED_LINES]
+        model = self._starts.get(leaders[rng.integers(len(leaders))].line)
+        if model and model.recipe.pull and spent > rng.uniform(*TURNING):
+            return model.turned(rng)
+        self._recipes.rotate(-1)
+        return starts.Start.random(self._recipes[-1], len(self._modes), rng)
+
     def _run(self, trial: _Trial) -> _Result:
         origin, rng = trial.origin, trial.rng
-        if isinstance(origin, starts.Recipe):
+        if isinstance(origin, starts.Start):
             children, effort = starts.fresh_start(self._graph, self._modes, origin, rng)
             slices = self._unsliced
             # A rough tree needs its time in the heat, and a good one needs it in the cold.
-            temperatures = np.linspace(origin.temperature, 0, STAGES)
+            temperatures = np.linspace(origin.recipe.temperature, 0, STAGES)
         else:
             children, slices, effort = origin.children, origin.slices, 0.0
             if rng.random() < SMOOTHING_CHANCE:
@@ -161,7 +173,7 @@ class Tournament:
         # In a large network a start is dear, and a short anneal would waste it.
         annealing = max(trial.effort, min(effort, LONGEST_EFFORT))
         is_slicing = prices.room < math.inf
-        if isinstance(origin, starts.Recipe) or not is_slicing:
+        if isinstance(origin, starts.Start) or not is_slicing:
             rotations.anneal(state, prices, temperatures, annealing, rng)
             effort += annealing
             temperatures = np.geomspace(SLICING_TEMPERATURE, COLD, STAGES)
