@@ -1,5 +1,6 @@
 """A contraction as it was asked for, on NumPy's or CuPy's arrays, whichever library asked."""
 
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +22,9 @@ T = TypeVar("T")
 
 _BATCH = -1  # The other labels of a batched request are numbered from 0.
 
+# By their ids, for `torch.compile`, whose graphs can hold a number but not an object.
+PLANS_RUNNERS: weakref.WeakValueDictionary[int, Runner] = weakref.WeakValueDictionary()
+
 
 class Request(NamedTuple):
     """A call of `einsum`, which finds or makes its runner, or of a plan, which has its own."""
@@ -31,6 +35,7 @@ class Request(NamedTuple):
 
     @staticmethod
     def of(runner: Runner) -> "Request":
+        PLANS_RUNNERS[id(runner)] = runner
         contraction = runner.job.contraction
         equation = Equation(contraction.terms, contraction.network.output)
         # What steered the search is spent, and without it the request is hashable.

@@ -58,7 +58,7 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[str | Equation, Sequence[
 def _read_labels(labels: Any) -> Term:
     try:
         term = as_term(labels.tolist() if hasattr(labels, "tolist") else labels)
-        hash(term)
+        set(term)  # This checks that labels are hashable, in a way that torch.compile follows.
     except TypeError:
         raise ArgumentTypeError(
             "the first argument must be an equation string, or each operand must be followed by"

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from einweave.errors import ShapeError
 from einweave.frontend import einsum
 from einweave.network import Label, Shape
@@ -11,6 +13,11 @@ from einweave.semiring import Array, Semiring, element_shape
 
 Labels = tuple[Label, ...]
 MemoryLimit = int | float | str | None
+
+
+def is_iterable(value: Any) -> bool:
+    """`torch.compile` cannot follow NumPy's test, so the usual cases are settled before it."""
+    return isinstance(value, list | tuple) or (not isinstance(value, int) and np.iterable(value))
 
 
 def labelled_shape(name: str, array: Array, semiring: Semiring) -> Shape:

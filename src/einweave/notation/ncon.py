@@ -5,11 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
 from einweave.frontend.libraries import as_array
-from einweave.notation.engine import MemoryLimit, as_path, check_extents, contracted, labelled_shape
+from einweave.notation.engine import (
+    MemoryLimit,
+    as_path,
+    check_extents,
+    contracted,
+    is_iterable,
+    labelled_shape,
+)
 from einweave.semiring import Array, Semiring, as_semiring
 
 Legs = tuple[int, ...]
@@ -45,11 +50,11 @@ def ncon(
 def _read_network(arrays: Any, labels: Any) -> tuple[list[Array], list[Legs]]:
     if hasattr(arrays, "shape"):  # A lone array needs no list around it, and nor do its labels.
         arrays = [arrays]
-    if not (np.iterable(arrays) and np.iterable(labels)):
+    if not (is_iterable(arrays) and is_iterable(labels)):
         raise ArgumentTypeError("ncon takes a list of arrays, and a list of labels for each")
     operands = [as_array(array, f"array {position}") for position, array in enumerate(arrays)]
     lists = list(labels)
-    if len(operands) == 1 and not any(map(np.iterable, lists)):
+    if len(operands) == 1 and not any(map(is_iterable, lists)):
         lists = [lists]
     if len(lists) != len(operands) or not operands:
         raise ArgumentError(

@@ -9,7 +9,7 @@ import numpy as np
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
 from einweave.frontend import einsum
 from einweave.frontend.libraries import as_array
-from einweave.notation.engine import MemoryLimit, contracted, labelled_shape
+from einweave.notation.engine import MemoryLimit, contracted, is_iterable, labelled_shape
 from einweave.semiring import Array, Semiring, as_semiring
 
 
@@ -105,7 +105,7 @@ def transpose(
 
 def _partners(axes: Any, a_rank: int, b_rank: int) -> dict[int, int]:
     """For each summed axis of b, its partner in a."""
-    if not np.iterable(axes):
+    if not is_iterable(axes):
         count = _as_integer(axes)
         if not 0 <= count <= min(a_rank, b_rank):
             raise AxisError(f"axes is {count}, but a has {a_rank} axes and b has {b_rank}")
@@ -120,7 +120,7 @@ def _partners(axes: Any, a_rank: int, b_rank: int) -> dict[int, int]:
 
 def _axes_of(name: str, rank: int, axes: Any) -> tuple[int, ...]:
     """One axis or several, counted from the start."""
-    given: Iterable[Any] = axes if np.iterable(axes) else [axes]
+    given: Iterable[Any] = axes if is_iterable(axes) else [axes]
     numbers = tuple(map(_as_integer, given))
     for axis in numbers:
         if not -rank <= axis < rank:

@@ -75,6 +75,14 @@ def test_transformations_compose_on_a_sliced_plan(jax):
     assert_close(jax, jax.jit(lambda: results(plan))(), jax.jit(lambda: results(theirs))())
 
 
+def test_gradients_pass_through_shard_map(jax):
+    mesh = jax.sharding.Mesh([jax.numpy.zeros(()).device], ["rows"])
+    rows, whole = jax.P("rows"), jax.P()
+    product = jax.shard_map(ew.matmul, mesh=mesh, in_specs=(rows, whole), out_specs=rows)
+    got = jax.jit(jax.grad(lambda a, b: (product(a, b) * WEIGHTS).sum(), (0, 1)))(A, B)
+    assert_close(jax, got, (WEIGHTS @ B.T, A.T @ WEIGHTS))
+
+
 def test_plan_gradient_takes_jax_arrays(jax):
     a, b = jax.numpy.asarray(A), jax.numpy.asarray(B)
     plan = ew.plan("ij,jk", a, b)

@@ -130,7 +130,7 @@ def test_compiling_makes_one_graph_with_gradients(torch, leaves, agree):
 
     def ours(a, b):
         scaled = ew.einsum(2j, [], a, ["row", "j"], b, ["j", 0], ["row", 0])
-        return scaled.conj() + plan(a, 2 * b) + ew.matmul(a, b, semiring="max-plus")
+        return scaled.conj() + plan(a, 2 * b) + ew.tensordot(a, b, 1, semiring="max-plus")
 
     def theirs(a, b):
         soft = matrix_product(torch, "log-sum-exp", a, 2 * b)
@@ -155,6 +155,18 @@ def test_a_compiled_function_tells_plans_apart(torch, tensor):
     compiled = torch.compile(lambda plan, x: plan(x), fullgraph=True, backend="eager")
     for semiring, want in ("max-plus", A.max()), ("min-plus", A.min()):
         assert compiled(ew.plan("ij->", A, semiring=semiring), tensor(A)).item() == want
+
+
+def test_a_semiring_object_breaks_the_graph_and_is_right(torch, tensor):
+    def residue(x):
+        return ew.einsum("i,i", x + 1, x, semiring=ew.Modulo(7)) + 10
+
+    assert torch.compile(residue, backend="eager")(tensor([2, 3])).item() == 10 + 18 % 7
+
+
+def test_a_hidden_batch_of_cotangents_is_refused(torch, tensor):
+    with pytest.raises(ew.EinweaveError, match=r"torch\.func\.jacrev"):
+        torch.autograd.functional.jacobian(ew.transpose, tensor(A), vectorize=True)
 
 
 def test_tensors_without_values_get_a_shape_and_dtype(torch):

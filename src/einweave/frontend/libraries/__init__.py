@@ -4,6 +4,7 @@ Nobody holds an array without having imported its library, so libraries are foun
 and the code for one is imported only when its arrays are met.
 """
 
+import itertools
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -78,16 +79,14 @@ def as_array(value: Any, name: str) -> Array:
 
 def check_together(named: Iterable[tuple[str, Array]], how_to_move: str) -> None:
     """Refuse arrays that are on different devices or from different libraries."""
-    homes = {(own := library_of(x), own.device(x)): name for name, x in reversed(list(named))}
-    if len(homes) < 2:
-        return
-    (library, device), name = homes.popitem()
-    for (_, other_device), other in homes.items():
+    homes = [(name, library_of(x), library_of(x).device(x)) for name, x in named]
+    for (name, _, device), (other, _, other_device) in itertools.product(homes[:1], homes):
         if other_device != device:
             raise DeviceError(
                 f"{name} is on {device} but {other} is on {other_device}; {how_to_move}"
             )
-    (other_library, _), other = homes.popitem()
-    raise ArgumentTypeError(
-        f"{name} is from {library} but {other} is from {other_library}; {_HOW_TO_CONVERT}"
-    )
+    for (name, library, _), (other, other_library, _) in itertools.product(homes[:1], homes):
+        if other_library is not library and other_library != library:
+            raise ArgumentTypeError(
+                f"{name} is from {library} but {other} is from {other_library}; {_HOW_TO_CONVERT}"
+            )

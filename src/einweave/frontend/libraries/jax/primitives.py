@@ -40,13 +40,29 @@ def define(name: str, staged: Callable[..., Any], types: Callable[..., Any]) -> 
 
 def result_types(*operands: Any, request: Request) -> list[Any]:
     contraction = request.contraction(forms_of(operands))
-    return [jax.core.ShapedArray(contraction.result_shape, contraction.dtypes.result)]
+    shape, dtype, like = contraction.result_shape, contraction.dtypes.result, _type_of(operands[0])
+    whole = like.sharding.update(spec=jax.P())  # XLA gathers sharded operands for a callback.
+    return [like.update(shape=shape, dtype=dtype, weak_type=False, sharding=whole)]
 
 
 def gradient_types(*inputs: Any, request: Request, wanted: tuple[int, ...]) -> list[Any]:
     derivative_of(request.options.semiring)  # It is refused now, and not when the program runs.
     dtype = request.contraction(forms_of(inputs[:-1])).dtypes.result
-    return [jax.core.ShapedArray(inputs[position].shape, dtype) for position in wanted]
+    return [_type_of(inputs[i]).update(dtype=dtype, weak_type=False) for i in wanted]
+
+
+def alike(*inputs: Array) -> list[Array]:
+    """Under `shard_map`, a primitive's inputs must all vary over the same axes of the mesh."""
+    own = [jax.typeof(x).manual_axis_type.varying for x in inputs]
+    every = frozenset().union(*own)
+    return [
+        x if axes == every else jax.lax.pcast(x, tuple(every - axes), to="varying")
+        for x, axes in zip(inputs, own, strict=True)
+    ]
+
+
+def _type_of(value: Any) -> Any:
+    return value if isinstance(value, jax.core.ShapedArray) else jax.typeof(value)
 
 
 def _contract(*operands: Array, request: Request) -> list[Array]:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.interpreters import ad, batching
 
 from einweave.frontend.libraries.jax.primitives import (
+    alike,
     contract_p,
     define,
     gradient_types,
@@ -31,10 +32,11 @@ Pair = tuple[Sequence[Any], Sequence[Any]]
 
 def calculus(request: Request) -> Calculus:
     def gradients(operands: Arrays, cotangent: Array, wanted: Positions) -> Any:
-        return wanted and gradients_p.bind(*operands, cotangent, request=request, wanted=wanted)
+        inputs = alike(*operands, cotangent)
+        return gradients_p.bind(*inputs, request=request, wanted=wanted) if wanted else []
 
     def contract(operands: Arrays) -> Array:
-        return contract_p.bind(*operands, request=request)[0]
+        return contract_p.bind(*alike(*operands), request=request)[0]
 
     return Calculus(request.options.semiring, contract, gradients)
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from einweave.errors import ArgumentError
 from einweave.frontend.gradients import Tape
 from einweave.frontend.libraries.torch import eager
 from einweave.frontend.libraries.torch.memory import Tensor
@@ -46,6 +47,10 @@ def gradients(
     wanted: Positions,
     tape: Tape | None = None,
 ) -> Tensors:
+    if torch._C._functorch.is_legacy_batchedtensor(cotangent):
+        raise ArgumentError(
+            "is_grads_batched and vectorize hide their batch from einweave; use torch.func.jacrev"
+        )
     if not is_watching([*tensors, cotangent]):
         return eager.gradients(request, tensors, cotangent, wanted, tape)
     found: Tensors = _Gradients.apply(_Call(request, wanted, tape), *tensors, cotangent)

@@ -40,7 +40,9 @@ class Torch(Library):
         self, request: Request, operands: Sequence[Any], cotangent: Any, wanted: tuple[int, ...]
     ) -> Sequence[Tensor]:
         if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(self.gradients)(request, operands, cotangent, wanted)  # type: ignore[no-any-return]
+            return list(
+                torch.compiler.disable(self.gradients)(request, operands, cotangent, wanted)
+            )
         seed = 1 if cotangent is None else cotangent
         *tensors, seed = as_tensors([*operands, seed], request.options.dtype)
         if cotangent is None:

@@ -5,7 +5,7 @@ An operator's arguments are tensors and plain values, so a request travels as a 
 
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,12 +14,14 @@ from einweave.frontend.arrays import Form
 from einweave.frontend.contraction import Contraction
 from einweave.frontend.dtypes import numpy_dtype
 from einweave.frontend.job import Options
-from einweave.frontend.libraries.torch import eager
-from einweave.frontend.libraries.torch.autograd import pulled_back
+from einweave.frontend.libraries.torch import autograd, eager
 from einweave.frontend.libraries.torch.memory import Tensor, torch_dtype
-from einweave.frontend.request import Request
-from einweave.frontend.runner import Runner
+from einweave.frontend.request import PLANS_RUNNERS, Request
 from einweave.network import Equation
+from einweave.semiring.named import NAMED
+
+_Namer = Callable[..., str]
+_evaluated_once: Callable[[_Namer], _Namer] = torch.compiler.assume_constant_result
 
 _lock = threading.Lock()
 _names: dict[Request, str] = {}
@@ -27,26 +29,36 @@ _requests: dict[str, Request] = {}  # A compiled graph may run at any time, so t
 
 
 def contract(request: Request, tensors: Sequence[Tensor]) -> Tensor:
-    # The compiler evaluates `_named` once, and guards only arguments that are not nested.
-    equation, options, runner = request
-    if runner is not None:
-        name = _named_plan(runner)
-    elif isinstance(equation, str):
-        name = _named_call(equation, None, *options)
-    else:
-        name = _named_call(*equation, *options)
+    name = _name_of(request)
+    if name is None:
+        return _outside_graph(request, tensors)
     return _contract(list(tensors), name)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _named_plan(runner: Runner) -> str:
-    return _named(Request.of(runner).without_constants())
+_outside_graph = torch.compiler.disable(autograd.contract)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _named_call(inputs: Any, output: Any, *options: Any) -> str:
+def _name_of(request: Request) -> str | None:
+    """The compiler works a name out once, from plain values. None if objects are in the way."""
+    equation, options, runner = request
+    if runner is not None:
+        return _named_plan(id(runner))
+    inputs, output = (equation, None) if isinstance(equation, str) else equation
+    for semiring, known in NAMED.items():
+        if options.semiring is known and isinstance(options.optimize, str | bool | tuple):
+            return _named_call(inputs, output, semiring, *options[1:])
+    return None if torch.compiler.is_dynamo_compiling() else _named(request)
+
+
+@_evaluated_once
+def _named_plan(runner_id: int) -> str:
+    return _named(Request.of(PLANS_RUNNERS[runner_id]).without_constants())
+
+
+@_evaluated_once
+def _named_call(inputs: Any, output: Any, semiring: str, *options: Any) -> str:
     equation = inputs if isinstance(inputs, str) else Equation(inputs, output)
-    return _named(Request(equation, Options(*options)._replace(order="C")))
+    return _named(Request(equation, Options(NAMED[semiring], *options)._replace(order="C")))
 
 
 def _named(request: Request) -> str:
@@ -111,7 +123,8 @@ def _backward(context: Any, cotangent: Tensor) -> tuple[list[Tensor | None], Non
     def walk(tensors: Sequence[Tensor], seed: Tensor, wanted: tuple[int, ...]) -> Any:
         return _gradients(list(tensors), seed, list(wanted), context.request_name)
 
-    return pulled_back(walk, context.saved_tensors, cotangent, context.needs_input_grad[0]), None
+    is_needed = context.needs_input_grad[0]
+    return autograd.pulled_back(walk, context.saved_tensors, cotangent, is_needed), None
 
 
 _define = functools.partial(
