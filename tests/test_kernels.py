@@ -46,7 +46,7 @@ SHAPES = [
 
 def check(case, equation, sizes, device, seed=0):
     operands = draw_operands(case, np.random.default_rng(seed), equation, sizes)
-    got = ew.einsum(equation, *operands, semiring=case.semiring, device=device)
+    got = ew.plan(equation, *operands, semiring=case.semiring, device=device)(*operands)
     case.check(got, equation, operands)
 
 
@@ -93,7 +93,9 @@ def test_random_networks_with_random_strides_match_the_definition(case, device):
         equation, sizes = random_network(rng, most_terms=200_000)
         operands = draw_operands(case, rng, equation, sizes)
         views = [restrided(rng, operand, xp) for operand in operands]
-        got = ew.einsum(equation, *views, semiring=case.semiring, order=rng.choice(["C", "F"]))
+        got = ew.plan(equation, *views, semiring=case.semiring, order=rng.choice(["C", "F"]))(
+            *views
+        )
         case.check(got if xp is np else got.get(), equation, operands)
 
 
@@ -116,5 +118,5 @@ def test_objects_and_long_doubles_match_the_definition(name, dtype):
         equation, sizes = random_network(rng, most_terms=500)
         operands = draw_operands(case, rng, equation, sizes)
         views = [restrided(rng, operand.astype(dtype)) for operand in operands]
-        got = np.asarray(ew.einsum(equation, *views, semiring=case.semiring), dtype)
+        got = np.asarray(ew.plan(equation, *views, semiring=case.semiring)(*views), dtype)
         case.check(got.astype("f8"), equation, operands)

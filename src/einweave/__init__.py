@@ -1,8 +1,10 @@
 """Tensor contraction in any semiring, on CPU and NVIDIA GPU.
 
-The names listed here are the public interface. Every other module is private.
+The names listed here are the public interface. Every other module is private. Most are imported
+when first used, so that a program with only small work for `einsum` starts quickly.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from einweave.errors import (
@@ -12,14 +14,17 @@ from einweave.errors import (
     MemoryLimitError,
     ShapeError,
 )
-from einweave.frontend import Plan, einsum, plan, release_memory
+from einweave.frontend.einsum import einsum
 from einweave.network import Network
-from einweave.notation import Tensor, contract, evaluate, matmul, ncon, tensordot, transpose
-from einweave.notation.backend import BACKEND_FUNCTIONS as _BACKEND_FUNCTIONS
-from einweave.semiring import MaxCount, Modulo, Semiring
 
 if TYPE_CHECKING:
+    from einweave.frontend.cache import release_memory
     from einweave.frontend.optimiser import PathOptimizer
+    from einweave.frontend.plan import plan
+    from einweave.frontend.planned import Plan
+    from einweave.notation import Tensor, contract, evaluate, matmul, tensordot, transpose
+    from einweave.notation.ncon import ncon
+    from einweave.semiring import MaxCount, Modulo, Semiring
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,12 +51,25 @@ __all__ = [
     "transpose",
 ]
 
+_MODULES = {
+    "frontend.cache": ["release_memory"],
+    "frontend.optimiser": ["PathOptimizer"],
+    "frontend.plan": ["plan"],
+    "frontend.planned": ["Plan"],
+    "notation": ["Tensor", "contract", "evaluate", "matmul", "ncon", "tensordot", "transpose"],
+    "semiring": ["MaxCount", "Modulo", "Semiring"],
+    # For backend="einweave" in other libraries, and no part of the interface.
+    "notation.backend": ["abs", "array", "log10", "max", "stack"],
+}
+
 
 def __getattr__(name: str) -> Any:
-    if name == "PathOptimizer":  # It imports opt_einsum, so it waits until it is asked for.
-        from einweave.frontend.optimiser import PathOptimizer
-
-        return PathOptimizer
-    if name in _BACKEND_FUNCTIONS:  # for backend="einweave", and no part of the interface
-        return _BACKEND_FUNCTIONS[name]
+    for module, names in _MODULES.items():
+        if name in names:
+            found = globals()[name] = getattr(importlib.import_module(f"einweave.{module}"), name)
+            return found
     raise AttributeError(f"module 'einweave' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -188,7 +188,8 @@ def test_bad_options_name_the_cause(options, error, message):
     assert isinstance(caught.value, ew.EinweaveError)
 
 
-def test_importing_loads_nothing_heavy():
-    heavy = {"numba", "llvmlite", "cupy", "opt_einsum"}
-    code = f"import sys, einweave; print({heavy} & set(sys.modules))"
+def test_importing_and_small_work_load_nothing_heavy():
+    heavy = {"numba", "llvmlite", "cupy", "opt_einsum", "einweave.schedule"}
+    small = "a = numpy.ones((4, 4)); einweave.einsum('ij,jk,kl', a, a, a)"
+    code = f"import sys, numpy, einweave; {small}; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

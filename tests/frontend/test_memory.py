@@ -186,7 +186,7 @@ def test_a_failed_allocation_releases_the_caches_and_plans_again(monkeypatch):
 
     monkeypatch.setattr(program, "_aligned_bytes", scarce)
     operands, want = complete_graph(150)
-    ew.einsum("i->", np.ones(3))
+    ew.einsum("i->", np.ones(3), semiring="max-plus")
     with pytest.warns(RuntimeWarning, match="could not be allocated on cpu.*planned again"):
         assert ew.plan(COMPLETE, *operands)(*operands) == want
     assert not cache._runners
@@ -194,10 +194,10 @@ def test_a_failed_allocation_releases_the_caches_and_plans_again(monkeypatch):
 
 def test_remembered_plans_are_bounded_in_number_and_bytes_and_can_be_released(monkeypatch):
     for n in range(cache.MOST_PLANS + 20):
-        assert ew.einsum("i->", np.ones(n)) == n
+        assert ew.einsum("i->", np.ones(n), dtype="f8") == n
     assert len(cache._runners) == cache.MOST_PLANS
     monkeypatch.setattr(cache, "MOST_BYTES", 100_000)
-    ew.einsum("i->", np.ones(999))
+    ew.einsum("i->", np.ones(999), dtype="f8")
     assert 1 < len(cache._runners) < 25
     ew.release_memory()
     assert not cache._runners

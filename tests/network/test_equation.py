@@ -6,9 +6,9 @@ from einweave.network import bind
 
 
 def test_a_broadcast_axis_loses_its_label():
-    network, _, axes = bind("ij,jk", [(3, 1), (4, 5)])
+    network, terms = bind("ij,jk", [(3, 1), (4, 5)])
     assert (network.inputs, network.output) == ((("i",), ("j", "k")), ("i", "k"))
-    assert (axes, network.sizes) == (((0,), (0, 1)), {"i": 3, "j": 4, "k": 5})
+    assert (terms, network.sizes) == ((("i", "j"), ("j", "k")), {"i": 3, "j": 4, "k": 5})
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pathlib import Path
 from einweave.cli.flags import add_shared_flags, apply_shared_flags
 from einweave.cli.plot import check_can_plot, plot_job
 from einweave.files import check_can_write
-from einweave.frontend import plan
+from einweave.frontend.plan import plan
 from einweave.frontend.planned import job_of
 from einweave.network import Network
 from einweave.units import format_seconds

@@ -1,7 +1,6 @@
 """Runs steps through NumPy, for the dtypes that kernels cannot hold: objects and long doubles."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,9 +28,8 @@ class InterpretedProgram:
         least_bytes = self.schedule.size_bytes + temporary_bytes + BOOKKEEPING_BYTES
         self.needs = Needs(least_bytes, least_bytes, least_bytes)
 
-    @contextlib.contextmanager
-    def start(self, kept: Any) -> Iterator[Run]:
-        yield _InterpretedRun(self, kept)
+    def start(self, kept: Any) -> Run:
+        return _InterpretedRun(self, kept)
 
 
 class _InterpretedRun(Run):

@@ -1,10 +1,10 @@
 """Runs steps on the CPU's cores."""
 
-import contextlib
 import functools
 import itertools
 import queue
-from collections.abc import Callable, Iterator, Sequence
+from array import array as Integers
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,16 @@ from einweave import host
 from einweave.cpu import blas
 from einweave.cpu.frame import build_table
 from einweave.cpu.rules import TASKS_PER_THREAD, Kernel, Rules, shared_out
+from einweave.cpu.sequence import RECORD_WORDS, Sequenced, run_sequence, with_short_steps_joined
 from einweave.cpu.target import target
 from einweave.cpu.variants import CACHE_LINE_BYTES, compiled_kernel
 from einweave.schedule.arena import ALIGNMENT, aligned
 from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.nest import table_length, trips
-from einweave.schedule.program import Address, assemble, choose_kernels
+from einweave.schedule.program import Address, Stage, assemble, choose_kernels
 from einweave.schedule.runs import BOOKKEEPING_BYTES, Allowance, Needs, Run
-from einweave.schedule.step import FIRST_OPERAND_SLOT, WORK_PER_OUTPUT, Step, Transfer
+from einweave.schedule.step import ARENA_SLOT, FIRST_OPERAND_SLOT, WORK_PER_OUTPUT, Step, Transfer
 from einweave.semiring import Arithmetic, Array, Machine
 
 LEAST_WORK_PER_THREAD = 1 << 21  # about as long as it takes to wake one
@@ -47,7 +48,9 @@ class CpuProgram:
         self.slots = FIRST_OPERAND_SLOT + operands
         chosen = choose_kernels(steps, self.rules.choose)
         stages = [x if isinstance(x, Transfer) else [x] for x in chosen]
-        self.schedule = assemble(stages, arithmetic.element_bytes)
+        self.schedule = with_short_steps_joined(
+            assemble(stages, arithmetic.element_bytes), self._is_short
+        )
 
         # Threads that pack need scratch each, so only as many do as the limit allows.
         needs_for = functools.cache(self._needs_for)
@@ -57,6 +60,11 @@ class CpuProgram:
         peak_bytes, self.scratch_bytes, table_bytes = needs_for(self.threads)
         wanted_bytes = max(needs_for(1)[0], needs_for(NOMINAL_THREADS)[0])
         self.needs = Needs(needs_for(1)[0], wanted_bytes, peak_bytes, table_bytes)
+
+    def _is_short(self, stage: Stage[Kernel]) -> bool:
+        cost = max(2, self.rules.arithmetic.machine.multiply_add.cost)
+        is_streaming = bool(stage.launches) and isinstance(stage.launches[0].kernel, Streaming)
+        return is_streaming and stage.work * cost < 2 * LEAST_WORK_PER_THREAD
 
     def _needs_for(self, threads: int) -> tuple[int, int, int]:
         """The bytes in all, of one thread's scratch, and of the tables."""
@@ -75,26 +83,26 @@ class CpuProgram:
 
     @functools.cached_property
     def _streaming_table_bytes(self) -> int:
-        return self._table_bytes([x for x in self.schedule.kernels if isinstance(x, Streaming)])
+        kernels = [x for x in self.schedule.kernels if isinstance(x, Streaming)]
+        records = sum(len(stage.launches) for stage in self.schedule.stages)
+        return self._table_bytes(kernels) + 8 * RECORD_WORDS * records
 
     @functools.cached_property
     def _has_long_steps(self) -> bool:
-        cost = self.rules.arithmetic.machine.multiply_add.cost
-        return any(x.work * cost >= LEAST_WORK_PER_THREAD for x in self.schedule.stages)
+        return any(len(x.launches) == 1 and not self._is_short(x) for x in self.schedule.stages)
 
     def _table_bytes(self, kernels: list[Any]) -> int:
         return 8 * sum(2 * len(x) + table_length(x, self.rules.lanes) for x in kernels)
 
-    @contextlib.contextmanager
-    def start(self, kept: Any) -> Iterator[Run]:
-        yield _CpuRun(self, kept)
+    def start(self, kept: Any) -> "_CpuRun":
+        return _CpuRun(self, kept)
 
     @functools.cached_property
     def launches(self) -> dict[int, tuple[_Launch, Any]]:
         table = functools.cache(self._table)
 
         @functools.cache
-        def prepare(kernel: Kernel, is_unary: bool) -> _Launch:
+        def prepare(kernel: Kernel, is_unary: bool) -> Any:
             rules, machine = self.rules, self.rules.arithmetic.machine
             kernel = shared_out(kernel, self.threads)
             if isinstance(kernel, MatrixProduct):
@@ -102,11 +110,12 @@ class CpuProgram:
             machine = machine.unary if is_unary else machine
             return _Compiled(kernel, table(kernel), rules, machine, self.threads)
 
-        return {
-            index: (prepare(launch.kernel, launch.is_unary), launch.addresses)
-            for index, stage in enumerate(self.schedule.stages)
-            for launch in stage.launches
-        }
+        launches = {}
+        for index, stage in enumerate(self.schedule.stages):
+            if steps := [(prepare(x.kernel, x.is_unary), x.addresses) for x in stage.launches]:
+                launch, addresses = steps[0]
+                launches[index] = _in_one_call(steps) if len(steps) > 1 else launch, addresses
+        return launches
 
     def _table(self, kernel: Streaming | Tiled) -> Array:
         return build_table(kernel, self.rules.lanes)
@@ -120,19 +129,21 @@ class _CpuRun(Run):
         self.kept = _aligned_bytes(schedule.kept_bytes) if kept is None else kept
         arena = _aligned_bytes(schedule.arena_bytes + program.threads * scratch_bytes)
         self._blocks = arena, self.kept
-        self._bases = [block.ctypes.data for block in self._blocks]
-        self._bases += [0] * (program.slots - len(self._bases))
-        first = self._bases[0] + schedule.arena_bytes
-        self.scratch = [first + i * scratch_bytes for i in range(program.threads)]
+        self.bases = Integers("q", bytes(8 * program.slots))
+        for slot, block in enumerate(self._blocks):
+            self.bases[slot] = block.size and block.ctypes.data
+        first = self.bases[ARENA_SLOT] + schedule.arena_bytes
+        pitch = scratch_bytes or 1
+        self.scratch = range(first, first + program.threads * pitch, pitch)
 
     def point(self, slot: int, array: Array) -> None:
-        self._bases[slot] = array.ctypes.data
+        self.bases[slot] = array.ctypes.data
 
     def array(self, at: Address, size_bytes: int) -> Array:
         return self._blocks[at.slot][at.offset_bytes :][:size_bytes].view(self._dtype)
 
     def launch(self, stage: int) -> None:
-        bases = self._bases
+        bases = self.bases
         launch, ((a, a_offset), (b, b_offset), (c, c_offset)) = self._launches[stage]
         launch(bases[a] + a_offset, bases[b] + b_offset, bases[c] + c_offset, self)
 
@@ -153,22 +164,23 @@ class _Compiled:
     def __init__(
         self, kernel: Streaming | Tiled, table: Array, rules: Rules, machine: Machine, threads: int
     ) -> None:
-        self._function_for = functools.cache(
+        self.function_for = functools.cache(
             functools.partial(compiled_kernel, kernel, rules, machine)
         )
         self._table = table  # Kernels know only its address, so this keeps it alive.
-        self._table_address = table.ctypes.data
+        self.table_address = table.ctypes.data
         work_per_output = trips(kernel.terms) * machine.multiply_add.cost // 2 + WORK_PER_OUTPUT
         work, tasks = kernel.outputs * work_per_output, kernel.tasks
         shares = 1 if threads == 1 else threads * TASKS_PER_THREAD
         calls = max(min(shares, work // LEAST_WORK_PER_THREAD), work // MOST_WORK_PER_CALL, 1)
         calls = min(calls, tasks)
+        self.tasks = tasks
         self._ranges = list(itertools.pairwise(tasks * i // calls for i in range(calls + 1)))
 
     def __call__(self, a: int, b: int, c: int, run: _CpuRun) -> None:
-        function = self._function_for(c % CACHE_LINE_BYTES == 0)
+        function = self.function_for(c % CACHE_LINE_BYTES == 0)
         if len(self._ranges) == 1:
-            function(a, b, c, self._table_address, run.scratch[0], *self._ranges[0])
+            function(a, b, c, self.table_address, run.scratch[0], *self._ranges[0])
             return
         free: queue.SimpleQueue[int] = queue.SimpleQueue()
         for address in run.scratch:
@@ -176,8 +188,19 @@ class _Compiled:
 
         def call(tasks: tuple[int, int]) -> None:
             mine = free.get()
-            function(a, b, c, self._table_address, mine, *tasks)
+            function(a, b, c, self.table_address, mine, *tasks)
             free.put(mine)
             run.report(1 / len(self._ranges))
 
         host.parallel_map(call, self._ranges, len(run.scratch))
+
+
+def _in_one_call(steps: Sequence[tuple[_Compiled, tuple[Address, ...]]]) -> _Launch:
+    run_all = run_sequence(
+        [Sequenced(x.function_for(False), x.table_address, x.tasks, at) for x, at in steps]
+    )
+
+    def launch(a: int, b: int, c: int, run: _CpuRun, steps: Any = steps) -> None:
+        run_all(run.bases.buffer_info()[0])  # `steps` keeps the tables and the code alive.
+
+    return launch

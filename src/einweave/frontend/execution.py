@@ -1,17 +1,21 @@
 """Runs a binding: slice by slice, each stage that is due."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
+from einweave.frontend.arrays import library
 from einweave.frontend.binding import Binding
+from einweave.frontend.contraction import Contraction
 from einweave.frontend.copier import Copier
+from einweave.frontend.device import CPU, SURELY_FREE_BYTES, Device
 from einweave.gpu.program import GpuRun
 from einweave.gpu.transfer import HostLink
 from einweave.network import Label
 from einweave.schedule.loops import Slice
-from einweave.schedule.runs import Deliver, Run
+from einweave.schedule.runs import Deliver, Program, Run
 from einweave.schedule.step import FIRST_OPERAND_SLOT, RESULT_SLOT, Buffer, Way
 from einweave.search.slicing import CALL_LEVEL, CONSTANT_LEVEL
 from einweave.semiring import Array
@@ -72,6 +76,41 @@ def execute(
                 reverse.descend(shown, blocks.of([RESULT_SLOT, *beyond], now), now.blocks)
         courier.finish()
         return run.kept
+
+
+class BriefRun(NamedTuple):
+    """All that is left of `execute` for a short run in one piece that copies nothing."""
+
+    program: Program
+    home: Device
+    new_result: Callable[[], Array]
+
+    @staticmethod
+    def of(contraction: Contraction, binding: Binding, order: str) -> "BriefRun | None":
+        home, sliced = binding.arrays.home, binding.sliced
+        if (
+            binding.cut_slots
+            or sliced.blocks
+            or sliced.constants
+            or contraction.has_zeros
+            or binding.arrays.coding.temporaries  # It may look at the values.
+            or binding.seconds > WATCHED_SECONDS
+            or binding.needs.peak_bytes + contraction.result_bytes > SURELY_FREE_BYTES
+        ):
+            return None
+        shape, dtype = contraction.result_shape, contraction.dtypes.result
+        return BriefRun(
+            binding.program, home, functools.partial(library(home).empty, shape, dtype, order)
+        )
+
+    def run(self, operands: Sequence[Array]) -> Array:
+        with self.program.start(None) as run:
+            result = self.new_result()
+            for slot, array in enumerate((result, *operands), RESULT_SLOT):
+                run.point(slot, array)
+            for stage in range(len(self.program.schedule.stages)):
+                run.launch(stage)
+        return result if result.ndim or self.home != CPU else result[()]
 
 
 def _courier(binding: Binding, run: Run) -> HostLink | Copier:

@@ -14,9 +14,10 @@ from einweave.frontend.gradients import Tape, gradients, record
 from einweave.frontend.job import Options
 from einweave.frontend.planning import expected_arrays, limit_here, plan_job, settle_contraction
 from einweave.frontend.runner import Runner
+from einweave.gpu import runtime
 from einweave.network import Equation, Label
 from einweave.search import to_path
-from einweave.semiring import Array
+from einweave.semiring import Array, Semiring, as_semiring
 
 T = TypeVar("T")
 
@@ -32,6 +33,14 @@ class Request(NamedTuple):
     equation: str | Equation
     options: Options
     runner: Runner | None = None
+
+    @staticmethod
+    def asked(equation: str | Equation, semiring: str | Semiring, *options: Any) -> "Request":
+        """From `einsum`'s options, in the order of `Options`."""
+        *plain, optimize = options
+        if isinstance(optimize, list | tuple):  # A path must be fit for a cache's key.
+            optimize = tuple(tuple(x) if isinstance(x, list) else x for x in optimize)
+        return Request(equation, Options(as_semiring(semiring), *[*plain, optimize]))
 
     @staticmethod
     def of(runner: Runner) -> "Request":
@@ -117,8 +126,13 @@ class Request(NamedTuple):
             return work(self.runner)
         shapes = tuple([operand.shape for operand in operands])
         dtypes = tuple([x.dtype for x in (operands if out is None else [*operands, out])])
-        key, is_cached = (self.equation, shapes, dtypes, home, self.options), self.is_hashable
-        known = cache.recall(key) if is_cached else None
+        # What "auto" chooses depends on whether a GPU has yet to be started.
+        started = self.options.device == "auto" and bool(runtime.gpus_in_use())
+        key, is_cached = (self.equation, shapes, dtypes, home, self.options, started), True
+        try:
+            known = cache.recall(key)
+        except TypeError:  # An option cannot be hashed.
+            known, is_cached = None, False
         runner = known or self._new_runner(operands, dtypes, home)
         try:
             result = work(runner)

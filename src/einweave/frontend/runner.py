@@ -1,5 +1,6 @@
 """Runs a job on users' arrays: checks them, finds the memory, and delivers the result."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +15,7 @@ from einweave.frontend.binding import Arrays, Binding, piece_for
 from einweave.frontend.cache import release_memory
 from einweave.frontend.contraction import Contraction
 from einweave.frontend.device import CPU, Device
-from einweave.frontend.execution import execute
+from einweave.frontend.execution import BriefRun, execute
 from einweave.frontend.planning import Planned, plan_job
 from einweave.semiring import Array, Coding, Values, choose_coding
 from einweave.units import format_bytes, format_count, format_seconds
@@ -26,6 +27,7 @@ LONG_SECONDS, ENDLESS_SECONDS = 3600, 365 * 86_400
 
 
 Done = TypeVar("Done")
+Signatures = tuple[Signature, ...]
 
 
 class _Constants(NamedTuple):
@@ -38,10 +40,12 @@ class _Constants(NamedTuple):
 class Runner:
     def __init__(self, planned: Planned) -> None:
         self.job, self._expected = planned.job, planned.arrays
-        self._orders: dict[tuple[Signature, ...], Any] = {}
+        self._orders: dict[Signatures, Any] = {}
         self._bindings: dict[tuple[Any, ...], Binding] = {}
         if planned.binding:
             self._bindings[planned.arrays] = planned.binding
+        self.peak_bytes = planned.binding.needs.peak_bytes if planned.binding else 0  # the most yet
+        self._brief: dict[Signatures, BriefRun] = {}
         self._constants: _Constants | None = None
         self._smaller: Runner | None = None  # for when there is less free memory than was planned
 
@@ -53,8 +57,9 @@ class Runner:
         return own + (self._smaller.held_bytes if self._smaller else 0)
 
     @property
-    def peak_bytes(self) -> int:
-        return max((x.needs.peak_bytes for x in list(self._bindings.values())), default=0)
+    def _kept_bytes(self) -> int:
+        constants = self._constants
+        return constants.binding.program.schedule.kept_bytes if constants else 0
 
     @functools.cached_property
     def without_constants(self) -> "Runner":
@@ -72,50 +77,49 @@ class Runner:
             forms = tuple(Form(*signature) for signature in operands)
             binding = self.job.bind(Arrays(forms, Form(*result), *rest))
             _remember(self._bindings, key, binding)
+            self.peak_bytes = max(self.peak_bytes, binding.needs.peak_bytes)
         return binding
 
-    def inspect(
-        self, operands: list[Array], home: Device
-    ) -> tuple[tuple[Signature, ...], str, Coding]:
+    def inspect(self, operands: list[Array], home: Device) -> tuple[Signatures, str, Coding]:
         """Check the operands. Gives their forms, the order of a new result, and their coding."""
         contraction, signatures = self.job.contraction, arrays.signatures(operands, home)
         if (order := self._orders.get(signatures)) is None:
             order = _remember(self._orders, signatures, _checked_order(contraction, signatures))
         values = Values(operands, piece_for(contraction, home, self.job.limit_bytes))
-        return (
-            signatures,
-            order,
-            choose_coding(contraction.semiring, contraction.dtypes.result, values),
-        )
+        coding = choose_coding(contraction.semiring, contraction.dtypes.result, values)
+        return signatures, order, coding
 
     def run(self, operands: list[Array], home: Device, out: Array | None) -> Array:
-        contraction = self.job.contraction
+        if out is None and self._brief:
+            brief = self._brief.get(arrays.signatures(operands, home))
+            if brief and brief.home == home:
+                with contextlib.suppress(MemoryError):  # The long way knows what to do about that.
+                    return brief.run(operands)
         with arrays.working_on(home):
-            signatures, order, coding = self.inspect(operands, home)
-            is_direct = out is not None and results.takes_result(contraction, out, operands, home)
-            result: Array = out if is_direct else results.new_result(contraction, order, home)
-            results.write_zeros(contraction, result, coding)
-            if not contraction.is_empty:
-                fresh_bytes = 0 if is_direct else contraction.result_bytes
-                spare_bytes = 0 if out is None else fresh_bytes
-                key = (
-                    signatures,
-                    *arrays.signatures([result], home),
-                    coding,
-                    home,
-                    spare_bytes,
-                    None,
-                )
-                kept_bytes = (
-                    self._constants.binding.program.schedule.kept_bytes if self._constants else 0
-                )
-                work = functools.partial(self._execute, operands, result)
-                self.within_memory(key, work, fresh_bytes, kept_bytes)
-            if out is None:
-                return result[()] if not result.ndim and home == CPU else result
-            if not is_direct:
-                contraction.dtypes.check_out(out, result)
-                np.copyto(out, coding.recast(result, out.dtype), casting="unsafe")
+            return self._run(operands, home, out)
+
+    def _run(self, operands: list[Array], home: Device, out: Array | None) -> Array:
+        contraction = self.job.contraction
+        signatures, order, coding = self.inspect(operands, home)
+        is_direct = out is not None and results.takes_result(contraction, out, operands, home)
+        result: Array = out if is_direct else results.new_result(contraction, order, home)
+        results.write_zeros(contraction, result, coding)
+        if not contraction.is_empty:
+            fresh_bytes = 0 if is_direct else contraction.result_bytes
+            (form,), spare_bytes = (
+                arrays.signatures([result], home),
+                fresh_bytes * (out is not None),
+            )
+            key = signatures, form, coding, home, spare_bytes, None
+            work = functools.partial(self._execute, operands, result)
+            binding = self.within_memory(key, work, fresh_bytes, self._kept_bytes)
+            if out is None and (brief := BriefRun.of(contraction, binding, order)):
+                _remember(self._brief, signatures, brief)
+        if out is None:
+            return result[()] if not result.ndim and home == CPU else result
+        if not is_direct:
+            contraction.dtypes.check_out(out, result)
+            np.copyto(out, coding.recast(result, out.dtype), casting="unsafe")
         return out
 
     def within_memory(
@@ -166,7 +170,7 @@ class Runner:
         warn(f"{shortage}; planned again for {format_bytes(int(limit_bytes))}")
         return smaller
 
-    def _execute(self, operands: list[Array], result: Array, binding: Binding) -> None:
+    def _execute(self, operands: list[Array], result: Array, binding: Binding) -> Binding:
         constants = [operands[position] for position in binding.sliced.constants]
         addresses = list(map(arrays.address_of, constants))
         # Taking what is kept leaves it to this thread alone.
@@ -178,6 +182,7 @@ class Runner:
         kept = execute(binding, [result, *operands], kept)
         if constants:
             self._constants = _Constants(binding, addresses, constants, kept)
+        return binding
 
 
 def _remember(memo: dict[Any, Any], key: Any, value: Any) -> Any:
@@ -187,7 +192,7 @@ def _remember(memo: dict[Any, Any], key: Any, value: Any) -> Any:
     return value
 
 
-def _checked_order(contraction: Contraction, signatures: tuple[Signature, ...]) -> str:
+def _checked_order(contraction: Contraction, signatures: Signatures) -> str:
     """The order of a new result, once the operands are found fit to run on."""
     forms = [Form(*signature) for signature in signatures]
     contraction.device.require()

@@ -13,18 +13,18 @@ from einweave.semiring import Array
 
 def _unary(name: str) -> Callable[[Array], Array]:
     def function(value: Array) -> Array:
-        array = as_array(value, "the operand")
-        return computed(getattr(library_of(array).xp, name), array)
+        operand = array(value)
+        return computed(getattr(library_of(operand).xp, name), operand)
 
     return function
 
 
-def _stack(values: Sequence[Array], axis: int = 0) -> Array:
+def stack(values: Sequence[Array], axis: int = 0) -> Array:
     return stacked([as_array(value, "an operand") for value in values], axis)
 
 
-BACKEND_FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "array": lambda value: as_array(value, "the operand"),
-    "stack": _stack,
-    **{name: _unary(name) for name in ("abs", "log10", "max")},
-}
+def array(value: Array) -> Array:
+    return as_array(value, "the operand")
+
+
+abs, log10, max = map(_unary, ("abs", "log10", "max"))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from einweave.errors import ShapeError
-from einweave.frontend import einsum
+from einweave.frontend.einsum import einsum
 from einweave.network import Label, Shape
 from einweave.notation.arrays import rewrapped
 from einweave.semiring import Array, Semiring, element_shape

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
-from einweave.frontend import einsum
+from einweave.frontend.einsum import einsum
 from einweave.frontend.libraries import as_array
 from einweave.notation.engine import MemoryLimit, contracted, is_iterable, labelled_shape
 from einweave.semiring import Array, Semiring, as_semiring

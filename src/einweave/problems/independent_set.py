@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from einweave.frontend import Cost, plan
+from einweave.frontend.plan import plan
+from einweave.frontend.report import Cost
 from einweave.problems.dimacs import find_header, read_dimacs
 from einweave.problems.edge_list import read_edge_list
 from einweave.problems.graph import Graph

@@ -68,7 +68,7 @@ class Move(NamedTuple):
 
 
 class Stage(NamedTuple, Generic[Kernel]):
-    """Launches that may run side by side, or else a move."""
+    """Launches that a device takes in one call, or else a move."""
 
     when: When
     work: int

@@ -4,7 +4,7 @@ import abc
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 from einweave.schedule.program import Address, Schedule
 from einweave.semiring import Array
@@ -33,12 +33,18 @@ class Needs(NamedTuple):
 
 
 class Run(abc.ABC):
-    """A program's memory for one call."""
+    """A program's memory for one call, which is made inside a `with`."""
 
     kept: Any  # Holds what is made of constants. Pass it to the next run.
     has_constants: bool  # Whether an earlier run has filled that.
     # Is told of each share of a long stage as it is done.
     report: Callable[[float], None] = staticmethod(lambda share: None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:  # noqa: B027
+        pass
 
     @abc.abstractmethod
     def point(self, slot: int, array: Array) -> None:

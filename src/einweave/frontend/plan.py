@@ -1,4 +1,4 @@
-"""The two ways in: `plan`, and `einsum`, which plans, remembers the plan, and runs it."""
+"""The way in for a contraction that is to be inspected, or run many times."""
 
 import contextlib
 import numbers
@@ -23,35 +23,7 @@ from einweave.frontend.planning import (
 )
 from einweave.frontend.request import Request
 from einweave.network import Network, split_arguments
-from einweave.semiring import Array, Semiring, as_semiring, element_shape
-
-
-def einsum(
-    *arguments: Any,
-    out: Array | None = None,
-    dtype: Any = None,
-    order: str | None = "K",
-    casting: Casting = "safe",
-    optimize: Any = "auto",
-    semiring: str | Semiring = "sum-product",
-    device: str | None = None,
-    memory_limit: MemoryLimit = None,
-) -> Array:
-    """Evaluate an Einstein sum, as `numpy.einsum` does, in any semiring and on any device.
-
-    Takes an equation or a `Network` and then the operands, or each operand followed by its labels
-    and then perhaps the output's. The result is the operands' kind of array, on their device, and
-    never a view of one.
-
-    `semiring` is a name such as "max-plus", or a `Semiring`. `device` is "cpu", "gpu", "gpu:1" or
-    "auto"; by default the work runs where the operands are. `memory_limit` is a number of bytes,
-    "512 MiB" or "80%". `optimize` is as for `plan`.
-    """
-    equation, operands = split_arguments(arguments)
-    options = Options(
-        as_semiring(semiring), dtype, casting, order, device, memory_limit, _frozen(optimize)
-    )
-    return library_for(operands, out).contract(Request(equation, options), operands, out)
+from einweave.semiring import Semiring, as_semiring, element_shape
 
 
 def plan(
@@ -136,10 +108,3 @@ def _forms_or_shapes(
         for i in range(len(operands))
     ]
     return forms, home, not shapes
-
-
-def _frozen(optimize: Any) -> Any:
-    """A path as nested tuples, so that it can be part of a cache's key."""
-    if isinstance(optimize, list | tuple):
-        return tuple(tuple(entry) if isinstance(entry, list) else entry for entry in optimize)
-    return optimize

@@ -1,0 +1,91 @@
+"""The way in for most calls. It imports the engine only for work that needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from einweave.frontend.recipes import Recipe, recipe_for
+from einweave.network import Equation, split_arguments
+
+if TYPE_CHECKING:
+    from einweave.frontend.dtypes import Casting
+    from einweave.frontend.memory import MemoryLimit
+    from einweave.semiring import Array, Semiring
+
+MOST_RECIPES = 1024
+
+_recipes: dict[tuple[Any, ...], Recipe | None] = {}
+
+
+def einsum(
+    *arguments: Any,
+    out: Array | None = None,
+    dtype: Any = None,
+    order: str | None = "K",
+    casting: Casting = "safe",
+    optimize: Any = "auto",
+    semiring: str | Semiring = "sum-product",
+    device: str | None = None,
+    memory_limit: MemoryLimit = None,
+) -> Array:
+    """Evaluate an Einstein sum, as `numpy.einsum` does, in any semiring and on any device.
+
+    Takes an equation or a `Network` and then the operands, or each operand followed by its labels
+    and then perhaps the output's. The result is the operands' kind of array, on their device, and
+    never a view of one.
+
+    `semiring` is a name such as "max-plus", or a `Semiring`. `device` is "cpu", "gpu", "gpu:1" or
+    "auto"; by default the work runs where the operands are. `memory_limit` is a number of bytes,
+    "512 MiB" or "80%". `optimize` is as for `plan`.
+    """
+    equation, operands = split_arguments(arguments)
+    if out is dtype is memory_limit is None:
+        key = [equation, order, casting, optimize, semiring, device]
+        for operand in operands:
+            if type(operand) is not np.ndarray:
+                break
+            key += operand.shape, operand.strides, operand.dtype
+        else:
+            try:
+                recipe = _recipes[tuple(key)]
+            except KeyError:
+                recipe = _new_recipe(key, operands)
+            except TypeError:  # An option that cannot be hashed is no usual one.
+                recipe = None
+            if recipe:
+                return recipe(*operands)
+    options = semiring, dtype, casting, order, device, memory_limit, optimize
+    return (_engine or _load_engine())(equation, operands, out, *options)
+
+
+def _new_recipe(key: list[Any], operands: Sequence[Array]) -> Recipe | None:
+    equation: str | Equation
+    equation, order, casting, optimize, semiring, device = key[:6]
+    is_usual = (
+        (order, casting, semiring) in (("K", "safe", "sum-product"), ("C", "safe", "sum-product"))
+        and (optimize is None or isinstance(optimize, bool) or optimize == "auto")
+        and device in (None, "cpu", "auto")
+    )
+    recipe = recipe_for(equation, operands, order, device != "auto") if is_usual else None
+    if len(_recipes) >= MOST_RECIPES:
+        _recipes.clear()
+    _recipes[tuple(key)] = recipe
+    return recipe
+
+
+_engine: Callable[..., Array] | None = None
+
+
+def _load_engine() -> Callable[..., Array]:
+    global _engine
+    from einweave.frontend.libraries import library_for
+    from einweave.frontend.request import Request
+
+    def contract(equation: Any, operands: Sequence[Any], out: Array | None, *options: Any) -> Array:
+        return library_for(operands, out).contract(Request.asked(equation, *options), operands, out)
+
+    _engine = contract
+    return contract
