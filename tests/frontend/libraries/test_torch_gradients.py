@@ -1,5 +1,7 @@
 """Derivatives through autograd, `torch.func` and `torch.compile`."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -139,6 +141,29 @@ def test_compiling_makes_one_graph_with_gradients(torch, leaves, agree):
     compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
     for scale in 1, 2:
         agree(compiled, theirs, leaves(A, scale * B))
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_intermediates_are_kept_until_used_or_dropped(torch, leaves, monkeypatch, is_compiled):
+    from einweave.frontend.libraries.torch import eager
+
+    tapes, record = [], eager.record
+
+    def recorded(*arguments):
+        result, tape = record(*arguments)
+        tapes.append(weakref.ref(tape.result))
+        return result, tape
+
+    def total(a, b):
+        return 2 * ew.einsum("ij,jk->", a, b, semiring="log-sum-exp")
+
+    monkeypatch.setattr(eager, "record", recorded)
+    function = torch.compile(total, fullgraph=True, backend="aot_eager") if is_compiled else total
+    used, dropped = function(*leaves(A, B)), function(*leaves(A, B))
+    assert [tape() is None for tape in tapes] == [False, False]
+    used.backward()
+    del dropped
+    assert [tape() is None for tape in tapes] == [True, True]
 
 
 def test_one_compiled_graph_serves_every_extent(torch, leaves, agree):

@@ -14,7 +14,6 @@ from einweave.frontend.libraries.torch import eager
 from einweave.frontend.libraries.torch.memory import Tensor
 from einweave.frontend.libraries.transforms import ByPosition, Calculus, batched, batched_gradients
 from einweave.frontend.request import Request
-from einweave.semiring.derivatives import has_derivative
 
 Tensors = Sequence[Tensor]
 Positions = tuple[int, ...]
@@ -34,9 +33,9 @@ def contract(request: Request, tensors: Tensors) -> Tensor:
     if not is_watching(tensors):
         return eager.contract(request, tensors)
     # Checkpointing and offloading cannot see a tape, and their users would rather have the memory.
-    is_taped = torch.is_grad_enabled() and has_derivative(request.options.semiring)
-    is_taped = is_taped and not torch._C._autograd._top_saved_tensors_default_hooks(False)
-    wanted = positions_of(x.requires_grad for x in tensors) if is_taped else ()
+    has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    is_taped = torch.is_grad_enabled() and not has_hooks
+    wanted = _positions_of(x.requires_grad for x in tensors) if is_taped else ()
     return _Contract.apply(_Call(request, wanted), *tensors)
 
 
@@ -64,12 +63,12 @@ def pulled_back(
     is_needed: Sequence[bool],
 ) -> list[Tensor | None]:
     """Gradients in torch's convention, which is the conjugate of the engine's."""
-    wanted = positions_of(is_needed)
+    wanted = _positions_of(is_needed)
     found = walk(tensors, cotangent.conj(), wanted)
     return _as_grads(dict(zip(wanted, found, strict=True)), tensors)
 
 
-def positions_of(flags: Iterable[bool]) -> Positions:
+def _positions_of(flags: Iterable[bool]) -> Positions:
     return tuple(position for position, flag in enumerate(flags) if flag)
 
 
@@ -99,8 +98,6 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
 class _Contract(_Function):
     @staticmethod
     def forward(call: _Call, *tensors: Tensor) -> Tensor:
-        if not call.wanted:
-            return eager.contract(call.request, tensors)
         result, call.tape = eager.record(call.request, tensors, call.wanted)
         return result
 
@@ -135,7 +132,7 @@ class _Gradients(_Function):
         call, inputs, is_needed = context.call, context.saved_tensors, context.needs_input_grad[1:]
         *tensors, seed = inputs
         moving = {i: x.conj() for i, x in _given(zip(call.wanted, cotangents, strict=True)).items()}
-        found = dict(call.calculus.curvature(tensors, seed, moving, positions_of(is_needed[:-1])))
+        found = dict(call.calculus.curvature(tensors, seed, moving, _positions_of(is_needed[:-1])))
         if moving and is_needed[-1]:
             found[len(tensors)] = call.calculus.tangent(tensors, moving)
         return None, *_as_grads(found, inputs)

@@ -9,6 +9,7 @@ from einweave.frontend.gradients import Tape
 from einweave.frontend.libraries.standard import usable
 from einweave.frontend.libraries.torch.memory import Tensor, device_of, hosting, tensor_of, view_of
 from einweave.frontend.request import Request
+from einweave.semiring.derivatives import has_derivative
 
 
 def contract(request: Request, tensors: Sequence[Tensor]) -> Tensor:
@@ -19,7 +20,10 @@ def contract(request: Request, tensors: Sequence[Tensor]) -> Tensor:
 
 def record(
     request: Request, tensors: Sequence[Tensor], wanted: tuple[int, ...]
-) -> tuple[Tensor, Tape]:
+) -> tuple[Tensor, Tape | None]:
+    """A semiring without gradients still runs. It is refused only if they are asked for."""
+    if not (wanted and has_derivative(request.options.semiring)):
+        return contract(request, tensors), None
     home = usable(device_of(tensors[0]))
     with hosting(request, home):
         result, tape = request.record([*map(view_of, tensors)], home, wanted)

@@ -1,6 +1,7 @@
 """Shares torch's memory with the engine: tensors as arrays and back, and the allocator."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -27,6 +28,7 @@ def device_of(tensor: Tensor) -> Place:
     return Gpu(tensor.get_device()) if tensor.is_cuda else str(tensor.device)
 
 
+@functools.cache
 def torch_dtype(dtype: np.dtype[Any]) -> Any:
     return getattr(torch, dtype.name)
 
@@ -59,17 +61,17 @@ def view_of(tensor: Tensor) -> Array:
 
 def tensor_of(array: Array, home: Device) -> Tensor:
     """An array that the engine made while `hosting` lasted. It is no view, for autograd's sake."""
-    if home == CPU:
+    if not isinstance(home, Gpu):
         array = np.asarray(array)
         if is_bfloat16(array.dtype):
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         return torch.from_numpy(array)
     dtype, size, memory = torch_dtype(array.dtype), array.itemsize, array.data
     if not array.size:
-        return torch.empty(array.shape, dtype=dtype, device=f"cuda:{array.device.id}")
-    storage, strides = memory.mem.owner, [stride // size for stride in array.strides]
-    tensor = torch.empty(0, dtype=dtype, device=storage.device)
-    return tensor.set_(storage, (memory.ptr - memory.mem.ptr) // size, array.shape, strides)
+        return torch.empty(array.shape, dtype=dtype, device=home.index)
+    offset, strides = (memory.ptr - memory.mem.ptr) // size, [x // size for x in array.strides]
+    tensor = torch.empty(0, dtype=dtype, device=home.index)
+    return tensor.set_(memory.mem.owner, offset, array.shape, strides)
 
 
 def hosting(request: Request, home: Device) -> contextlib.AbstractContextManager[Any]:
@@ -100,6 +102,8 @@ class _Allocator:
     @staticmethod
     def allocate(size_bytes: int) -> Any:
         gpu = runtime.cupy().cuda.runtime.getDevice()
+        if not size_bytes:
+            return foreign.memory_at(0, 0, None, gpu)
         try:
             storage = torch.empty(size_bytes, dtype=torch.uint8, device=gpu).untyped_storage()
         except torch.OutOfMemoryError:

@@ -17,6 +17,8 @@ _NUMBERS = (int, float, complex)
 
 def as_tensors(operands: Sequence[Any], dtype: Any, out: Tensor | None = None) -> list[Tensor]:
     """A scalar on the host joins the rest, wherever they are. `dtype` is the caller's."""
+    if out is None and _are_ready(operands):
+        return list(operands)
     given = [x for x in (*operands, out) if isinstance(x, torch.Tensor)]
     device = given[0].device
     for tensor in given:
@@ -40,6 +42,16 @@ def as_tensors(operands: Sequence[Any], dtype: Any, out: Tensor | None = None) -
             operand = operand.to(device)
         tensors.append(operand)
     return tensors
+
+
+def _are_ready(operands: Sequence[Any]) -> bool:
+    """The usual case, settled quickly."""
+    for x in operands:
+        if not isinstance(x, torch.Tensor) or x.layout is not torch.strided or x.is_nested:
+            return False
+        if x.device != operands[0].device:
+            return False
+    return True
 
 
 def _number(position: int, number: Any, tensors: list[Tensor], asked: Any) -> Tensor:

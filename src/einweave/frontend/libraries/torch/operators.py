@@ -1,11 +1,12 @@
 """A contraction and its gradients as custom operators, which `torch.compile` keeps in one graph.
 
-An operator's arguments are tensors and plain values, so a request travels as a name.
+A tape is no tensor, so the forward operator gives a *ticket* for it, which the graph saves for the
+backward one. The tape is dropped when it is used, or when its ticket is.
 """
 
-import functools
-import threading
-from collections.abc import Callable, Sequence
+import itertools
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,77 +14,43 @@ import torch
 from einweave.frontend.arrays import Form
 from einweave.frontend.contraction import Contraction
 from einweave.frontend.dtypes import numpy_dtype
-from einweave.frontend.job import Options
+from einweave.frontend.gradients import Tape
 from einweave.frontend.libraries.torch import autograd, eager
 from einweave.frontend.libraries.torch.memory import Tensor, torch_dtype
-from einweave.frontend.request import PLANS_RUNNERS, Request
-from einweave.network import Equation
-from einweave.semiring.named import NAMED
+from einweave.frontend.libraries.torch.names import name_of, request_named
+from einweave.frontend.request import Request
 
-_Namer = Callable[..., str]
-_evaluated_once: Callable[[_Namer], _Namer] = torch.compiler.assume_constant_result
-
-_lock = threading.Lock()
-_names: dict[Request, str] = {}
-_requests: dict[str, Request] = {}  # A compiled graph may run at any time, so these stay.
-
-
-def contract(request: Request, tensors: Sequence[Tensor]) -> Tensor:
-    name = _name_of(request)
-    if name is None:
-        return _outside_graph(request, tensors)
-    return _contract(list(tensors), name)
-
-
+_serials = itertools.count()
+_tapes: dict[int, Tape] = {}
 _outside_graph = torch.compiler.disable(autograd.contract)
 
 
-def _name_of(request: Request) -> str | None:
-    """The compiler works a name out once, from plain values. None if objects are in the way."""
-    equation, options, runner = request
-    if runner is not None:
-        return _named_plan(id(runner))
-    inputs, output = (equation, None) if isinstance(equation, str) else equation
-    for semiring, known in NAMED.items():
-        if options.semiring is known and isinstance(options.optimize, str | bool | tuple):
-            return _named_call(inputs, output, semiring, *options[1:])
-    return None if torch.compiler.is_dynamo_compiling() else _named(request)
+def contract(request: Request, tensors: Sequence[Tensor]) -> Tensor:
+    name = name_of(request)
+    if name is None:
+        return _outside_graph(request, tensors)
+    wanted = [i for i, x in enumerate(tensors) if x.requires_grad and torch.is_grad_enabled()]
+    return _contract(list(tensors), wanted, name)[0]
 
 
-@_evaluated_once
-def _named_plan(runner_id: int) -> str:
-    return _named(Request.of(PLANS_RUNNERS[runner_id]).without_constants())
-
-
-@_evaluated_once
-def _named_call(inputs: Any, output: Any, semiring: str, *options: Any) -> str:
-    equation = inputs if isinstance(inputs, str) else Equation(inputs, output)
-    return _named(Request(equation, Options(NAMED[semiring], *options)._replace(order="C")))
-
-
-def _named(request: Request) -> str:
-    """torch caches graphs on disk, so a name tells all that decides the type of the result."""
-    with _lock:
-        if request not in _names:
-            dtype = request.runner and request.runner.job.contraction.dtypes.result
-            kind = f"{request.options.semiring} {dtype or request.options.dtype}"
-            name = _names[request] = f"{request.equation} {kind} #{len(_names)}"
-            _requests[name] = request
-        return _names[request]
-
-
-def _run_contract(tensors: list[Tensor], name: str) -> Tensor:
-    return eager.contract(_requests[name], tensors).contiguous()
+def _run_contract(tensors: list[Tensor], wanted: list[int], name: str) -> tuple[Tensor, Tensor]:
+    result, tape = eager.record(request_named(name), tensors, tuple(wanted))
+    ticket = torch.tensor(serial := next(_serials), device="cpu")
+    if tape:
+        _tapes[serial] = tape
+        weakref.finalize(ticket.untyped_storage(), _tapes.pop, serial, None)
+    return result.contiguous(), ticket
 
 
 def _run_gradients(
-    tensors: list[Tensor], cotangent: Tensor, wanted: list[int], name: str
+    tensors: list[Tensor], cotangent: Tensor, ticket: Tensor, wanted: list[int], name: str
 ) -> list[Tensor]:
-    found = eager.gradients(_requests[name], tensors, cotangent, tuple(wanted))
+    tape = _tapes.pop(int(ticket), None)
+    found = eager.gradients(request_named(name), tensors, cotangent, tuple(wanted), tape)
     return [gradient.contiguous() for gradient in found]
 
 
-def _fake_contract(tensors: list[Tensor], name: str) -> Tensor:
+def _fake_contract(tensors: list[Tensor], wanted: list[int], name: str) -> tuple[Tensor, Tensor]:
     contraction = _contraction(tensors, name)
     sizes, output = contraction.network.sizes, contraction.network.output
     symbols = {
@@ -93,11 +60,12 @@ def _fake_contract(tensors: list[Tensor], name: str) -> Tensor:
         if _example(extent) == sizes[label]
     }
     shape = (*(symbols[label] for label in output), *contraction.result_shape[len(output) :])
-    return tensors[0].new_empty(shape, dtype=torch_dtype(contraction.dtypes.result))
+    result = tensors[0].new_empty(shape, dtype=torch_dtype(contraction.dtypes.result))
+    return result, torch.empty((), dtype=torch.int64, device="cpu")
 
 
 def _fake_gradients(
-    tensors: list[Tensor], cotangent: Tensor, wanted: list[int], name: str
+    tensors: list[Tensor], cotangent: Tensor, ticket: Tensor, wanted: list[int], name: str
 ) -> list[Tensor]:
     dtype = torch_dtype(_contraction(tensors, name).dtypes.result)
     return [cotangent.new_empty(tensors[position].shape, dtype=dtype) for position in wanted]
@@ -105,7 +73,7 @@ def _fake_gradients(
 
 def _contraction(tensors: list[Tensor], name: str) -> Contraction:
     forms = [Form.dense(tuple(map(_example, x.shape)), numpy_dtype(x.dtype)) for x in tensors]
-    return _requests[name].contraction(forms)
+    return request_named(name).contraction(forms)
 
 
 def _example(extent: Any) -> int:
@@ -114,29 +82,34 @@ def _example(extent: Any) -> int:
     return int(extent if hint is None else hint)
 
 
-def _save(ctx: Any, inputs: tuple[list[Tensor], str], output: Tensor) -> None:
-    tensors, ctx.request_name = inputs
-    ctx.save_for_backward(*tensors)
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    tensors, _, ctx.request_name = inputs
+    ctx.save_for_backward(*tensors, output[1])
 
 
-def _backward(context: Any, cotangent: Tensor) -> tuple[list[Tensor | None], None]:
+def _backward(context: Any, cotangent: Tensor, _: None) -> tuple[Any, ...]:
+    *tensors, ticket = context.saved_tensors
+
     def walk(tensors: Sequence[Tensor], seed: Tensor, wanted: tuple[int, ...]) -> Any:
-        return _gradients(list(tensors), seed, list(wanted), context.request_name)
+        return _gradients(list(tensors), seed, ticket, list(wanted), context.request_name)
 
-    is_needed = context.needs_input_grad[0]
-    return autograd.pulled_back(walk, context.saved_tensors, cotangent, is_needed), None
+    return autograd.pulled_back(walk, tensors, cotangent, context.needs_input_grad[0]), None, None
 
 
-_define = functools.partial(
-    torch.library.custom_op, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
-)
+def _define(name: str, run: Any, schema: str) -> Any:
+    tags = (torch.Tag.cudagraph_unsafe,)
+    return torch.library.custom_op(
+        f"einweave::{name}", run, mutates_args=(), schema=schema, tags=tags
+    )
+
+
 _contract = _define(
-    "einweave::contract", _run_contract, schema="(Tensor[] tensors, str name) -> Tensor"
+    "contract", _run_contract, "(Tensor[] tensors, int[] wanted, str name) -> (Tensor, Tensor)"
 )
 _gradients = _define(
-    "einweave::gradients",
+    "gradients",
     _run_gradients,
-    schema="(Tensor[] tensors, Tensor cotangent, int[] wanted, str name) -> Tensor[]",
+    "(Tensor[] tensors, Tensor cotangent, Tensor ticket, int[] wanted, str name) -> Tensor[]",
 )
 _contract.register_fake(_fake_contract)
 _gradients.register_fake(_fake_gradients)
