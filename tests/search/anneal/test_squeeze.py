@@ -29,6 +29,12 @@ def judged(network, pairs, blocks, minimize="multiply-adds"):
     return max(moved for _, moved, _ in counts), slices * value(counts, minimize, CPU)
 
 
+def separate_grids(copies, extent):
+    terms = lattice(4, 4).inputs
+    inputs = [[(copy, label) for label in term] for copy in range(copies) for term in terms]
+    return Network(inputs, (), {label: extent for term in inputs for label in term})
+
+
 def awkward(seed):
     """Has named labels of uneven extents: in the output, in bundles and on many operands."""
     network = random_network(seed, 16, extents=(5, 7, 12, 30))
@@ -76,9 +82,7 @@ def test_blocks_are_as_long_as_fits_and_need_not_divide():
 
 
 def test_disconnected_parts_are_each_sliced():
-    grid = lattice(4, 4, extent=8)
-    inputs = [[(copy, label) for label in term] for copy in range(2) for term in grid.inputs]
-    network = Network(inputs, (), {label: 8 for term in inputs for label in term})
+    network = separate_grids(2, extent=8)
     pairs, blocks = search(network, 8**4)
     assert {copy for copy, _ in blocks} == {0, 1}
     assert judged(network, pairs, blocks)[0] <= 8**4
@@ -93,7 +97,7 @@ def test_auto_anneals_a_brief_run_that_needs_many_slices(shape):
 
 @pytest.mark.parametrize(("extent", "room"), [(2**62, 1000), (2, 0)])
 def test_a_hopeless_room_still_gives_a_tree(extent, room):
-    network = lattice(5, 5, extent)
+    network = separate_grids(12, extent)
     assert judged(network, *search(network, room))[0] > room
 
 

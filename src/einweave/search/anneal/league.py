@@ -76,8 +76,9 @@ class _League:
         launching = self._launches * self._objective.device.seconds_per_step
         with progress_line() as show:
             while tournaments and not should_stop():
-                run_seconds = self._slices() * (table["seconds"].sum() + launching)
-                show(self._slices() * table["multiply_adds"].sum(), run_seconds)
+                # Python's floats overflow to infinity without a warning.
+                run_seconds = self._slices() * (float(table["seconds"].sum()) + launching)
+                show(self._slices() * float(table["multiply_adds"].sum()), run_seconds)
                 spent = budget.share_spent(table["effort"].sum(), run_seconds)
                 if spent >= 1:
                     return
