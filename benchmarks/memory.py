@@ -5,9 +5,10 @@ python -m benchmarks.memory [limits] [slices] [streaming] [flat] --device gpu [-
 
 import argparse
 import itertools
+import multiprocessing
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -31,13 +32,19 @@ def library_for(device):
     return cupy, cupy.cuda.runtime.deviceSynchronize
 
 
+def one_limit(seed, device):
+    plan, used = check_random_limit(seed, device, 2_000_000)
+    return bool(plan.slices), used / plan.cost.peak_bytes
+
+
 def limits(arguments):
     """Each case checks its result, and that the measured peak is within the stated one."""
     seeds = range(1000, 1000 + arguments.cases)
-    runs = [check_random_limit(seed, arguments.device, 2_000_000) for seed in seeds]
-    shares = [used / plan.cost.peak_bytes for plan, used in runs]
+    with ProcessPoolExecutor(host.thread_count(), multiprocessing.get_context("spawn")) as pool:
+        runs = list(pool.map(one_limit, seeds, itertools.repeat(arguments.device)))
+    sliced, shares = zip(*runs, strict=True)
     print(
-        f"{len(runs)} random networks and limits, {sum(bool(plan.slices) for plan, _ in runs)}"
+        f"{len(runs)} random networks and limits, {sum(sliced)}"
         f" sliced: all right; measured peak over peak_bytes has median"
         f" {statistics.median(shares):.2f} and maximum {max(shares):.2f}"
     )

@@ -46,13 +46,13 @@ def smallest_limit(*arguments, **options):
 
 def tangled_network(rng, most_terms):
     """An equation whose intermediates tend to outgrow its operands, and extents for it."""
-    letters = list("abcdef"[: rng.integers(3, 7)])
+    letters = list("abcdef"[: rng.integers(3, 6)])
     terms = [
-        "".join(rng.choice(letters, rng.integers(1, 4), replace=rng.random() < 0.1))
-        for _ in range(rng.integers(1, 7))
+        "".join(rng.choice(letters, rng.choice([1, 2, 2, 3]), replace=rng.random() < 0.1))
+        for _ in range(rng.integers(1, 9))
     ]
     used = sorted(set("".join(terms)))
-    output = "".join(c for c in rng.permutation(used) if rng.random() < 0.3)
+    output = "".join(c for c in rng.permutation(used) if rng.random() < 0.4)
     sizes = {c: int(rng.choice([2, 7, 16, 29, 64, 100, 331])) for c in used}
     while max(np.prod([1.0, *(sizes[c] for c in x)]) for x in (used, *terms)) > most_terms:
         largest = max(sizes, key=sizes.get)
@@ -82,7 +82,7 @@ def check_random_limit(seed, device, most_terms=200_000):
 
     least = ew.units.parse_bytes(smallest_limit(equation, *operands, **options), None)
     most = ew.plan(equation, *operands, **options).cost.peak_bytes
-    limit = int(least * max(1.2, most / least) ** rng.uniform(0.2, 1))
+    limit = int(1.3 * least + most * 40 ** -rng.random())
     plan = ew.plan(equation, *operands, **options, memory_limit=limit)
     if device == "gpu":
         with watching_gpu() as peak:

@@ -1,10 +1,11 @@
 """What every CPU kernel starts from: its tensors, its table of offsets and its range of tasks.
 
 A table opens with the start and the trips of each nest, and goes on with their offsets in a, b
-and c, each padded to whole vectors. The last two nests, inner and outer, count the tasks.
+and c. The first nests, which vectors run along, are padded to whole vectors. The last two, inner
+and outer, count the tasks.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -14,12 +15,25 @@ from numpy.typing import NDArray
 from einweave.cpu.emitter import I64, Emitter, Int, Pointer
 from einweave.cpu.target import Target
 from einweave.cpu.vectors import Vectors
+from einweave.schedule.arena import aligned
+from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.nest import Nest, offsets, trips
 from einweave.semiring import Machine
 
+VECTOR_NESTS = {Streaming: 1, Tiled: 2}
 
-def build_table(nests: Sequence[Nest], lanes: int) -> NDArray[np.int64]:
-    parts = [offsets(nest, lanes).ravel() for nest in nests]
+
+def _paddings(kernel: Streaming | Tiled, lanes: int) -> list[tuple[Nest, int]]:
+    padded = VECTOR_NESTS[type(kernel)]
+    return [(nest, lanes if i < padded else 1) for i, nest in enumerate(kernel)]
+
+
+def table_bytes(kernel: Streaming | Tiled, lanes: int) -> int:
+    return sum(8 * (2 + 3 * aligned(trips(nest), n)) for nest, n in _paddings(kernel, lanes))
+
+
+def build_table(nests: Streaming | Tiled, lanes: int) -> NDArray[np.int64]:
+    parts = [offsets(*each).ravel() for each in _paddings(nests, lanes)]
     header, start = [], 2 * len(nests)
     for nest, part in zip(nests, parts, strict=True):
         header += [start, trips(nest)]
@@ -37,7 +51,7 @@ class Offsets(NamedTuple):
 
 
 class Frame:
-    def __init__(self, target: Target, machine: Machine, nests: int) -> None:
+    def __init__(self, target: Target, machine: Machine, family: type[Streaming | Tiled]) -> None:
         self.emitter = Emitter(target)
         self.vectors = vectors = Vectors(self.emitter, machine)
         a, b, c, table, scratch, self._begin, self._end = self.emitter.arguments
@@ -45,9 +59,10 @@ class Frame:
         self.scratch = self.emitter.pointer(scratch, vectors.scalar, machine.width)
         header = self.emitter.pointer(table, I64)
         self.nests = []
-        for nest in range(nests):
+        for nest in range(len(family._fields)):
             start, count = header + header[2 * nest], header[2 * nest + 1]
-            padded = (count + (vectors.lanes - 1)) // vectors.lanes * vectors.lanes
+            multiple = vectors.lanes if nest < VECTOR_NESTS[family] else 1
+            padded = (count + (multiple - 1)) // multiple * multiple
             self.nests.append(Offsets(count, start, start + padded, start + 2 * padded))
 
     @contextmanager

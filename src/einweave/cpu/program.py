@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from einweave import host
-from einweave.cpu import blas
-from einweave.cpu.frame import build_table
+from einweave.cpu import blas, frame
 from einweave.cpu.rules import TASKS_PER_THREAD, Kernel, Rules, shared_out
 from einweave.cpu.sequence import RECORD_WORDS, Sequenced, run_sequence, with_short_steps_joined
 from einweave.cpu.target import target
@@ -19,7 +18,7 @@ from einweave.cpu.variants import CACHE_LINE_BYTES, compiled_kernel
 from einweave.schedule.arena import ALIGNMENT, aligned
 from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.matrix import MatrixProduct
-from einweave.schedule.nest import table_length, trips
+from einweave.schedule.nest import trips
 from einweave.schedule.program import Address, Stage, assemble, choose_kernels
 from einweave.schedule.runs import BOOKKEEPING_BYTES, Allowance, Needs, Run
 from einweave.schedule.step import ARENA_SLOT, FIRST_OPERAND_SLOT, WORK_PER_OUTPUT, Step, Transfer
@@ -92,7 +91,7 @@ class CpuProgram:
         return any(len(x.launches) == 1 and not self._is_short(x) for x in self.schedule.stages)
 
     def _table_bytes(self, kernels: list[Any]) -> int:
-        return 8 * sum(2 * len(x) + table_length(x, self.rules.lanes) for x in kernels)
+        return sum(frame.table_bytes(kernel, self.rules.lanes) for kernel in kernels)
 
     def start(self, kept: Any) -> "_CpuRun":
         return _CpuRun(self, kept)
@@ -118,7 +117,7 @@ class CpuProgram:
         return launches
 
     def _table(self, kernel: Streaming | Tiled) -> Array:
-        return build_table(kernel, self.rules.lanes)
+        return frame.build_table(kernel, self.rules.lanes)
 
 
 class _CpuRun(Run):

@@ -11,6 +11,7 @@ from einweave.cpu.access import Access, loader, storer
 from einweave.cpu.emitter import KernelFunction
 from einweave.cpu.frame import Frame
 from einweave.cpu.target import Target
+from einweave.schedule.kernels import Streaming
 from einweave.semiring import Machine
 
 # The hardware follows only a few streams, and a sum reads one for each of its terms.
@@ -21,7 +22,7 @@ PREFETCH_BYTES = 1024
 def streaming_kernel(
     target: Target, machine: Machine, tile: tuple[int, int], accesses: tuple[Access, Access, Access]
 ) -> KernelFunction:
-    frame = Frame(target, machine, nests=6)
+    frame = Frame(target, machine, Streaming)
     vectors = frame.vectors
     lanes, rows, columns, terms, _, _ = frame.nests
     load_a, load_b = loader(vectors, accesses[0], lanes.a), loader(vectors, accesses[1], lanes.b)

@@ -17,6 +17,7 @@ from einweave.cpu.emitter import I1, I64, Int, KernelFunction, Pointer, Value
 from einweave.cpu.frame import Frame
 from einweave.cpu.target import Target
 from einweave.cpu.vectors import Vector
+from einweave.schedule.kernels import Tiled
 from einweave.semiring import Machine
 
 _Reader = Callable[[int, Int], Vector]  # a row of the tile and a term -> that element in every lane
@@ -27,7 +28,7 @@ class _Tiled:
         self, target: Target, machine: Machine, tile: tuple[int, int], depth: int, packs_a: bool
     ) -> None:
         self.packs_a = packs_a
-        self.frame = frame = Frame(target, machine, nests=5)
+        self.frame = frame = Frame(target, machine, Tiled)
         self.vectors, self.builder, self.loop = (
             frame.vectors,
             frame.emitter.builder,

@@ -112,7 +112,8 @@ def plan_job(
         sliced = find_sliced_tree(search, fixed, fitter.room(limit_bytes))
         if binding:
             with contextlib.suppress(MemoryLimitError):
-                binding = fitter.fit(sliced, is_settled=False)
+                fitted = fitter.fit(sliced, is_settled=False)
+                binding = min(fitted, binding, key=lambda each: each.seconds)
         elif sliced.blocks or options.memory_limit is not None:
             binding = fitter.fit(sliced, is_settled=False)
         sliced = binding.sliced if binding else sliced

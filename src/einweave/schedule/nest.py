@@ -6,7 +6,7 @@ are then computed twice, to the same bits, and no kernel needs code for ragged e
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -135,8 +135,3 @@ def offsets(nest: Nest, multiple: int = 1) -> NDArray[np.int64]:
         if count % multiple
         else table
     )
-
-
-def table_length(nests: Sequence[Nest], multiple: int) -> int:
-    """The entries in the offsets of these nests, without making them."""
-    return sum(3 * aligned(trips(nest), multiple) for nest in nests)
