@@ -1,5 +1,7 @@
 """Derivatives through autograd, `torch.func` and `torch.compile`."""
 
+import subprocess
+import sys
 import weakref
 
 import numpy as np
@@ -164,6 +166,18 @@ def test_intermediates_are_kept_until_used_or_dropped(torch, leaves, monkeypatch
     used.backward()
     del dropped
     assert [tape() is None for tape in tapes] == [True, True]
+
+
+def test_the_first_call_of_a_process_may_be_compiled():
+    pytest.importorskip("torch")
+    code = """
+import torch, einweave as ew
+def function(x):
+    return ew.einsum(",ij->", 2, ew.matmul(x, x))
+compiled = torch.compile(function, fullgraph=True, backend="eager")
+assert compiled(torch.ones(2, 2)) == compiled(torch.ones(2, 2)) == 16
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_one_compiled_graph_serves_every_extent(torch, leaves, agree):

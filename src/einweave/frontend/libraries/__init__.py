@@ -24,9 +24,10 @@ _HOW_TO_CONVERT = "convert one with the other library's from_dlpack"
 
 def library_of(value: Any) -> Library:
     """NumPy takes whatever no other library owns, such as numbers and lists."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) or not hasattr(type(value), "__dlpack__"):
         return NUMPY
-    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
+    # `torch.compile` follows this far, and fails if it reads `sys.modules` while that grows.
+    if hasattr(type(value), "__torch_dispatch__"):
         from einweave.frontend.libraries.torch.library import TORCH
 
         return TORCH
@@ -36,7 +37,7 @@ def library_of(value: Any) -> Library:
         from einweave.frontend.libraries.jax.library import JAX
 
         return JAX
-    return Library.of(value) if hasattr(type(value), "__dlpack__") else NUMPY
+    return Library.of(value)
 
 
 def library_for(operands: Sequence[Any], out: Any = None) -> Library:
