@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,8 +57,12 @@ def einsum(
                 recipe = None
             if recipe:
                 return recipe(*operands)
+    # Were a global to remember this import, `torch.compile` would compile again once it was set.
+    import einweave.frontend.libraries as libraries
+
     options = semiring, dtype, casting, order, device, memory_limit, optimize
-    return (_engine or _load_engine())(equation, operands, out, *options)
+    request = libraries.Request.asked(equation, *options)
+    return libraries.library_for(operands, out).contract(request, operands, out)
 
 
 def _new_recipe(key: list[Any], operands: Sequence[Array]) -> Recipe | None:
@@ -74,18 +78,3 @@ def _new_recipe(key: list[Any], operands: Sequence[Array]) -> Recipe | None:
         _recipes.clear()
     _recipes[tuple(key)] = recipe
     return recipe
-
-
-_engine: Callable[..., Array] | None = None
-
-
-def _load_engine() -> Callable[..., Array]:
-    global _engine
-    from einweave.frontend.libraries import library_for
-    from einweave.frontend.request import Request
-
-    def contract(equation: Any, operands: Sequence[Any], out: Array | None, *options: Any) -> Array:
-        return library_for(operands, out).contract(Request.asked(equation, *options), operands, out)
-
-    _engine = contract
-    return contract

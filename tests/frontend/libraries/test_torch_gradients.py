@@ -175,7 +175,9 @@ import torch, einweave as ew
 def function(x):
     return ew.einsum(",ij->", 2, ew.matmul(x, x))
 compiled = torch.compile(function, fullgraph=True, backend="eager")
-assert compiled(torch.ones(2, 2)) == compiled(torch.ones(2, 2)) == 16
+assert compiled(torch.ones(2, 2)) == 16
+torch.compiler.set_stance("fail_on_recompile")
+assert compiled(torch.ones(2, 2)) == 16
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

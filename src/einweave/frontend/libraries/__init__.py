@@ -15,9 +15,10 @@ from einweave.errors import ArgumentError, ArgumentTypeError, DeviceError
 from einweave.frontend.arrays import is_on_gpu
 from einweave.frontend.libraries.native import NUMPY, CuPy
 from einweave.frontend.libraries.standard import Library
+from einweave.frontend.request import Request
 from einweave.semiring import Array
 
-__all__ = ["NUMPY", "Library", "as_array", "check_together", "library_for", "library_of"]
+__all__ = ["NUMPY", "Library", "Request", "as_array", "check_together", "library_for", "library_of"]
 
 _HOW_TO_CONVERT = "convert one with the other library's from_dlpack"
 
