@@ -5,10 +5,12 @@ import numpy as np
 from einweave.cpu.rules import Rules as CpuRules
 from einweave.cpu.target import target
 from einweave.gpu.runtime import NOMINAL
+from einweave.gpu.staging import staging
 from einweave.network import Network
 from einweave.schedule.layout import dense_strides
 from einweave.schedule.loops import Loops
 from einweave.schedule.lowering import Access, lower
+from einweave.schedule.nest import offsets
 from einweave.schedule.program import choose_kernels
 from einweave.search import Rates, SlicedTree, find_tree
 from einweave.semiring import as_semiring, choose_coding
@@ -31,6 +33,18 @@ def steps_of(equation, sizes):
 
 def kernels_of(equation, sizes, rules):
     return [kernel for _, kernel in choose_kernels(steps_of(equation, sizes), rules.choose)]
+
+
+def staged_terms(kernel):
+    """The offsets of the terms that the staged kernel adds, less those that it skips."""
+    *_, whole_stages, repeated_terms = staging(kernel).numbers
+    terms = offsets(kernel.terms)
+    return np.hstack(
+        [
+            start[:, None] + terms[:, 0 if stage < whole_stages else repeated_terms :]
+            for stage, start in enumerate(offsets(kernel.stages).T)
+        ]
+    )
 
 
 def kernel_families(equation, sizes, case, kind):

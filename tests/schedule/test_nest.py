@@ -7,10 +7,11 @@ from einweave.cpu.rules import Rules as CpuRules
 from einweave.cpu.target import target
 from einweave.gpu.rules import Rules as GpuRules
 from einweave.gpu.runtime import NOMINAL
+from einweave.gpu.staging import Staged
 from einweave.schedule.nest import nest_of, offsets, take, trips
 from einweave.schedule.program import choose_kernels
 from einweave.schedule.step import Axis
-from tests.lowering import arithmetic_of, steps_of
+from tests.lowering import arithmetic_of, staged_terms, steps_of
 from tests.reference import Case
 
 
@@ -22,6 +23,14 @@ def positions(axes):
 
 def in_order(table):
     return table[:, np.lexsort(table)]
+
+
+def kept_and_summed(kernel):
+    """The loops over outputs, and the offsets of the terms."""
+    if isinstance(kernel, Staged):
+        return kernel.kept, staged_terms(kernel)
+    kept = sum((nest for name, nest in kernel._asdict().items() if name != "terms"), ())
+    return kept, offsets(kernel.terms)
 
 
 def test_pieces_of_pieces_stay_inside_the_axis():
@@ -52,7 +61,7 @@ def test_every_output_is_covered_and_every_term_is_added_once(device):
             "".join(x for x in rng.permutation(list(groups)) if t in groups[x]) for t in "abc"
         )
         for step, kernel in choose_kernels(steps_of(f"{a},{b}->{c}", sizes), rules.choose):
-            kept = sum((nest for name, nest in kernel._asdict().items() if name != "terms"), ())
+            kept, summed = kept_and_summed(kernel)
             if trips(kept) > 2**20:
                 continue
             one = Axis(1, 0, 0, 0)
@@ -60,4 +69,4 @@ def test_every_output_is_covered_and_every_term_is_added_once(device):
             distinct = table[:, np.unique(table[2], return_index=True)[1]]
             assert np.array_equal(distinct, in_order(positions([one, *step.geometry.kept])))
             terms = positions([one, *step.geometry.summed])
-            assert np.array_equal(in_order(offsets(kernel.terms)), in_order(terms))
+            assert np.array_equal(in_order(summed), in_order(terms))

@@ -113,7 +113,7 @@ class Gpu:
         allowance: Allowance,
         downloads: int,
     ) -> Program:
-        rules = gpu_rules.Rules(self.properties, arithmetic)
+        rules = gpu_rules.Rules(self.properties, arithmetic, allowance.workspace_bytes)
         return GpuProgram(steps, rules, self.index, operands, allowance, downloads)
 
 

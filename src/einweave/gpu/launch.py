@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from einweave.gpu.block_cost import RESIDENT_BLOCKS
 from einweave.gpu.compiler import Variant
-from einweave.gpu.rules import THREADS, TILE_THREADS, WARP, Rules
+from einweave.gpu.rules import THREADS, TILE_THREADS, Rules
+from einweave.gpu.staging import WARP, Staged, staging
 from einweave.schedule.arena import aligned
 from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.nest import offsets, trips
@@ -27,18 +29,37 @@ class Grid(NamedTuple):
     variant: Variant
     blocks: int
     threads: int
+    shared_bytes: int = 0  # beyond what the kernel declares
 
 
-def grid(kernel: Streaming | Tiled, rules: Rules, is_aligned: bool) -> Grid:
+def grid(kernel: Streaming | Staged | Tiled, rules: Rules, is_aligned: bool) -> Grid:
     """`is_aligned` says that all three tensors start where the widest loads may."""
-    blocks = kernel.tasks
+    if isinstance(kernel, Tiled):
+        return _tiled_grid(kernel, rules, is_aligned)
+    if isinstance(kernel, Staged):
+        return _staged_grid(kernel)
     rows, columns = trips(kernel.rows), trips(kernel.columns)
-    if isinstance(kernel, Streaming):
-        variant = Variant.of("streaming", THREADS=THREADS, ROWS=rows, COLUMNS=columns)
-        return Grid(variant, blocks, aligned(trips(kernel.lanes), WARP))
+    variant = Variant.of("streaming", THREADS=THREADS, ROWS=rows, COLUMNS=columns)
+    return Grid(variant, kernel.tasks, aligned(trips(kernel.lanes), WARP))
 
+
+def _staged_grid(kernel: Staged) -> Grid:
+    variant = Variant.of(
+        "staged",
+        THREADS=kernel.threads,
+        BLOCKS=RESIDENT_BLOCKS,
+        ROWS=kernel.rows.size,
+        COLUMNS=kernel.columns.size,
+        RUN=kernel.run,
+    )
+    shared_bytes = staging(kernel).shared_elements * kernel.element_bytes
+    return Grid(variant, kernel.tasks, kernel.threads, shared_bytes)
+
+
+def _tiled_grid(kernel: Tiled, rules: Rules, is_aligned: bool) -> Grid:
+    rows, columns = trips(kernel.rows), trips(kernel.columns)
     height, width = rules.thread_tile(rows, columns)
-    blocks *= -(-rows // (TILE_THREADS * height)) * -(-columns // (TILE_THREADS * width))
+    tiles = -(-rows // (TILE_THREADS * height)) * -(-columns // (TILE_THREADS * width))
     tables = [offsets(nest) for nest in kernel]
 
     def is_in_runs(tensor: int, side: int) -> bool:
@@ -71,7 +92,7 @@ def grid(kernel: Streaming | Tiled, rules: Rules, is_aligned: bool) -> Grid:
         B_READING=reading(1),
         WRITES_RUNS=is_in_runs(2, 1),
     )
-    return Grid(variant, blocks, THREADS)
+    return Grid(variant, kernel.tasks * tiles, THREADS)
 
 
 def _is_in_runs(side: NDArray[np.int64], run: int) -> bool:

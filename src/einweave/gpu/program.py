@@ -15,6 +15,7 @@ from einweave.gpu.compiler import Variant, load_kernel
 from einweave.gpu.launch import TINY, grid
 from einweave.gpu.pool import ROUNDING_BYTES
 from einweave.gpu.rules import THREADS, Rules, Tiny, into_stages
+from einweave.gpu.staging import Staged
 from einweave.gpu.tables import TINY_STEP_WORDS, Tables
 from einweave.gpu.transfer import Boxes, HostLink, to_device
 from einweave.schedule.arena import aligned
@@ -183,17 +184,20 @@ def _matrix_product(product: MatrixProduct, arithmetic: Arithmetic, gpu: int) ->
 
 
 def _one_step(
-    kernel: Streaming | Tiled, rules: Rules, load: Callable[[Variant], Any], words: list[int]
+    kernel: Streaming | Staged | Tiled,
+    rules: Rules,
+    load: Callable[[Variant], Any],
+    words: list[int],
 ) -> _Launch:
     nests = np.array(words, np.int64).view(f"V{8 * len(words)}")  # CuPy passes one item by value.
 
     @functools.cache
-    def prepare(is_aligned: bool) -> tuple[Any, tuple[int], tuple[int]]:
-        variant, blocks, threads = grid(kernel, rules, is_aligned)
-        return load(variant), (blocks,), (threads,)
+    def prepare(is_aligned: bool) -> tuple[Any, tuple[int], tuple[int], int]:
+        variant, blocks, threads, shared_bytes = grid(kernel, rules, is_aligned)
+        return load(variant), (blocks,), (threads,), shared_bytes
 
     def launch(a: int, b: int, c: int, run: GpuRun) -> None:
-        function, blocks, threads = prepare((a | b | c) % WIDEST_LOAD_BYTES == 0)
-        function(blocks, threads, (a, b, c, nests), 0, run.stream)
+        function, blocks, threads, shared_bytes = prepare((a | b | c) % WIDEST_LOAD_BYTES == 0)
+        function(blocks, threads, (a, b, c, nests), shared_bytes, run.stream)
 
     return launch

@@ -27,6 +27,11 @@ _OPERATORS = _WRAPPING | {
     "logical_xor": "!=",
     **COMPARISONS,
 }
+# The compiler finds the 32-bit forms of these DPX instructions by itself.
+_PAIRED = {
+    "fmax(total, add(a, b))": "__viaddmax_s16x2",
+    "fmin(total, add(a, b))": "__viaddmin_s16x2",
+}
 
 
 def kernel_source(name: str, machine: Machine, offset_bytes: int, shape: Mapping[str, int]) -> str:
@@ -49,10 +54,20 @@ def kernel_source(name: str, machine: Machine, offset_bytes: int, shape: Mapping
             "__device__ inline Element multiply_add(Element total, Element a, Element b) {",
             *_statements(machine, machine.multiply_add),
             "}",
+            *_paired(machine),
             (files / "common.cuh").read_text("utf-8"),
             (files / f"{name}.cu").read_text("utf-8"),
         ]
     )
+
+
+def _paired(machine: Machine) -> list[str]:
+    """Names the instruction that does two multiply-adds at once, if there is one."""
+    inputs, formula = ["total", "a", "b"], machine.multiply_add
+    if machine.scalar != np.int16 or machine.width != 1:
+        return []
+    (text,) = formula.render(inputs, lambda x, arguments: f"{x.operation}({', '.join(arguments)})")
+    return [f"#define MULTIPLY_ADD_PAIRS {_PAIRED[text]}"] if text in _PAIRED else []
 
 
 def _statements(machine: Machine, formula: Formula) -> list[str]:

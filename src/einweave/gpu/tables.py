@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from einweave.gpu.rules import Kernel, Tiny
+from einweave.gpu.rules import Kernel, OwnKernel, Tiny
+from einweave.gpu.staging import Staged, staging
 from einweave.schedule.arena import aligned
 from einweave.schedule.kernels import Tiled
 from einweave.schedule.matrix import MatrixProduct
@@ -21,8 +22,8 @@ class Tables:
 
     def __init__(self, schedule: Schedule[Kernel]) -> None:
         kernels = [kernel for kernel in schedule.kernels if not isinstance(kernel, MatrixProduct)]
-        nests = {(nest, _padding(kernel)) for kernel in kernels for nest in kernel}
-        self.offset_bytes = 4 if all(reach(sum(kernel, ())) < 2**31 for kernel in kernels) else 8
+        nests = {(nest, _padding(kernel)) for kernel in kernels for nest in _nests(kernel)}
+        self.offset_bytes = 4 if all(reach(_loops(kernel)) < 2**31 for kernel in kernels) else 8
         self._starts: dict[tuple[Nest, int], int] = {}
         end = 0
         for nest, padding in nests:
@@ -37,14 +38,14 @@ class Tables:
         self.tiny_start = end
         self.size_bytes = end + 8 * TINY_STEP_WORDS * len(self._tiny)
 
-    def describe(self, kernel: Sequence[Nest], address: int) -> list[int]:
-        """The words of a kernel's Nest records, for a block at this device address."""
+    def describe(self, kernel: OwnKernel, address: int) -> list[int]:
+        """The words of a kernel's last argument, for a block at this device address."""
         words = []
-        for nest in kernel:
+        for nest in _nests(kernel):
             start = address + self._starts[nest, _padding(kernel)]
             length = aligned(trips(nest), _padding(kernel)) * self.offset_bytes
             words += [start, start + length, start + 2 * length, trips(nest)]
-        return words
+        return [*words, *staging(kernel).numbers] if isinstance(kernel, Staged) else words
 
     def contents(self, address: int) -> NDArray[np.uint8]:
         block = np.zeros(self.size_bytes, np.uint8)
@@ -59,5 +60,15 @@ class Tables:
         return block
 
 
-def _padding(kernel: Sequence[Nest]) -> int:
+def _loops(kernel: OwnKernel) -> Nest:
+    if isinstance(kernel, Staged):
+        return kernel.kept + kernel.terms + kernel.stages
+    return sum(kernel, ())
+
+
+def _nests(kernel: OwnKernel) -> Sequence[Nest]:
+    return staging(kernel).nests if isinstance(kernel, Staged) else kernel
+
+
+def _padding(kernel: OwnKernel) -> int:
     return WIDEST_TILE if isinstance(kernel, Tiled) else VECTOR_ENTRIES

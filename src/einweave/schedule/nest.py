@@ -36,6 +36,17 @@ class Loop(NamedTuple):
     def is_column(self) -> bool:
         return self.axis.a == 0 and self.axis.b != 0
 
+    @property
+    def overlap(self) -> int:
+        """How far the last trip moves back."""
+        return self.step * self.trips - self.axis.extent
+
+    def cut(self, piece: int) -> tuple["Loop", "Loop"]:
+        """A loop within a piece of so many trips, and a loop over the pieces."""
+        span = self.step * piece
+        within = Loop(self.axis._replace(extent=span), self.step, piece)
+        return within, Loop(self.axis, span, -(-self.trips // piece))
+
 
 Nest = tuple[Loop, ...]  # fastest loop first
 
@@ -76,9 +87,8 @@ def take(
             pieces = -(-loop.trips // room)
             piece = room if fill else -(-loop.trips // pieces)
             if fill or pieces * piece <= loop.trips + loop.trips // TRIPS_PER_REPEAT:
-                span = loop.axis._replace(extent=loop.step * piece)
-                taken.append(Loop(span, loop.step, piece))
-                loop = Loop(loop.axis, loop.step * piece, pieces)
+                within, loop = loop.cut(piece)
+                taken.append(within)
             rest.append(loop)
             room = 1
     return tuple(taken), tuple(rest)

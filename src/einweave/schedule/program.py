@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from einweave.schedule.arena import Lifetime, aligned, place
+from einweave.schedule.rearrange import Rearrangement, rearranged
 from einweave.schedule.split import Split, split_sum
 from einweave.schedule.step import (
     ARENA_SLOT,
@@ -28,8 +29,11 @@ class Swap:
     """Asks for a step's operands to change places."""
 
 
+Rewriting = Swap | Split | Rearrangement
+
+
 def choose_kernels(
-    steps: Sequence[Step | Transfer], rule: Callable[[Geometry], Kernel | Split | Swap]
+    steps: Sequence[Step | Transfer], rule: Callable[[Geometry], Kernel | Rewriting]
 ) -> Iterator[tuple[Step, Kernel] | Transfer]:
     """Rewrite each step as a device's rule asks, until the rule gives a kernel for every piece."""
     rule = functools.cache(rule)
@@ -42,6 +46,8 @@ def choose_kernels(
             pending.append(step.swapped())
         elif isinstance(choice, Split):
             pending += reversed(split_sum(step, choice))
+        elif isinstance(choice, Rearrangement):
+            pending += reversed(rearranged(step, choice))
         else:
             yield step, choice
 

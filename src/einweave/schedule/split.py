@@ -12,6 +12,9 @@ from einweave.schedule.layout import dense_strides
 from einweave.schedule.step import Axis, Geometry, Step, temporary, volume
 
 WORTHWHILE_PARTS = 4
+ALIGNED_TERMS = 8  # Parts that start at multiples of this can be read in vectors.
+
+Axes = tuple[Axis, ...]
 
 
 class Split(NamedTuple):
@@ -51,11 +54,25 @@ def split_for_lanes(geometry: Geometry, lanes: int) -> Split | None:
     return None
 
 
+def evened(split: Split, geometry: Geometry) -> Split:
+    """The same split or a somewhat shorter one that leaves no ragged piece, which saves a step."""
+    faster, cut, _ = _around(geometry.summed, split.length)
+    piece = split.length // volume(faster)
+    divisors = [n for n in range(piece, piece // 2, -1) if cut.extent % n == 0]
+    piece = max(divisors, key=lambda n: math.gcd(n, ALIGNED_TERMS), default=piece)
+    return split._replace(length=piece * volume(faster))
+
+
+def _around(summed: Axes, length: int) -> tuple[Axes, Axis, Axes]:
+    """The axis that is cut after so many terms, between those that are faster and slower."""
+    at = next(i for i in range(len(summed)) if volume(summed[: i + 1]) > length)
+    return summed[:at], summed[at], summed[at + 1 :]
+
+
 def split_sum(step: Step, split: Split) -> list[Step]:
     """The step for whole pieces, one for a ragged last piece if there is one, and the join."""
     kept, summed = step.geometry
-    at = next(i for i in range(len(summed)) if volume(summed[: i + 1]) > split.length)
-    faster, cut, slower = summed[:at], summed[at], summed[at + 1 :]
+    faster, cut, slower = _around(summed, split.length)
     piece = split.length // volume(faster)
     pieces, ragged = divmod(cut.extent, piece)
     within, across = cut._replace(extent=piece), Axis(pieces, cut.a * piece, cut.b * piece, 0)

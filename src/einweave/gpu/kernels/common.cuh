@@ -20,7 +20,7 @@ struct Origin {
 };
 
 // The sums that one thread keeps in registers.
-template <int HEIGHT, int LENGTH> struct Totals {
+template <int HEIGHT, int LENGTH, bool IS_EVEN = HEIGHT % 2 == 0 && LENGTH % 2 == 0> struct Totals {
   Element at[HEIGHT][LENGTH];
 
   __device__ Totals() {
@@ -34,4 +34,71 @@ template <int HEIGHT, int LENGTH> struct Totals {
       #pragma unroll
       for (int j = 0; j < LENGTH; j++) at[i][j] = multiply_add(at[i][j], x[i], y[j]);
   }
+
+  __device__ Element operator()(int i, int j) const { return at[i][j]; }
 };
+
+#if defined(MULTIPLY_ADD_PAIRS) && __CUDA_ARCH__ >= 900
+// Hopper takes two 16-bit tropical terms in one instruction. Each square of four sums is kept as
+// its two diagonals, which needs only the pairs of y turned round, and no element spread over a pair.
+template <int HEIGHT, int LENGTH> struct Totals<HEIGHT, LENGTH, true> {
+  unsigned diagonals[HEIGHT / 2][LENGTH];
+
+  __device__ static unsigned pair(Element low, Element high) {
+    unsigned word;
+    asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(low.part[0]), "h"(high.part[0]));
+    return word;
+  }
+
+  __device__ Totals() {
+    #pragma unroll
+    for (int i = 0; i < HEIGHT / 2 * LENGTH; i++) diagonals[i / LENGTH][i % LENGTH] = pair(zero(), zero());
+  }
+
+  __device__ void add_products(const Element (&x)[HEIGHT], const Element (&y)[LENGTH]) {
+    #pragma unroll
+    for (int j = 0; j < LENGTH; j++) {
+      const unsigned straight = pair(y[j & ~1], y[j | 1]);
+      const unsigned ys = j % 2 ? __byte_perm(straight, 0, 0x1032) : straight;
+      #pragma unroll
+      for (int i = 0; i < HEIGHT / 2; i++)
+        diagonals[i][j] = MULTIPLY_ADD_PAIRS(pair(x[2 * i], x[2 * i + 1]), ys, diagonals[i][j]);
+    }
+  }
+
+  __device__ Element operator()(int i, int j) const {
+    return {{Scalar(diagonals[i / 2][j ^ i % 2] >> 16 * (i % 2))}};
+  }
+};
+#endif
+
+// Elements that move in one instruction.
+template <int LENGTH> struct alignas(LENGTH * sizeof(Element)) Run { Element at[LENGTH]; };
+
+// The same address in global memory, but one that the compiler cannot see through. It would
+// otherwise take a sum apart and redo it at every use.
+template <typename T> __device__ inline T* opaque(T* address) {
+  size_t bits = __cvta_generic_to_global(address);
+  asm volatile("" : "+l"(bits));
+  return (T*)__cvta_global_to_generic(bits);
+}
+
+// Copies into shared memory, without waiting where the GPU can.
+template <typename T> __device__ inline void start_copy(T* to, const T* from) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned shared = __cvta_generic_to_shared(to);
+  if constexpr (sizeof(T) == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(shared), "l"(from));
+  else if constexpr (sizeof(T) >= 4)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(shared), "l"(from), "n"(sizeof(T)));
+  else
+#endif
+    *to = *from;
+}
+
+__device__ inline void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  __syncthreads();
+}

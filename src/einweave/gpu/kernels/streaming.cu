@@ -1,4 +1,4 @@
-// The kernel for thin steps, which are bound by memory: operands go straight to registers.
+// The kernel for small steps and for costly arithmetic: operands go straight to registers.
 // Neighbouring threads have neighbouring outputs, and each computes a ROWS x COLUMNS tile of them.
 
 struct Nests { Nest threads, rows, columns, terms, inner, outer; };
@@ -38,5 +38,5 @@ step(const Element* __restrict__ a, const Element* __restrict__ b, Element* __re
   for (int i = 0; i < ROWS; i++)
     #pragma unroll
     for (int j = 0; j < COLUMNS; j++)
-      c[offset(nests.rows.c, i) + offset(nests.columns.c, j)] = totals.at[i][j];
+      c[offset(nests.rows.c, i) + offset(nests.columns.c, j)] = totals(i, j);
 }

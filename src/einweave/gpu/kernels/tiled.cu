@@ -7,30 +7,8 @@ struct Nests { Nest rows, columns, terms, inner, outer; };
 
 constexpr int SIDE = 16, TILE_ROWS = SIDE * ROWS, TILE_COLUMNS = SIDE * COLUMNS;
 
-// Elements that move in one instruction.
-template <int LENGTH> struct alignas(LENGTH * sizeof(Element)) Run { Element at[LENGTH]; };
-
 // Where a thread's i-th row or column lies in the tile. Runs interleave to avoid bank conflicts.
 __device__ inline int position(int thread, int i) { return (i / RUN * SIDE + thread) * RUN + i % RUN; }
-
-template <typename T> __device__ inline void start_copy(T* to, const T* from) {
-#if __CUDA_ARCH__ >= 800
-  const unsigned shared = __cvta_generic_to_shared(to);
-  if constexpr (sizeof(T) == 16)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(shared), "l"(from));
-  else if constexpr (sizeof(T) >= 4)
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(shared), "l"(from), "n"(sizeof(T)));
-  else
-#endif
-    *to = *from;
-}
-
-__device__ inline void finish_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-  __syncthreads();
-}
 
 enum Reading { ALONG_TERMS, ALONG_SIDE, IN_RUNS };
 
@@ -50,10 +28,8 @@ template <int WIDTH, int READING> struct Reader {
 
   __device__ Reader(const Element* operand, const Offset* side) {
     #pragma unroll
-    for (int i = 0; i < PLACES; i++) {
-      starts[i] = operand + __ldg(side + (across + i * ACROSS) * LENGTH);
-      asm("" : "+l"(starts[i]));  // Or the compiler takes the sum apart and redoes it every stage.
-    }
+    for (int i = 0; i < PLACES; i++)
+      starts[i] = opaque(operand + __ldg(side + (across + i * ACROSS) * LENGTH));
   }
 
   __device__ void look_up(const Offset* table, unsigned first) {
@@ -91,7 +67,7 @@ __device__ inline void write_tile(const Totals<ROWS, COLUMNS>& totals, Element* 
     for (int j = 0; j < COLUMNS; j += LENGTH) {
       Run<LENGTH> run;
       #pragma unroll
-      for (int k = 0; k < LENGTH; k++) run.at[k] = totals.at[i][j + k];
+      for (int k = 0; k < LENGTH; k++) run.at[k] = totals(i, j + k);
       *(Run<LENGTH>*)(row + __ldg(columns + position(x, j))) = run;
     }
   }
