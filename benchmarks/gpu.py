@@ -1,13 +1,18 @@
 """The GPU kernels against torch and CuPy. Times run from the call to the synchronised result."""
 
+import functools
+import math
+import statistics
+
 import cupy as cp
+import numpy as np
 import torch
 
 import einweave as ew
-from benchmarks import networks
+from benchmarks import networks, pairs
 from benchmarks.timing import median_seconds, report
 
-SIDE = 4096
+SIDE, RANDOM_PAIRS = 4096, 40
 
 
 def timed(runs, repeats=15):
@@ -17,6 +22,16 @@ def timed(runs, repeats=15):
         name: median_seconds({name: run}, repeats if name == "einweave" else 5, synchronise)[name]
         for name, run in runs.items()
     }
+
+
+def queued(run):
+    """Each of ten calls in a row, where the kernels hide the time that a call spends in Python."""
+
+    def ten():
+        for _ in range(10):
+            run()
+
+    return timed({"ten": ten})["ten"] / 10
 
 
 def peaks():
@@ -95,37 +110,65 @@ def max_plus_product(rates):
         "torch": lambda: torch_max_plus(x, y),
     }
     cp.testing.assert_array_equal(runs["einweave"](), cp.from_dlpack(runs["torch"]()[0]))
-    report(f"max-plus {SIDE}^3, float32", timed(runs), SIDE**3 / rates[1])
-    queued = timed({"einweave": lambda: [runs["einweave"]() for _ in range(10)]}, repeats=3)
-    report(
-        "  the same, each of ten in a row",
-        {"einweave": queued["einweave"] / 10},
-        SIDE**3 / rates[1],
-    )
+    floor = SIDE**3 / rates[1]
+    report(f"max-plus {SIDE}^3, float32", timed(runs), floor)
+    report("  the same, each of ten in a row", {"einweave": queued(runs["einweave"])}, floor)
 
 
-def sum_product(equation, shapes, rates):
-    operands = [cp.random.randint(-3, 4, shape).astype("f4") for shape in shapes]
-    tensors = [torch.from_dlpack(x) for x in operands]
+def integer_max_plus_product(dtype, rates):
+    """Hopper adds and compares in one instruction, but on a unit that runs at half the rate."""
+    a, b = cp.random.default_rng(0).integers(-1000, 1000, (2, SIDE, SIDE)).astype(dtype)
+    # A semiring of one's own has the same kernel, without the guard against overflow around it.
+    semirings = {"einweave": "max-plus", "unguarded": ew.Semiring(np.fmax, np.add, -10_000, 0)}
     runs = {
-        "einweave": lambda: ew.einsum(equation, *operands),
+        name: functools.partial(ew.einsum, "ij,jk->ik", a, b, semiring=semiring)
+        for name, semiring in semirings.items()
+    }
+    for run in runs.values():
+        cp.testing.assert_array_equal(run()[-8:], (a[-8:, :, None] + b).max(1))
+    report(f"max-plus {SIDE}^3, {a.dtype}", timed(runs), SIDE**3 / rates[1] * a.itemsize / 4)
+
+
+def sum_product(equation, sizes, rates):
+    """Returns einweave's time over the floor, alone and in a row, and over the best peer's."""
+    shapes = [[sizes[label] for label in term] for term in equation.split("->")[0].split(",")]
+    tensors = [torch.randint(-3, 4, x, dtype=torch.float32, device="cuda") for x in shapes]
+    operands = [cp.from_dlpack(x) for x in tensors]
+    runs = {
+        "einweave": lambda: ew.einsum(equation, *operands, order="C"),
         "torch": lambda: torch.einsum(equation, *tensors),
         "CuPy": lambda: cp.einsum(equation, *operands),
     }
-    cp.testing.assert_array_equal(runs["einweave"](), runs["CuPy"]())
-    cost = ew.plan(equation, *operands).cost
-    floor = max(cost.multiply_adds / rates[0], cost.elements_moved / rates[2])
-    report(f"{equation} {' '.join('x'.join(map(str, x)) for x in shapes)}", timed(runs), floor)
+    if len(operands) == 1:  # The peers return a view, and would move nothing.
+        runs["torch"] = lambda: torch.einsum(equation, *tensors).contiguous()
+        runs["CuPy"] = lambda: cp.ascontiguousarray(cp.einsum(equation, *operands))
+    assert torch.equal(torch.from_dlpack(runs["einweave"]()), runs["torch"]()), equation
+    seconds = timed(runs) | {"in a row": queued(runs["einweave"])}
+    work, moved = math.prod(sizes.values()), pairs.elements_moved(equation, sizes)
+    floor = max(work / rates[0], moved / rates[2])
+    report(f"{equation} {'x'.join(str(sizes[label]) for label in sorted(sizes))}", seconds, floor)
+    ours, in_a_row = seconds.pop("einweave"), seconds.pop("in a row")
+    return ours / floor, in_a_row / floor, ours / min(seconds.values())
+
+
+def table_of_pairs(rates):
+    cases = [*(("awkward", *each) for each in pairs.AWKWARD), *pairs.random_pairs(RANDOM_PAIRS)]
+    ratios = [(kind, *sum_product(equation, sizes, rates)) for kind, equation, sizes in cases]
+    for kind in ("awkward", *pairs.KINDS, "all"):
+        _, *columns = zip(*(x for x in ratios if kind in (x[0], "all")), strict=True)
+        cells = (f"{statistics.geometric_mean(x):.2f} (at most {max(x):.2f})" for x in columns)
+        print("{:12} floors {}; in a row {}; of the best peer's time {}".format(kind, *cells))
 
 
 def main(graphs):
     print(f"\nGPU, {torch.cuda.get_device_name()}")
     rates = peaks()
     max_plus_product(rates)
+    for dtype in ("i4", "i2"):
+        integer_max_plus_product(dtype, rates)
     for path in (networks.DEMO_GRAPH, *graphs):
         independent_set(path, rates)
-    sum_product("ij,jk->ik", [(SIDE, SIDE)] * 2, rates)
-    sum_product("ij,jk->ik", [(1 << 24, 2), (2, 2)], rates)
-    sum_product("ij,j->i", [(4 * SIDE, 4 * SIDE), (4 * SIDE,)], rates)
-    sum_product("aebf,dfce->abcd", [(84,) * 4] * 2, rates)
-    sum_product("dca,bd->abc", [(384, 376, 384), (24, 384)], rates)
+    sum_product("ij,jk->ik", dict.fromkeys("ijk", SIDE), rates)
+    sum_product("ij,jk->ik", {"i": 1 << 24, "j": 2, "k": 2}, rates)
+    sum_product("ij,j->i", dict.fromkeys("ij", 4 * SIDE), rates)
+    table_of_pairs(rates)
