@@ -23,7 +23,8 @@ def parse_bytes(amount: int | float | str, free_bytes: Callable[[], int]) -> int
         if not percent:
             power = _PREFIXES.index(prefix.upper()) + 1 if prefix else 0
             return int(float(number) * (1024 if binary else 1000) ** power)
-    if isinstance(amount, numbers.Real) and not isinstance(amount, bool) and 0 <= amount < math.inf:
+    is_number = isinstance(amount, numbers.Real) and not isinstance(amount, bool)
+    if is_number and (amount == 0 or 1 <= amount < math.inf):  # type: ignore[operator]
         return int(amount)
     raise ArgumentError(
         f"memory_limit is {amount!r}; pass a number of bytes, a size such as '512 MiB' or '2GB',"

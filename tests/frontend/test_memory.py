@@ -113,7 +113,7 @@ def test_a_refusal_names_a_limit_that_works(device, slices):
 def test_a_hopeless_limit_for_a_large_network_is_refused_before_any_search():
     chain = ew.Network([(i, i + 1) for i in range(2000)], (), dict.fromkeys(range(2001), 2))
     with pytest.raises(
-        ew.MemoryLimitError, match=r"addresses of the operands alone need 93.75 KiB"
+        ew.MemoryLimitError, match=r"addresses of the operands alone need 234.4 KiB"
     ):
         ew.plan(chain, memory_limit="1 KiB", optimize=lambda *network: 1 / 0)
 

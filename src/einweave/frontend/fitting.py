@@ -5,7 +5,7 @@ arena, so it is measured, and what it added is taken from the room for the next 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from einweave.errors import MemoryLimitError
@@ -22,11 +22,12 @@ from einweave.units import format_bytes, format_count
 
 # Slices are made smaller to leave this share of the limit for threads and overlapping copies.
 SHARE_FOR_SPEED = 1 / 3
+DEAREST_SPEED = 2  # But not if that makes the run so many times longer.
 # How much of what seems to be left each try uses.
 MARGINS = (0.995, 0.99, 0.97, 0.93, 0.85, 0.7, 0.5, 0.5, 0.25, 0.25, 0.1, 0.1)
 TIGHTEST_BYTES = 1024  # Below this, slices only add bookkeeping.
 # A limit under this much, and so much more for each operand, may be lost to bookkeeping alone.
-DOUBTFUL_BYTES, DOUBTFUL_BYTES_PER_OPERAND, LEAST_BYTES_PER_OPERAND = 256 << 10, 512, 48
+DOUBTFUL_BYTES, DOUBTFUL_BYTES_PER_OPERAND, LEAST_BYTES_PER_OPERAND = 256 << 10, 512, 120
 QUICKLY_BOUND_OPERANDS = 1000  # Finding the smallest plan for these takes under a second.
 # Starting on a new run of memory takes as long as this many bytes do, in place and over the bus.
 RUN_BYTES, STREAMED_RUN_BYTES = 64, 512
@@ -77,16 +78,26 @@ class Fitter:
         is_whole = len(sliced.blocks) == len(self._fixed)
         if (is_settled or is_whole) and binding.needs.least_bytes <= limit_bytes:
             return binding
+        cramped = None  # the first that fits, but leaves too little for threads or copies
+        for each in self._ever_tighter(binding):
+            if cramped and each.seconds > DEAREST_SPEED * cramped.seconds:
+                break
+            if self._need(each) <= limit_bytes:
+                return each
+            if each.needs.least_bytes <= limit_bytes:
+                cramped = cramped or each
+        return cramped or self._if_it_fits(self._barest(sliced))
 
-        fallback, share_in_place = None, 0.0
+    def _need(self, binding: Binding) -> float:
+        least_bytes, wanted_bytes, *_ = binding.needs
+        return min(wanted_bytes, least_bytes + SHARE_FOR_SPEED * self._limit_bytes)
+
+    def _ever_tighter(self, binding: Binding) -> Iterator[Binding]:
+        """This binding, and then each with blocks that leave room for what the last one needed."""
+        limit_bytes, share_in_place = self._limit_bytes, 0.0
+        yield binding
         for margin in MARGINS:
-            least_bytes, wanted_bytes, *_ = binding.needs
-            need = min(wanted_bytes, least_bytes + SHARE_FOR_SPEED * limit_bytes)
-            if need <= limit_bytes:
-                return binding
-            if least_bytes <= limit_bytes:
-                fallback = fallback or binding
-            now = binding.sliced
+            now, need = binding.sliced, self._need(binding)
             counted = self._counted_bytes(now, share_in_place)
             if 2 * counted < need and not share_in_place:
                 # Tensors that take no room must be the cause, through their steps' partial sums.
@@ -96,11 +107,9 @@ class Fitter:
             scaled = counted * limit_bytes / need
             room_bytes = min(scaled, max(counted - (need - limit_bytes), scaled / 2))
             room = self.room(margin * room_bytes, share_in_place)
-            tighter = choose_blocks(now, self._fixed, room, self._objective).sliced
-            if tighter == now:
-                break
-            binding = self.bind(tighter)
-        return fallback or self._if_it_fits(self._barest(sliced))
+            if (tighter := choose_blocks(now, self._fixed, room, self._objective).sliced) == now:
+                return
+            yield (binding := self.bind(tighter))
 
     def _counted_bytes(self, sliced: SlicedTree, share_in_place: float) -> float:
         """The peak as the search sees it."""
@@ -134,6 +143,10 @@ class Fitter:
         if barest.needs.least_bytes <= self._limit_bytes:
             return barest
         cause = "with the slices given, " if self._fixed else ""
+        if self._arrays.walk:
+            cause += "for gradients, "
+        elif self._arrays.spare_bytes:
+            cause += "with a copy of the result, since out overlaps an operand or itself, "
         if barest.sliced.slices > math.isqrt(MOST_SLICES):
             cause += f"even in {format_count(barest.sliced.slices)} slices, "
         raise self._refusal(f"{cause}the smallest plan needs", barest.needs.least_bytes)

@@ -27,6 +27,7 @@ MOST_RAGGED = 4  # Each ragged label doubles the variants of its steps.
 RUNG = 1.06
 # A block is a multiple of a power of two near this share of it, so that it fills vectors and tiles.
 GRAIN_SHARE, COARSEST_GRAIN = 1 / 8, 256
+BEARABLE_SLICES = 1 << 32  # A day of overhead, which is as far as the smallest plan goes.
 LEAST_EFFORT, SHARE_OF_RUN, MOST_EFFORT = 0.01, 0.03, 1.0
 
 
@@ -64,7 +65,7 @@ def choose_blocks(
 def least_blocks(start: SlicedTree, room: Room, objective: Objective) -> SlicedTree:
     """Add blocks to fit the room, or come near it, with nothing held and no care for the price."""
     slicer = _Slicer(
-        Model(start.tree, objective, room, start.constants), start.blocks, 0, most_ragged=0
+        Model(start.tree, objective, room, start.constants), start.blocks, 0, 0, BEARABLE_SLICES
     )
     blocks = slicer.shorten(slicer.estimate(start.blocks)).blocks
     return SlicedTree(start.tree, blocks, 0, start.constants)
@@ -77,8 +78,9 @@ class _Slicer:
         fixed: Mapping[Label, int],
         largest_held: float,
         most_ragged: int = MOST_RAGGED,
+        most_slices: int = MOST_SLICES,
     ) -> None:
-        self._most_ragged = most_ragged
+        self._most_ragged, self._most_slices = most_ragged, most_slices
         self._model, self._fixed, self._largest_held = model, fixed, largest_held
         self._tree: Tree = model.tree
         self._sizes = model.tree.network.sizes
@@ -111,7 +113,7 @@ class _Slicer:
         """Halve whichever block removes most excess for its price, until none is left."""
         while now.excess:
             trials = [self._halved(now, label) for label in self._shortlist(now, spared)]
-            trials = [trial for trial in trials if trial.slices <= MOST_SLICES]
+            trials = [trial for trial in trials if trial.slices <= self._most_slices]
             if not trials:
                 break
             now = min(trials, key=functools.partial(_dearness, now))

@@ -65,12 +65,14 @@ class Search:
         """The same search with no time to spend."""
         return replace(self, optimize="auto", deadline=-math.inf) if self.is_free else self
 
-    def order(self, blocks: Mapping[Label, int], room: float = math.inf) -> SlicedTree:
+    def order(
+        self, blocks: Mapping[Label, int], room: float = math.inf, outer_share: float = 1.0
+    ) -> SlicedTree:
         """A tree for slices of these blocks, and any more blocks that the method suggests."""
         # An empty network costs nothing in any order, but still needs one.
         empty = {label: 1 for label, extent in self.network.sizes.items() if not extent}
         network = one_slice(self.network, {**blocks, **empty})
-        objective = replace(self.objective, room=room)
+        objective = replace(self.objective, room=room, outer_share=outer_share)
         if self.is_free:
             pairs, hints = self._beyond_constants(network, objective)
             blocks = {**blocks, **hints}

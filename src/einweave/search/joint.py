@@ -10,19 +10,24 @@ from dataclasses import replace
 from einweave.network import Label
 from einweave.search.blocks import Choice, choose_blocks, effort_worth
 from einweave.search.find import Search
+from einweave.search.methods import FEW_OPERANDS
 from einweave.search.optimal import optimal_seconds
 from einweave.search.room import Room
 from einweave.search.slicing import SlicedTree
 
 # The annealer counts one step's tensors. A little is left for all else that is live.
 SHARE_FOR_ONE_STEP = 0.98
-FEW_OPERANDS = 12
+# It counts all the operands and the result or none: none, if those that are copied are this small.
+NEGLIGIBLE_SHARE = 1 / 16
 LEAST_TREES = 3
 
 
 def find_sliced_tree(search: Search, fixed: Mapping[Label, int], room: Room) -> SlicedTree:
     """The cheapest found that fits the room, or else the smallest. It has the `fixed` blocks."""
-    first = search.order(fixed, SHARE_FOR_ONE_STEP * room.elements)
+    terms = *search.network.inputs, search.network.output
+    copied = max((search.network.elements(terms[i]) for i in room.staged), default=0)
+    outer_share = float(copied > NEGLIGIBLE_SHARE * room.elements)
+    first = search.order(fixed, SHARE_FOR_ONE_STEP * room.elements, outer_share)
     if not first.blocks and sum(first.elements) <= room.elements:
         return first
     best = choose_blocks(first, fixed, room, search.objective)

@@ -12,7 +12,7 @@ from einweave.search.greedy import greedy_pairs, greedy_seconds
 from einweave.search.objective import Objective
 from einweave.search.optimal import optimal_pairs, optimal_seconds
 from einweave.search.simplify import simplify
-from einweave.search.sizes import sizes_of
+from einweave.search.sizes import Sizes, sizes_of
 
 METHODS = ("auto", "greedy", "optimal", "anneal")
 
@@ -41,7 +41,7 @@ def find_pairs(
         return Found(optimal_pairs(network, objective), {})
     if method == "auto" and operands <= FEW_OPERANDS:
         pairs = _exact_if_it_pays(network, objective, budget)
-        if max(sizes_of(network, pairs).moved) <= objective.room:
+        if _largest_step(sizes_of(network, pairs), pairs, objective) <= objective.room:
             return Found(pairs, {})
 
     def search(core: Network) -> Found:
@@ -100,7 +100,18 @@ def _run_seconds(network: Network, pairs: Pairs, objective: Objective) -> float:
     repeated for each time that its largest step fills the room.
     """
     sizes = sizes_of(network, pairs)
-    largest = max(sizes.moved, default=0)
+    largest = _largest_step(sizes, pairs, objective)
     if largest <= objective.room:
         return sizes.seconds(replace(objective.device, seconds_per_step=0))
     return sizes.seconds(objective.device) * min(largest, sys.float_info.max) / objective.room
+
+
+def _largest_step(sizes: Sizes, pairs: Pairs, objective: Objective) -> int:
+    """The most elements that a step has in the room."""
+    if objective.outer_share:
+        return max(sizes.moved, default=0)
+    leaves = len(pairs) + 1
+    held = [0] * leaves + sizes.elements[leaves:-1] + [0]
+    return max(
+        (held[a] + held[b] + held[made] for made, (a, b) in enumerate(pairs, leaves)), default=0
+    )

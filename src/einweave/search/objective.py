@@ -25,6 +25,7 @@ class Objective:
     memory_first: bool = False
     # The most elements that one step's two inputs and result may hold together.
     room: float = math.inf
+    outer_share: float = 1.0  # How much of the operands and the output counts towards that.
 
     @classmethod
     def named(cls, minimize: object, device: Rates) -> "Objective":

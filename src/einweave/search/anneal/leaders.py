@@ -56,6 +56,7 @@ class Leaders:
         steps = slice(self._graph.tensors, None)
         multiply_adds = np.exp2(np.minimum(state.work[steps], rotations.HEAVIEST) / ONE_BIT)
         moved = rotations.elements_moved(state)
+        held = rotations.elements_held(state, self._objective.outer_share)
 
         def roofline(rates: Rates) -> Floats:
             arithmetic = multiply_adds / rates.multiply_adds_per_second
@@ -66,11 +67,11 @@ class Leaders:
             line,
             state.children,
             slices,
-            faults=sizes + (moved > self._objective.room),
+            faults=sizes + (held > self._objective.room),
             prices=roofline(self._objective.prices),
             seconds=roofline(self._objective.device).sum(),
             multiply_adds=multiply_adds.sum(),
-            largest_step=moved.max(),
+            largest_step=held.max(),
         )
 
     def _rank(self, entrant: Entrant) -> tuple[int, float]:

@@ -52,6 +52,7 @@ class Prices(NamedTuple):
     size_limit: int = NO_LIMIT  # The weight above which a tensor is penalised.
     room: float = math.inf  # A step that holds more elements pays a fine,
     fine: float = 0.0  # this much for each time that it would fill the room.
+    outer_share: float = 1.0  # How much of the leaves and the root is in that room.
 
     @classmethod
     def of(cls, rates: Rates) -> "Prices":
@@ -93,6 +94,14 @@ def elements_moved(state: State) -> Floats:
     """The elements in each step's two inputs and result."""
     steps = slice(len(state.order) + 1, None)
     return np.asarray(state.elements[steps] + state.elements[state.children[steps]].sum(axis=1))
+
+
+def elements_held(state: State, outer_share: float) -> Floats:
+    """As many of them as are in the room."""
+    leaves, held = len(state.order) + 1, state.elements.copy()
+    held[:leaves] *= outer_share
+    held[-1] *= outer_share
+    return np.asarray(held[leaves:] + held[state.children[leaves:]].sum(axis=1))
 
 
 def effort_per_move(state: State) -> float:
@@ -159,6 +168,9 @@ def _try_rotation(state: State, prices: Prices, top: int, choice: int, tolerance
     made = power(inner_size)
     inner_price = _price(prices, inner_work, elements[a] + elements[c] + made, inner_size)
     top_price = _price(prices, top_work, made + elements[b] + elements[top], size[top])
+    if prices.fine > 0:
+        inner_price += _fine(prices, held(state, prices, a) + held(state, prices, c) + made)
+        top_price += _fine(prices, made + held(state, prices, b) + held(state, prices, top))
     if inner_price + top_price > (price[inner] + price[top]) * tolerance:
         return
 
@@ -211,6 +223,7 @@ def reprice(state: State, prices: Prices) -> None:
         elements[node] = power(size[node])
         moved = elements[a] + elements[b] + elements[node]
         price[node] = _price(prices, work[node], moved, size[node])
+        price[node] += _fine(prices, held_by_step(state, prices, node))
 
 
 @subroutine
@@ -234,9 +247,25 @@ def _price(prices: Prices, work: int, moved: float, size: int) -> float:
     price = power(work) * prices.per_multiply_add + moved * prices.per_element
     if size > prices.size_limit:
         price *= power(min(2 * (size - prices.size_limit), HEAVIEST_PENALTY))
-    if moved > prices.room:
-        price += prices.fine * (moved / prices.room)
     return price
+
+
+@subroutine
+def _fine(prices: Prices, elements: float) -> float:
+    return prices.fine * (elements / prices.room) if elements > prices.room else 0.0
+
+
+@subroutine
+def held(state: State, prices: Prices, node: int) -> float:
+    """How many of a node's elements are in the room."""
+    is_inner = len(state.order) < node < len(state.children) - 1
+    return float(state.elements[node] * (1.0 if is_inner else prices.outer_share))
+
+
+@subroutine
+def held_by_step(state: State, prices: Prices, node: int) -> float:
+    a, b = state.children[node, 0], state.children[node, 1]
+    return held(state, prices, a) + held(state, prices, b) + held(state, prices, node)
 
 
 @subroutine

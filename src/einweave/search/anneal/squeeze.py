@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from einweave.search.anneal import rotations
-from einweave.search.anneal.compiled import Floats, kernel, subroutine, trailing_zeros
+from einweave.search.anneal.compiled import Floats, kernel, trailing_zeros
 from einweave.search.anneal.hypergraph import ONE_BIT, weight_of
 from einweave.search.anneal.rotations import Prices, State
 from einweave.search.anneal.slices import MOST_SLICES, Slices
@@ -62,7 +62,8 @@ class Squeeze:
             bundle = int(rng.choice(list(self.slices.blocks)))
             self._resize(bundle, self.slices.extent(bundle))
         rotations.reprice(state, prices)
-        excess_bits = max(math.log2(rotations.elements_moved(state).max() / prices.room), 0)
+        largest = rotations.elements_held(state, prices.outer_share).max()
+        excess_bits = math.log2(max(largest / prices.room, 1))
         spells = min(FEWEST_SPELLS + int(excess_bits / BITS_PER_SPELL), MOST_SPELLS)
         fine = math.exp(rng.uniform(*np.log(FINES)))
         for number, spell in enumerate(np.array_split(temperatures, spells), 1):
@@ -125,24 +126,23 @@ class Squeeze:
 
 @kernel
 def _tally(state: State, prices: Prices, survey: _Survey) -> None:
-    labels, elements = state.labels, state.elements
+    labels = state.labels
     for node in state.order:
         a, b = state.children[node, 0], state.children[node, 1]
         arithmetic = rotations.power(state.work[node]) * prices.per_multiply_add
-        spare = prices.room - (elements[a] + elements[b] + elements[node])
+        spare = prices.room - rotations.held_by_step(state, prices, node)
         for word in range(labels.shape[1]):
             bits = labels[a, word] | labels[b, word]
             while bits:
                 label = 64 * word + trailing_zeros(bits)
                 bits &= bits - 1
-                held = _on(state, a, label) + _on(state, b, label) + _on(state, node, label)
-                survey.price[label] += arithmetic + held * prices.per_element
-                survey.headroom[label] = min(survey.headroom[label], 1 + spare / held)
+                moved = held = 0.0
+                for tensor in (a, b, node):
+                    if labels[tensor, label >> 6] >> (label & 63) & 1:
+                        moved += state.elements[tensor]
+                        held += rotations.held(state, prices, tensor)
+                survey.price[label] += arithmetic + moved * prices.per_element
+                if held > 0:
+                    survey.headroom[label] = min(survey.headroom[label], 1 + spare / held)
                 if spare < 0 and state.weights[label] > 0:
                     survey.relief[label] += held
-
-
-@subroutine
-def _on(state: State, node: int, label: int) -> float:
-    """A node's elements if it has the label, and otherwise none."""
-    return float(state.elements[node] * (state.labels[node, label >> 6] >> (label & 63) & 1))
