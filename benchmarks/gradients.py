@@ -11,8 +11,8 @@ import einweave as ew
 from benchmarks import networks
 from benchmarks.memory import library_for
 from benchmarks.timing import median_seconds
-from einweave.frontend import arrays
-from einweave.frontend.gradients import gradients, record
+from einweave.engine import arrays
+from einweave.gradients.walk import gradients, record
 
 
 def cases(side):

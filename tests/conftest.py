@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from einweave.frontend.device import Gpu, why_unusable
+from einweave.engine.device import Gpu, why_unusable
 
 SHARED = Path(os.environ.get("EINWEAVE_TEST_DATA", Path(__file__).parents[2] / "shared"))
 

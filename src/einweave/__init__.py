@@ -18,7 +18,7 @@ from einweave.frontend.einsum import einsum
 from einweave.network import Network
 
 if TYPE_CHECKING:
-    from einweave.frontend.cache import release_memory
+    from einweave.engine.cache import release_memory
     from einweave.frontend.optimiser import PathOptimizer
     from einweave.frontend.plan import plan
     from einweave.frontend.planned import Plan
@@ -52,7 +52,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "frontend.cache": ["release_memory"],
+    "engine.cache": ["release_memory"],
     "frontend.optimiser": ["PathOptimizer"],
     "frontend.plan": ["plan"],
     "frontend.planned": ["Plan"],

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import einweave as ew
-from einweave.frontend.device import Gpu, why_unusable
+from einweave.engine.device import Gpu, why_unusable
 
 
 def whole(*shape, dtype="f8"):
@@ -174,6 +174,7 @@ def test_a_scalar_goes_into_a_narrower_out_only_if_it_is_exact():
         ({"semiring": max}, TypeError, "Semiring"),
         ({"device": "cuda"}, ValueError, "'gpu:1'"),
         ({"memory_limit": "lots"}, ValueError, "512 MiB"),
+        ({"memory_limit": 0.8}, ValueError, "80%"),
         ({"memory_limit": -1}, ValueError, "512 MiB"),
         ({"dtype": "flaot32"}, TypeError, "'float32'"),
         ({"dtype": "U3"}, TypeError, "only booleans, numbers and objects"),

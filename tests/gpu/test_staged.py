@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import einweave as ew
-from einweave.frontend.device import Gpu
+from einweave.engine.device import Gpu
 from einweave.gpu import rules as gpu_rules
 from einweave.gpu import thread_tiles
 from einweave.gpu.blocking import best_blocking

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import einweave as ew
-from einweave.frontend.device import Gpu
+from einweave.engine.device import Gpu
 from einweave.gpu.rules import Rules
 from einweave.gpu.runtime import NOMINAL
 from einweave.schedule.matrix import as_matrix_product

@@ -6,9 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from einweave.engine.job import Job
 from einweave.errors import ArgumentError
 from einweave.files import write_whole
-from einweave.frontend.job import Job
 from einweave.search import SlicedTree, Tree
 
 FORMATS = (".png", ".svg", ".pdf")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from einweave import host
 from einweave.cli.flags import add_shared_flags, apply_shared_flags
-from einweave.frontend.device import CPU, GPU_START_SECONDS, Gpu, named_device, why_unusable
+from einweave.engine.device import CPU, GPU_START_SECONDS, Gpu, named_device, why_unusable
 from einweave.problems.graph import Graph
 from einweave.problems.independent_set import Solution, read_graph, solve_independent_set
 from einweave.units import format_seconds

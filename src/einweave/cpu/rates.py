@@ -12,7 +12,7 @@ VECTOR_INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 2.7e9, 1.8e10
 # A step with this many multiply-adds for each element moved goes to BLAS, which is so much quicker.
 BLAS_INTENSITY, BLAS_GAIN = 32, 2.4
 # Its threads spin between calls, so each needs little work. They scale as this power.
-SECONDS_PER_BLAS_THREAD, BLAS_SCALING = 5e-5, 0.85
+SECONDS_PER_BLAS_THREAD, BLAS_SCALING = 5e-5, 0.72
 SECONDS_PER_STEP, SECONDS_PER_WAKING = 5e-6, 1e-4
 INTERPRETED = Rates(3e7, 3e7, 5e-5)
 

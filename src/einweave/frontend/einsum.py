@@ -11,8 +11,8 @@ from einweave.frontend.recipes import Recipe, recipe_for
 from einweave.network import Equation, split_arguments
 
 if TYPE_CHECKING:
-    from einweave.frontend.dtypes import Casting
-    from einweave.frontend.memory import MemoryLimit
+    from einweave.engine.dtypes import Casting
+    from einweave.engine.memory import MemoryLimit
     from einweave.semiring import Array, Semiring
 
 MOST_RECIPES = 1024

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from einweave.engine.device import CPU
 from einweave.errors import MemoryLimitError
-from einweave.frontend.device import CPU
 from einweave.network import Label, Network
 from einweave.search import find_tree, to_path
 from einweave.semiring import as_semiring, choose_coding

@@ -6,21 +6,21 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from einweave.errors import ArgumentTypeError, MemoryLimitError, ShapeError
-from einweave.frontend.arrays import Form
-from einweave.frontend.device import Device
-from einweave.frontend.dtypes import Casting, as_dtype
-from einweave.frontend.job import Options
-from einweave.frontend.libraries import Library, library_for
-from einweave.frontend.memory import MemoryLimit, stated_limit
-from einweave.frontend.planned import Plan
-from einweave.frontend.planning import (
+from einweave.engine.arrays import Form
+from einweave.engine.device import Device
+from einweave.engine.dtypes import Casting, as_dtype
+from einweave.engine.job import Options
+from einweave.engine.memory import MemoryLimit, stated_limit
+from einweave.engine.planning import (
     Planned,
     expected_arrays,
     limit_here,
     plan_job,
     settle_contraction,
 )
+from einweave.errors import ArgumentTypeError, MemoryLimitError, ShapeError
+from einweave.frontend.libraries import Library, library_for
+from einweave.frontend.planned import Plan
 from einweave.frontend.request import Request
 from einweave.network import Network, split_arguments
 from einweave.semiring import Semiring, as_semiring, element_shape

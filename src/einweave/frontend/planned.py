@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from einweave.engine import arrays
+from einweave.engine.device import Device
+from einweave.engine.job import Job
+from einweave.engine.options import checked_positions
+from einweave.engine.planning import Planned, expected_arrays
+from einweave.engine.runner import Runner
 from einweave.files import FilePath
-from einweave.frontend import arrays
-from einweave.frontend.device import Device
-from einweave.frontend.job import Job
 from einweave.frontend.libraries import library_for
-from einweave.frontend.options import checked_positions
-from einweave.frontend.planning import Planned, expected_arrays
 from einweave.frontend.report import Cost, describe
 from einweave.frontend.request import Request
-from einweave.frontend.runner import Runner
 from einweave.frontend.saved import load_plan, save_plan
 from einweave.search import to_path
 from einweave.semiring import Array, Semiring

@@ -50,12 +50,21 @@ def recipe_for(
 
     if terms == network.inputs and len(operands) == 2 and dtype.kind in "fc":
         product = _whole_product(network, operands, order)
-        if product and (allows_large or network.elements(sizes) <= SMALL_MULTIPLY_ADDS):
+        if product and (allows_large or not _may_suit_a_gpu(network, dtype)):
             return product
     if max(map(network.elements, (*network.inputs, output))) > SMALL_ELEMENTS:
         return None
     most = SMALL_MULTIPLY_ADDS if dtype.kind in "fc" else SMALL_WITHOUT_BLAS
     return _small(network, terms != network.inputs, order, most)
+
+
+def _may_suit_a_gpu(network: Network, dtype: np.dtype[Any]) -> bool:
+    if network.elements(network.sizes) <= SMALL_MULTIPLY_ADDS:
+        return False
+    from einweave.engine.device import seconds_to_gain
+    from einweave.semiring import as_semiring, choose_coding
+
+    return seconds_to_gain(network, choose_coding(as_semiring("sum-product"), dtype).arithmetic) > 0
 
 
 def _small(network: Network, has_broadcasts: bool, order: str, most: int) -> Recipe | None:

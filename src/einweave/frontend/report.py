@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from einweave.frontend.job import Job
+from einweave.engine.job import Job
 from einweave.network import spell
 from einweave.search import SlicedTree, Tree
 from einweave.units import format_bytes, format_count, format_seconds

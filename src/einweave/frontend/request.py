@@ -6,15 +6,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from einweave.frontend import arrays, cache
-from einweave.frontend.arrays import Form
-from einweave.frontend.contraction import Contraction
-from einweave.frontend.device import CPU, Device, named_device
-from einweave.frontend.gradients import Tape, gradients, record
-from einweave.frontend.job import Options
-from einweave.frontend.planning import expected_arrays, limit_here, plan_job, settle_contraction
-from einweave.frontend.runner import Runner
+from einweave.engine import arrays, cache
+from einweave.engine.arrays import Form
+from einweave.engine.contraction import Contraction
+from einweave.engine.device import CPU, Device, named_device
+from einweave.engine.job import Options
+from einweave.engine.planning import expected_arrays, limit_here, plan_job, settle_contraction
+from einweave.engine.runner import Runner
 from einweave.gpu import runtime
+from einweave.gradients.walk import Tape, gradients, record
 from einweave.network import Equation, Label
 from einweave.search import to_path
 from einweave.semiring import Array, Semiring, as_semiring

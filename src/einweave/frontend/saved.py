@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from einweave.engine.arrays import Form
+from einweave.engine.device import CPU, Device, named_device
+from einweave.engine.dtypes import named_dtype
+from einweave.engine.job import Job, Options
+from einweave.engine.memory import stated_limit
+from einweave.engine.options import checked_blocks
+from einweave.engine.planning import Planned, expected_arrays, plan_job, settle_contraction
 from einweave.errors import ArgumentError, EinweaveError, FileError
 from einweave.files import FilePath, read_json_object, write_whole
-from einweave.frontend.arrays import Form
-from einweave.frontend.device import CPU, Device, named_device
-from einweave.frontend.dtypes import named_dtype
-from einweave.frontend.job import Job, Options
-from einweave.frontend.memory import stated_limit
-from einweave.frontend.options import checked_blocks
-from einweave.frontend.planning import Planned, expected_arrays, plan_job, settle_contraction
 from einweave.network import Equation, Label
 from einweave.search import to_path
 from einweave.semiring import MaxCount, Modulo, Semiring, as_semiring

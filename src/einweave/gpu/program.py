@@ -158,7 +158,7 @@ class GpuRun(Run):
             self._paces.popleft().synchronize()
 
     def host_link(self, coding: Coding) -> HostLink:
-        return HostLink(coding, self.stream, *self._boxes)
+        return HostLink(coding, self.stream, self._blocks, *self._boxes)
 
     def table_of_bases(self) -> int:
         """Where tiny steps find each slot's address."""

@@ -32,7 +32,7 @@ SMALL_BYTES, MEDIUM_BYTES = 1 << 20, 16 << 20
 WORK_PER_BYTE = 64
 LEAST_CHUNK_BYTES, LEAST_SLOTS, LARGEST_INBOX_BYTES = 1 << 18, 16, 1 << 30
 # Through pinned buffers, and straight between the GPU and pageable memory.
-BYTES_PER_SECOND, PAGEABLE_BYTES_PER_SECOND = 1.5e10, 4e9
+BYTES_PER_SECOND, PAGEABLE_BYTES_PER_SECOND = 1.5e10, 7e9
 SECONDS_PER_CALL, WAKING_SECONDS = 1.5e-4, 8e-3
 
 
@@ -72,14 +72,19 @@ class Boxes(NamedTuple):
 class HostLink:
     """The copies of one run. Close it before the run's memory is freed."""
 
-    def __init__(self, coding: Coding, stream: Any, inbox: range, outbox: range) -> None:
+    def __init__(
+        self, coding: Coding, stream: Any, memory: Any, inbox: range, outbox: range
+    ) -> None:
+        self._memory = memory  # A copy that an interrupt leaves running keeps it from being reused.
         self._coding, self._stream, self._inbox, self._outbox = coding, stream, inbox, outbox
         self._uploads: collections.deque[tuple[Future[None], int, int, int]] = collections.deque()
         self._downloads: list[Future[None]] = []
 
-    def load(self, buffer: Array, blocks: Sequence[Array]) -> None:
+    def load(self, buffer: Array, blocks: Sequence[Array], encode: Deliver) -> None:
         if len(blocks) > 1 or buffer.nbytes <= (SMALL_BYTES if self._inbox else MEDIUM_BYTES):
-            parts = list(map(self._encoded, blocks))
+            is_plain = encode == self._coding.encode and not self._coding.changes_values
+            is_raw, dtype = self._is_raw, buffer.dtype
+            parts = [x if is_plain and is_raw(x) else _encoded(x, dtype, encode) for x in blocks]
             parcel = np.frombuffer(b"".join(parts), np.uint8) if len(parts) > 1 else parts[0]
             to_device(buffer.data.ptr, parcel, self._stream)
             return
@@ -93,7 +98,7 @@ class HostLink:
                 if not self._slots:
                     self._collect()
                 slot, free = self._slots.popleft()
-            sent = lanes.submit(functools.partial(self._send, chunk, slot, free))
+            sent = lanes.submit(functools.partial(self._send, chunk, slot, free, encode))
             self._uploads.append((sent, slot, address, size_bytes))
         while self._uploads:
             self._collect()
@@ -153,9 +158,9 @@ class HostLink:
             _on_device(address, slot, size_bytes, self._stream)
             self._slots.append((slot, self._mark()))
 
-    def _send(self, chunk: Array, address: int, free: Any, lane: Lane) -> None:
+    def _send(self, chunk: Array, address: int, free: Any, encode: Deliver, lane: Lane) -> None:
         pinned = self._shaped(lane.pinned, chunk)
-        self._coding.encode(chunk, pinned)
+        encode(chunk, pinned)
         if not free.done:
             free.synchronize()
         to_device(address, pinned, lane.stream)
@@ -182,13 +187,6 @@ class HostLink:
     def _is_raw(self, block: Array) -> bool:
         return bool(block.dtype == self._coding.arithmetic.dtype and block.flags.c_contiguous)
 
-    def _encoded(self, block: Array) -> Array:
-        if self._is_raw(block) and not self._coding.changes_values:
-            return block
-        copy = np.empty(block.shape, self._coding.arithmetic.dtype)
-        self._coding.encode(block, copy)
-        return copy
-
     def _shaped(self, pinned: Array, like: Array) -> Array:
         return pinned.view(self._coding.arithmetic.dtype)[: math.prod(like.shape)].reshape(
             like.shape
@@ -197,6 +195,12 @@ class HostLink:
     def _mark(self) -> Any:
         """An event after all that is queued. Threads that wait for it sleep, and do not spin."""
         return self._stream.record(runtime.cupy().cuda.Event(block=True, disable_timing=True))
+
+
+def _encoded(block: Array, dtype: np.dtype[Any], encode: Deliver) -> Array:
+    copy = np.empty(block.shape, dtype)
+    encode(block, copy)
+    return copy
 
 
 def to_device(address: int, array: Array, stream: Any) -> None:

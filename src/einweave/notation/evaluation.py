@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from einweave.engine.device import named_device
 from einweave.errors import ArgumentTypeError, IntegerOverflowError
-from einweave.frontend.device import named_device
 from einweave.frontend.libraries import library_of
 from einweave.notation.arrays import computed, conjugated, device_of, moved, stacked
 from einweave.notation.engine import Labels, MemoryLimit, contracted

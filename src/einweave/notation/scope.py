@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from einweave.engine.dtypes import can_cast, is_numeric, promoted
 from einweave.errors import ArgumentError, ArgumentTypeError
-from einweave.frontend.dtypes import can_cast, is_numeric, promoted
 from einweave.frontend.libraries import as_array, check_together, library_of
 from einweave.network import Shape
 from einweave.notation.arrays import as_number

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from einweave.engine.device import CPU, named_device
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
-from einweave.frontend.device import CPU, named_device
 from einweave.frontend.libraries import as_array, check_together, library_of
 from einweave.network import Label, Shape
 from einweave.notation import factors

@@ -61,6 +61,11 @@ def lower_reverse(
     else:
         seed = lowering.layout(seed_slot, accesses[1 + operands])
         lowering.transfer(Way.IN, seed, [seed_slot], when)
+        if walk.derivative is Derivative.SOFT:  # Shares are of the result, so it divides the seed.
+            divisor, shares = (lowering.layout(seed_slot, accesses[1 + operands]) for _ in range(2))
+            lowering.transfer(Way.IN, divisor, [RESULT_SLOT], when)
+            lowering.step([seed, divisor], shares, when)
+            seed = shares
         gradients = {}
         for slot, operand in enumerate(walk.wanted, seed_slot + 1):
             access = accesses[slot - RESULT_SLOT]

@@ -11,7 +11,7 @@ from einweave.semiring import Array
 
 BOOKKEEPING_BYTES = 8 << 10  # The Python objects of a run, which are in the host's memory.
 
-Deliver = Callable[[Array, Array], object]  # puts a raw piece into a piece of a caller's array
+Deliver = Callable[[Array, Array], object]  # converts one piece into another
 
 
 class Allowance(NamedTuple):

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from einweave.engine.arrays import is_on_gpu
 from einweave.errors import ArgumentError, ArgumentTypeError, DeviceError
-from einweave.frontend.arrays import is_on_gpu
 from einweave.frontend.libraries.native import NUMPY, CuPy
 from einweave.frontend.libraries.standard import Library
 from einweave.frontend.request import Request

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from einweave.engine import arrays
+from einweave.engine.device import CPU, Device
+from einweave.engine.dtypes import is_numeric
 from einweave.errors import DeviceError, MemoryLimitError
-from einweave.frontend import arrays
-from einweave.frontend.device import CPU, Device
-from einweave.frontend.dtypes import is_numeric
 from einweave.frontend.libraries.standard import Library
 from einweave.gpu import runtime
 from einweave.semiring import Array

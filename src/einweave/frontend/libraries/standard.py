@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from einweave.engine import arrays
+from einweave.engine.arrays import Form
+from einweave.engine.device import CPU, Device, Gpu
+from einweave.engine.dtypes import dtype_name, numpy_dtype
+from einweave.engine.job import Options
 from einweave.errors import ArgumentTypeError, DeviceError
-from einweave.frontend import arrays
-from einweave.frontend.arrays import Form
-from einweave.frontend.device import CPU, Device, Gpu
-from einweave.frontend.dtypes import dtype_name, numpy_dtype
-from einweave.frontend.job import Options
 from einweave.frontend.request import Request
 from einweave.gpu import runtime
 from einweave.semiring import Array

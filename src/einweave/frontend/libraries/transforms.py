@@ -9,9 +9,9 @@ import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from einweave.engine.arrays import Form
+from einweave.engine.dtypes import numpy_dtype
 from einweave.errors import ArgumentError
-from einweave.frontend.arrays import Form
-from einweave.frontend.dtypes import numpy_dtype
 from einweave.frontend.request import Request
 from einweave.semiring import Array, Semiring
 from einweave.semiring.derivatives import Derivative, derivative_of

@@ -11,7 +11,7 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from einweave import errors
-from einweave.frontend.device import CPU, Device, Gpu
+from einweave.engine.device import CPU, Device, Gpu
 from einweave.frontend.libraries.standard import DLPACK_CPU
 from einweave.gpu import foreign, runtime
 from einweave.semiring import Array

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from einweave.engine.arrays import Form, host_array
+from einweave.engine.device import CPU, Device, Gpu
+from einweave.engine.dtypes import as_dtype, promoted
+from einweave.engine.job import Options
 from einweave.errors import ArgumentTypeError, DeviceError, IntegerOverflowError
-from einweave.frontend.arrays import Form, host_array
-from einweave.frontend.device import CPU, Device, Gpu
-from einweave.frontend.dtypes import as_dtype, promoted
-from einweave.frontend.job import Options
 from einweave.frontend.libraries.jax.primitives import MOST_PROGRAMS
 from einweave.frontend.libraries.jax.rules import calculus
 from einweave.frontend.libraries.standard import Library, Place, usable

@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from einweave.frontend.device import Device
+from einweave.engine.device import Device
 from einweave.frontend.libraries.jax import callbacks
 from einweave.frontend.libraries.transforms import forms_of
 from einweave.frontend.request import Request

@@ -9,11 +9,11 @@ import torch
 from torch.autograd import forward_ad
 
 from einweave.errors import ArgumentError
-from einweave.frontend.gradients import Tape
 from einweave.frontend.libraries.torch import eager
 from einweave.frontend.libraries.torch.memory import Tensor
 from einweave.frontend.libraries.transforms import ByPosition, Calculus, batched, batched_gradients
 from einweave.frontend.request import Request
+from einweave.gradients.walk import Tape
 
 Tensors = Sequence[Tensor]
 Positions = tuple[int, ...]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 
 from einweave.errors import ArgumentError
-from einweave.frontend.gradients import Tape
 from einweave.frontend.libraries.standard import usable
 from einweave.frontend.libraries.torch.memory import Tensor, device_of, hosting, tensor_of, view_of
 from einweave.frontend.request import Request
+from einweave.gradients.walk import Tape
 from einweave.semiring.derivatives import has_derivative
 
 

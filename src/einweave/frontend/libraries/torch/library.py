@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from einweave.engine.arrays import Form
+from einweave.engine.device import CPU, Device
+from einweave.engine.job import Options
 from einweave.errors import ArgumentError, DeviceError
-from einweave.frontend.arrays import Form
-from einweave.frontend.device import CPU, Device
-from einweave.frontend.job import Options
 from einweave.frontend.libraries.standard import Library, Place, usable
 from einweave.frontend.libraries.torch import autograd, eager, memory
 from einweave.frontend.libraries.torch.memory import Tensor

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from einweave.engine.arrays import Form
+from einweave.engine.device import CPU, Device, Gpu, named_device
+from einweave.engine.dtypes import numpy_dtype
 from einweave.errors import DeviceError, MemoryLimitError
-from einweave.frontend.arrays import Form
-from einweave.frontend.device import CPU, Device, Gpu, named_device
-from einweave.frontend.dtypes import numpy_dtype
 from einweave.frontend.libraries.standard import Place
 from einweave.frontend.request import Request
 from einweave.gpu import foreign, pool, runtime

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from einweave.frontend.job import Options
+from einweave.engine.job import Options
 from einweave.frontend.request import PLANS_RUNNERS, Request
 from einweave.network import Equation
 from einweave.semiring.named import NAMED

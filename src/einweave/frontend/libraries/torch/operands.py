@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from einweave.engine.arrays import host_array
+from einweave.engine.device import CPU
+from einweave.engine.dtypes import as_dtype
 from einweave.errors import ArgumentTypeError, DeviceError, IntegerOverflowError
-from einweave.frontend.arrays import host_array
-from einweave.frontend.device import CPU
-from einweave.frontend.dtypes import as_dtype
 from einweave.frontend.libraries.torch.memory import Tensor, device_of, tensor_of, torch_dtype
 
 _NUMBERS = (int, float, complex)

@@ -11,14 +11,14 @@ from typing import Any
 
 import torch
 
-from einweave.frontend.arrays import Form
-from einweave.frontend.contraction import Contraction
-from einweave.frontend.dtypes import numpy_dtype
-from einweave.frontend.gradients import Tape
+from einweave.engine.arrays import Form
+from einweave.engine.contraction import Contraction
+from einweave.engine.dtypes import numpy_dtype
 from einweave.frontend.libraries.torch import autograd, eager
 from einweave.frontend.libraries.torch.memory import Tensor, torch_dtype
 from einweave.frontend.libraries.torch.names import name_of, request_named
 from einweave.frontend.request import Request
+from einweave.gradients.walk import Tape
 
 _serials = itertools.count()
 _tapes: dict[int, Tape] = {}

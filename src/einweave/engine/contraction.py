@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from einweave.engine.arrays import Form
+from einweave.engine.device import Device
+from einweave.engine.dtypes import Dtypes
 from einweave.errors import ShapeError
-from einweave.frontend.arrays import Form
-from einweave.frontend.device import Device
-from einweave.frontend.dtypes import Dtypes
 from einweave.network import Label, Network, Shape
 from einweave.semiring import Coding, Semiring, choose_coding, element_shape
 

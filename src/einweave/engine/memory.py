@@ -2,7 +2,7 @@
 
 import math
 
-from einweave.frontend.device import Device
+from einweave.engine.device import Device
 from einweave.units import parse_bytes
 
 MemoryLimit = int | float | str | None

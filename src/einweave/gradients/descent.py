@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.frontend.arrays import device_of, library, moved
-from einweave.frontend.binding import Binding
-from einweave.frontend.choices import FEW, TERMS_PER_OUTPUT, Chooser, values_at
-from einweave.frontend.device import CPU
+from einweave.engine.arrays import device_of, library, moved
+from einweave.engine.binding import Binding
+from einweave.engine.device import CPU
+from einweave.gradients.choices import FEW, TERMS_PER_OUTPUT, Chooser, values_at
 from einweave.network import Label
 from einweave.pieces import cuts
 from einweave.schedule.layout import step_between
+from einweave.schedule.loops import Slice
 from einweave.schedule.step import Buffer, When
 from einweave.search.slicing import Lineage
 from einweave.semiring import Array
@@ -45,42 +46,47 @@ class Descent:
         self._operands = len(self._tree.network.inputs)
         self._lineage = Lineage(self._tree, ())
         self._is_wanted = self._lineage.descendants(list(self._wanted))
+        self._is_open: Array = None  # for each output of the present block
 
     def __call__(
-        self, buffers: Mapping[Buffer, Array], blocks: Sequence[Array], now: Mapping[Label, slice]
+        self, buffers: Mapping[Buffer, Array], blocks: Sequence[Array], now: Slice
     ) -> None:
-        """Follow the outputs whose optimum is in this slice, and set their weights to zero.
+        """Follow the outputs whose optimum is in this slice, unless an earlier one had it too.
 
-        `blocks` are those of the result, of the weights still to be placed and of each gradient.
+        `blocks` are those of the result, of the cotangent and of each gradient.
         """
-        binding, sizes = self._binding, self._tree.network.sizes
-        result, unplaced, *gradients = blocks
+        binding, sizes, coding = (
+            self._binding,
+            self._tree.network.sizes,
+            self._binding.arrays.coding,
+        )
+        result, cotangent, *gradients = blocks
         place = binding.device if result.size > FEW else CPU  # for the lists
-        xp = library(place)
+        xp, parts = library(place), binding.loops.parts
+        if now.number % parts == 0:
+            self._is_open = None  # freed first
+            self._is_open = xp.ones(result.size, bool)
         near = {key: moved(x, place) if x.size <= FEW else x for key, x in buffers.items()}
         here = _Slice(
             [near[x.place.buffer][x.place.offset :] for x in binding.forward],
-            {label: len(range(sizes[label])[block]) for label, block in now.items()},
+            {label: len(range(sizes[label])[block]) for label, block in now.blocks.items()},
             dict(zip(self._wanted, gradients, strict=True)),
-            Chooser(binding, math.ceil(result.size / binding.loops.parts)),
+            Chooser(binding, math.ceil(result.size / parts)),
         )
         root, start = len(here.tensors) - 1, 0
         for cut in cuts(result.shape, binding.piece // TERMS_PER_OUTPUT):
-            best, weights = (moved(x[cut], place).ravel() for x in (result, unplaced))
-            raw = moved(here.tensors[root][start:][: best.size], place)
-            is_here = self._equal(raw, best) & (weights != 0)
-            if (at := xp.flatnonzero(is_here)).size:
+            finished, weights = (moved(x[cut], place).ravel() for x in (result, cotangent))
+            best = xp.empty(finished.shape, coding.arithmetic.dtype)
+            coding.encode(finished, best)
+            run, weights = slice(start, start + best.size), weights.astype(gradients[0].dtype)
+            is_here = self._is_open[run] & (moved(here.tensors[root][run], place) == best)
+            # An impossible result stays so under any small change, and a product of zero does not.
+            if zero := coding.arithmetic.operations.zero:
+                is_here &= best != zero
+            self._is_open[run] &= ~is_here
+            if (at := xp.flatnonzero(is_here & (weights != 0))).size:
                 self._follow(_Visit(root, at + start, weights[at]), here)
-                left = moved(xp.where(is_here, 0, weights), binding.arrays.home)
-                unplaced[cut] = left.reshape(unplaced[cut].shape)
-            start += best.size
-
-    def _equal(self, raw: Array, result: Array) -> Array:
-        if raw.dtype.kind != "f":
-            return raw == result
-        rounded = np.empty_like(result)
-        self._binding.arrays.coding.deliver(raw, rounded)
-        return rounded == result
+            start = run.stop
 
     def _follow(self, root: _Visit, here: _Slice) -> None:
         pending = [root]

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.errors import ArgumentError, MemoryLimitError, ShapeError
-from einweave.frontend import memory
-from einweave.frontend.arrays import Form
-from einweave.frontend.binding import Arrays, Binding
-from einweave.frontend.contraction import Contraction
-from einweave.frontend.device import (
+from einweave.engine import memory
+from einweave.engine.arrays import Form
+from einweave.engine.binding import Arrays, Binding
+from einweave.engine.contraction import Contraction
+from einweave.engine.device import (
     CPU,
     SURELY_FREE_BYTES,
     Device,
@@ -21,14 +20,15 @@ from einweave.frontend.device import (
     quicker_device,
     why_unusable,
 )
-from einweave.frontend.dtypes import settle
-from einweave.frontend.fitting import Fitter
-from einweave.frontend.job import Job, Options
-from einweave.frontend.options import checked_blocks, checked_positions
+from einweave.engine.dtypes import settle
+from einweave.engine.fitting import Fitter
+from einweave.engine.job import Job, Options
+from einweave.engine.options import checked_blocks, checked_positions
+from einweave.errors import ArgumentError, MemoryLimitError, ShapeError
 from einweave.network import Equation, Shape, bind
 from einweave.search import Search, to_path
 from einweave.search.joint import find_sliced_tree
-from einweave.semiring import Semiring, choose_coding, element_shape
+from einweave.semiring import Semiring, Values, choose_coding, element_shape
 from einweave.units import parse_bytes
 
 
@@ -67,7 +67,11 @@ def expected_arrays(contraction: Contraction, forms: Sequence[Form], home: Devic
     """A call on operands of these forms, with ordinary values and no `out`."""
     order = contraction.result_order(forms)
     result = Form.dense(contraction.result_shape, contraction.dtypes.result, order)
-    return Arrays(tuple(forms), result, contraction.narrowest_coding, home)
+    # Some codings depend on the operands' dtypes, and none on values that are not there.
+    components = element_shape(contraction.semiring)
+    blanks = [np.empty((0, *components), dtype) for dtype in {form.dtype for form in forms}]
+    coding = choose_coding(contraction.semiring, contraction.dtypes.result, Values(blanks, 1))
+    return Arrays(tuple(forms), result, coding, home)
 
 
 def limit_here(contraction: Contraction, options: Options, home: Device, has_out: bool) -> float:

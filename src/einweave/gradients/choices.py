@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from einweave.frontend import cache
-from einweave.frontend.arrays import Form, device_of, library, moved
-from einweave.frontend.binding import Binding
-from einweave.frontend.job import Options
-from einweave.frontend.planning import expected_arrays, plan_job, settle_contraction
-from einweave.frontend.runner import Runner
+from einweave.engine import cache
+from einweave.engine.arrays import Form, device_of, library, moved
+from einweave.engine.binding import Binding
+from einweave.engine.job import Options
+from einweave.engine.planning import expected_arrays, plan_job, settle_contraction
+from einweave.engine.runner import Runner
 from einweave.network import Equation
 from einweave.schedule.layout import dense_strides
 from einweave.schedule.nest import nest_of, offsets, take
@@ -112,7 +112,8 @@ class Chooser:
             operands.append(pairs)
             inputs.append(labels)
         equation = Equation(tuple(inputs), tuple(range(numbers.ndim, len(axes))))
-        table = self._contract(equation, operands, self._spare_bytes - pair_bytes)
+        room = np.exp2(np.floor(np.log2(self._spare_bytes - pair_bytes)))  # so that plans recur
+        table = self._contract(equation, operands, float(room))
         self._spare_bytes -= table.nbytes
         return table.reshape(-1, 2)[:, 1]
 

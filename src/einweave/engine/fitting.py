@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from einweave.engine.binding import Arrays, Binding, bind, ports_for
+from einweave.engine.contraction import Contraction
 from einweave.errors import MemoryLimitError
-from einweave.frontend.binding import Arrays, Binding, bind, ports_for
-from einweave.frontend.contraction import Contraction
 from einweave.gpu import transfer
 from einweave.network import Label
 from einweave.search import Search, SlicedTree

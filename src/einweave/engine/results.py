@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from einweave.engine import arrays, memory
+from einweave.engine.cache import release_memory
+from einweave.engine.contraction import Contraction
+from einweave.engine.device import CPU, Device
+from einweave.engine.dtypes import can_cast
 from einweave.errors import ArgumentError, DeviceError, MemoryLimitError, ShapeError
-from einweave.frontend import arrays, memory
-from einweave.frontend.cache import release_memory
-from einweave.frontend.contraction import Contraction
-from einweave.frontend.device import CPU, Device
-from einweave.frontend.dtypes import can_cast
 from einweave.semiring import Array, Coding
 from einweave.units import format_bytes
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from einweave.frontend.arrays import moved
-from einweave.frontend.device import Device
+from einweave.engine.arrays import moved
+from einweave.engine.device import Device
 from einweave.pieces import cuts, end_to_end
 from einweave.schedule.runs import Deliver
 from einweave.semiring import Array, Coding
@@ -17,9 +17,9 @@ class Copier:
     home: Device
     device: Device
 
-    def load(self, buffer: Array, blocks: Sequence[Array]) -> None:
+    def load(self, buffer: Array, blocks: Sequence[Array], encode: Deliver) -> None:
         for raw, block in self._pieces(buffer, blocks):
-            self.coding.encode(moved(block, self.device), raw)
+            encode(moved(block, self.device), raw)
 
     def store(self, buffer: Array, blocks: Sequence[Array], deliver: Deliver) -> None:
         for raw, block in self._pieces(buffer, blocks):

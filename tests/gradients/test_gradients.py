@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import einweave as ew
-from einweave.frontend import choices, descent
+from einweave.gradients import choices, descent
 from tests.memory import peak_on_host, watching_gpu
 from tests.reference import random_network, restrided
 
@@ -112,6 +112,29 @@ def test_broadcast_axes_and_a_diagonal_result(semiring):
     want = naive_gradients("j,ij->i", [a[0], b], weights.diagonal(), semiring)
     assert_allclose(got[0], want[0][None])
     assert_allclose(got[1], want[1])
+
+
+@pytest.mark.parametrize("slices", [None, {"i": 1}])
+def test_a_float16_walk_starts_from_the_unrounded_result(slices, device):
+    x, y, options = (
+        np.full(3, 2048, "f2"),
+        np.array([0, 0.5, 0], "f2"),
+        {"slices": slices, "device": device},
+    )
+    (shares,) = ew.plan("i->", x, semiring="log-sum-exp", **options).gradient(x)
+    assert_allclose(shares, 1 / 3, rtol=2e-3)
+    chosen, _ = ew.plan("i,i->", x, y, semiring="max-plus", **options).gradient(x, y)
+    assert (chosen.dtype, chosen.tolist()) == ("f2", [0, 1, 0])
+
+
+@pytest.mark.parametrize("semiring", ["log-sum-exp", "max-plus"])
+def test_a_result_larger_than_the_limit_is_walked_a_block_at_a_time(semiring):
+    a, b = np.random.default_rng(0).random((2, 300, 3))
+    plan = ew.plan("ij,kj->ik", a, b, semiring=semiring, memory_limit=400_000)
+    plan.gradient(a, b)
+    got, used = peak_on_host(lambda: plan.gradient(a, b))
+    assert_allclose(got, naive_gradients("ij,kj->ik", [a, b], 1, semiring))
+    assert used <= 400_000 + 8 * 300 * 300 + a.nbytes + b.nbytes
 
 
 def test_an_empty_sum_has_zero_gradients():

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.frontend.arrays import Form
+from einweave.engine.arrays import Form
 from einweave.network import Label
 from einweave.schedule.lowering import Access
 from einweave.semiring import Array, Coding

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
-from einweave.frontend.binding import Arrays, Binding
-from einweave.frontend.contraction import Contraction
-from einweave.frontend.dtypes import Casting
-from einweave.frontend.fitting import Fitter
-from einweave.frontend.memory import MemoryLimit
+from einweave.engine.binding import Arrays, Binding
+from einweave.engine.contraction import Contraction
+from einweave.engine.dtypes import Casting
+from einweave.engine.fitting import Fitter
+from einweave.engine.memory import MemoryLimit
 from einweave.network import Label
 from einweave.search import SlicedTree, StepCost
 from einweave.search.objective import Objective

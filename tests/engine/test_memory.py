@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import einweave as ew
 from einweave import host_memory, terminal
 from einweave.cpu import program
-from einweave.frontend import cache, execution
+from einweave.engine import cache, execution
 from tests.memory import check_random_limit, peak_on_host, smallest_limit
 
 COMPLETE = "ab,ac,ad,bc,bd,cd->"
@@ -116,6 +116,28 @@ def test_a_hopeless_limit_for_a_large_network_is_refused_before_any_search():
         ew.MemoryLimitError, match=r"addresses of the operands alone need 234.4 KiB"
     ):
         ew.plan(chain, memory_limit="1 KiB", optimize=lambda *network: 1 / 0)
+
+
+def test_operands_that_need_no_copy_take_none_of_the_limit():
+    chain = ew.Network([(i, i + 1) for i in range(30)], (0, 30), dict.fromkeys(range(31), 1000))
+    plan = ew.plan(chain, memory_limit="4 MiB")
+    assert plan.cost.seconds < 1.5 * ew.plan(chain).cost.seconds
+
+
+def test_a_limit_named_for_mixed_dtypes_works_for_those_operands():
+    a, x = whole(9, 9, dtype="i2"), whole(9)
+    limit = smallest_limit("ij,j", a, x, semiring="max-plus")
+    assert_array_equal(
+        ew.einsum("ij,j", a, x, semiring="max-plus", memory_limit=limit), (a + x).max(1)
+    )
+
+
+def test_only_an_out_that_really_overlaps_needs_a_copy():
+    both = whole(400, 800)
+    ew.einsum("ij->ji", both[:, :400], out=both[:, 400:], memory_limit="200 KiB")
+    assert_array_equal(both[:, 400:], both[:, :400].T)
+    with pytest.raises(ew.MemoryLimitError, match="since out overlaps an operand"):
+        ew.einsum("ij->ji", both[:, :400], out=both[:, 1:401], memory_limit="200 KiB")
 
 
 def test_more_slices_than_could_ever_finish_are_refused():

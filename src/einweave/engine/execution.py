@@ -3,17 +3,16 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
-from einweave.frontend.arrays import library
-from einweave.frontend.binding import Binding
-from einweave.frontend.contraction import Contraction
-from einweave.frontend.copier import Copier
-from einweave.frontend.device import CPU, SURELY_FREE_BYTES, Device
+from einweave.engine.arrays import library
+from einweave.engine.binding import Binding
+from einweave.engine.contraction import Contraction
+from einweave.engine.copier import Copier
+from einweave.engine.device import CPU, SURELY_FREE_BYTES, Device
 from einweave.gpu.program import GpuRun
 from einweave.gpu.transfer import HostLink
-from einweave.network import Label
 from einweave.schedule.loops import Slice
 from einweave.schedule.runs import Deliver, Program, Run
 from einweave.schedule.step import FIRST_OPERAND_SLOT, RESULT_SLOT, Buffer, Way
@@ -31,7 +30,8 @@ class Reverse(NamedTuple):
     """What a reverse walk does with its findings."""
 
     add: Deliver | None = None  # a part to a gradient
-    descend: Callable[[dict[Buffer, Array], list[Array], dict[Label, slice]], None] | None = None
+    readers: Mapping[int, Deliver] = {}  # for the slots that are not encoded as operands are
+    descend: Callable[[dict[Buffer, Array], list[Array], Slice], None] | None = None
 
 
 def execute(
@@ -63,7 +63,10 @@ def execute(
                     continue
                 buffer = run.array(move.address, move.size_bytes)
                 if move.way is Way.IN:
-                    courier.load(buffer, blocks.of(move.slots, now))
+                    read = reverse.readers.get(move.slots[0]) if reverse else None
+                    courier.load(
+                        buffer, blocks.of(move.slots, now), read or binding.arrays.coding.encode
+                    )
                 elif move.way is Way.SHOWN:
                     shown[move.buffer] = buffer
                 else:
@@ -73,7 +76,7 @@ def execute(
             if reverse and reverse.descend:
                 courier.finish()
                 beyond = range(FIRST_OPERAND_SLOT + len(binding.arrays.operands), blocks.stop)
-                reverse.descend(shown, blocks.of([RESULT_SLOT, *beyond], now), now.blocks)
+                reverse.descend(shown, blocks.of([RESULT_SLOT, *beyond], now), now)
         courier.finish()
         return run.kept
 
@@ -89,7 +92,7 @@ class BriefRun(NamedTuple):
     def of(contraction: Contraction, binding: Binding, order: str) -> "BriefRun | None":
         home, sliced = binding.arrays.home, binding.sliced
         if (
-            binding.cut_slots
+            any(stage.move for stage in binding.program.schedule.stages)
             or sliced.blocks
             or sliced.constants
             or contraction.has_zeros
@@ -126,23 +129,27 @@ class _Blocks:
     def __init__(self, binding: Binding, arrays: Sequence[Array]) -> None:
         self._ports, self.stop = binding.ports, RESULT_SLOT + len(arrays)
         self._arrays, self._direct = arrays, binding.direct_slots
-        self._views = {
-            slot: self._ports[slot - RESULT_SLOT].view(arrays[slot - RESULT_SLOT])
-            for slot in binding.cut_slots
-            if slot < self.stop
-        }
+        self._views = list(arrays)
+        for slot in binding.viewed_slots:
+            if slot < self.stop:
+                self._views[slot - RESULT_SLOT] = self._ports[slot - RESULT_SLOT].view(
+                    arrays[slot - RESULT_SLOT]
+                )
+        self._moving = binding.moving_slots
 
     def of(self, slots: Iterable[int], now: Slice) -> list[Array]:
-        return [self._ports[x - RESULT_SLOT].block(self._views[x], now.blocks) for x in slots]
+        if not now.blocks:
+            return [self._views[slot - RESULT_SLOT] for slot in slots]
+        places = (slot - RESULT_SLOT for slot in slots)
+        return [self._ports[i].block(self._views[i], now.blocks) for i in places]
 
     def point(self, run: Run, now: Slice) -> None:
         if now.number == 0:
             for slot in self._direct:
                 if slot < self.stop:
                     run.point(slot, self._arrays[slot - RESULT_SLOT])
-            self._direct = [slot for slot in self._direct if slot in self._views]
         else:
-            for slot, block in zip(self._direct, self.of(self._direct, now), strict=True):
+            for slot, block in zip(self._moving, self.of(self._moving, now), strict=True):
                 run.point(slot, block)
 
 

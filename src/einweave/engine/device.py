@@ -139,15 +139,21 @@ def quicker_device(network: Network, arithmetic: Arithmetic, home: Device) -> De
     gpu = Gpu(0)
     if len(network.inputs) > QUICKLY_PRICED_OPERANDS and why_unusable(gpu):
         return CPU
+    start_seconds = 0 if runtime.gpus_in_use() else GPU_START_SECONDS
+    is_worth_it = seconds_to_gain(network, arithmetic) > start_seconds
+    return gpu if is_worth_it and not why_unusable(gpu) else CPU
+
+
+def seconds_to_gain(network: Network, arithmetic: Arithmetic) -> float:
+    """By running host arrays on a started GPU. Until one is, it is taken to be an H100."""
     tree = find_tree(network, CPU.search_rates(arithmetic), optimize="greedy")
-
-    def seconds(device: Device) -> float:
-        return sum(cost.seconds for cost in step_costs(tree, device.rates(arithmetic)))
-
+    properties = Gpu(0).properties if runtime.gpus_in_use() else runtime.NOMINAL
+    on_cpu, on_gpu = (
+        sum(cost.seconds for cost in step_costs(tree, rates))
+        for rates in (CPU.rates(arithmetic), gpu_rules.rates(arithmetic, properties))
+    )
     moved = sum(map(network.elements, (*network.inputs, network.output))) * arithmetic.element_bytes
-    spare = seconds(CPU) - transfer.seconds_for(moved)
-    spare -= 0 if runtime.gpus_in_use() else GPU_START_SECONDS
-    return gpu if spare > 0 and not why_unusable(gpu) and spare > seconds(gpu) else CPU
+    return on_cpu - on_gpu - transfer.seconds_for(moved)
 
 
 def why_unusable(device: Device) -> str | None:

@@ -4,19 +4,19 @@ import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from einweave.engine import arrays, memory, results
+from einweave.engine.arrays import Form, Signature
+from einweave.engine.binding import Arrays, Binding, piece_for
+from einweave.engine.cache import release_memory
+from einweave.engine.contraction import Contraction
+from einweave.engine.device import CPU, Device
+from einweave.engine.execution import BriefRun, execute
+from einweave.engine.planning import Planned, expected_arrays, plan_job
 from einweave.errors import MemoryLimitError, ShapeError, warn
-from einweave.frontend import arrays, memory, results
-from einweave.frontend.arrays import Form, Signature
-from einweave.frontend.binding import Arrays, Binding, piece_for
-from einweave.frontend.cache import release_memory
-from einweave.frontend.contraction import Contraction
-from einweave.frontend.device import CPU, Device
-from einweave.frontend.execution import BriefRun, execute
-from einweave.frontend.planning import Planned, plan_job
 from einweave.semiring import Array, Coding, Values, choose_coding
 from einweave.units import format_bytes, format_count, format_seconds
 
@@ -41,7 +41,7 @@ class Runner:
     def __init__(self, planned: Planned) -> None:
         self.job, self._expected = planned.job, planned.arrays
         self._orders: dict[Signatures, Any] = {}
-        self._bindings: dict[tuple[Any, ...], Binding] = {}
+        self._bindings: dict[Arrays, Binding] = {}
         if planned.binding:
             self._bindings[planned.arrays] = planned.binding
         self.peak_bytes = planned.binding.needs.peak_bytes if planned.binding else 0  # the most yet
@@ -70,13 +70,27 @@ class Runner:
         )
         return Runner(Planned(job, self._expected))
 
-    def binding(self, key: tuple[Any, ...]) -> Binding:
-        """The key is an `Arrays`, or plain tuples that equal one and are quicker to make."""
-        if (binding := self._bindings.get(key)) is None:
-            operands, result, *rest = key
-            forms = tuple(Form(*signature) for signature in operands)
-            binding = self.job.bind(Arrays(forms, Form(*result), *rest))
-            _remember(self._bindings, key, binding)
+    @property
+    def unrounded(self) -> "Runner":
+        """This, or one that gives 16-bit floats as the 32-bit ones that it computes."""
+        return self._wider or self
+
+    @functools.cached_property
+    def _wider(self) -> "Runner | None":
+        contraction = self.job.contraction
+        dtypes, working = contraction.dtypes, contraction.narrowest_coding.arithmetic.dtype
+        if working.kind != "f" or working == dtypes.result:
+            return None
+        contraction = replace(contraction, dtypes=dtypes._replace(result=working))
+        expected = expected_arrays(contraction, self._expected.operands, self._expected.home)
+        return Runner(Planned(replace(self.job, contraction=contraction), expected))
+
+    def binding(self, like: Arrays) -> Binding:
+        """Signatures may stand for the forms, which they equal and are quicker to make."""
+        if (binding := self._bindings.get(like)) is None:
+            forms = tuple(Form(*signature) for signature in like.operands)
+            binding = self.job.bind(like._replace(operands=forms, result=Form(*like.result)))
+            _remember(self._bindings, like, binding)
             self.peak_bytes = max(self.peak_bytes, binding.needs.peak_bytes)
         return binding
 
@@ -110,9 +124,9 @@ class Runner:
                 arrays.signatures([result], home),
                 fresh_bytes * (out is not None),
             )
-            key = signatures, form, coding, home, spare_bytes, None
+            like = Arrays(cast(Any, signatures), cast(Form, form), coding, home, spare_bytes)
             work = functools.partial(self._execute, operands, result)
-            binding = self.within_memory(key, work, fresh_bytes, self._kept_bytes)
+            binding = self.within_memory(like, work, fresh_bytes, self._kept_bytes)
             if out is None and (brief := BriefRun.of(contraction, binding, order)):
                 _remember(self._brief, signatures, brief)
         if out is None:
@@ -124,7 +138,7 @@ class Runner:
 
     def within_memory(
         self,
-        key: tuple[Any, ...],
+        like: Arrays,
         work: Callable[[Binding], Done],
         fresh_bytes: int,
         kept_bytes: int = 0,
@@ -133,7 +147,7 @@ class Runner:
 
         The host has yet to provide the pages of fresh results. What is kept is allocated already.
         """
-        binding = self.binding(key)
+        binding = self.binding(like)
         device, needed = binding.device, binding.needs.peak_bytes
         promised_bytes = fresh_bytes if binding.arrays.home == device == CPU else 0
         if not memory.is_free(needed - kept_bytes + promised_bytes, device):
@@ -150,7 +164,7 @@ class Runner:
             smaller = self._smaller = self._plan_again(
                 binding.arrays, cause, most_bytes, promised_bytes
             )
-        return smaller.within_memory(key, work, fresh_bytes)
+        return smaller.within_memory(like, work, fresh_bytes)
 
     def _plan_again(
         self, like: Arrays, cause: str, most_bytes: float, promised_bytes: int

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from einweave.engine.device import CPU, Device, Gpu
 from einweave.errors import ArgumentError, DeviceError
-from einweave.frontend.device import CPU, Device, Gpu
 from einweave.network import Shape
 from einweave.schedule.layout import dense_strides
 from einweave.semiring import WIDEST_LOAD_BYTES, Array
+
+OVERLAP_EFFORT = 1000  # The exact question is NP-complete. Past this many tries the answer is yes.
 
 
 class Form(NamedTuple):
@@ -110,9 +112,10 @@ def address_of(array: Array) -> int:
 
 
 def may_overlap(first: Array, second: Array) -> bool:
-    """By their bounds. CuPy's own test misses views that were imported one at a time."""
+    """On a GPU by their bounds, as CuPy's own test misses views imported one at a time."""
     if not is_on_gpu(first):
-        return bool(np.may_share_memory(first, second))
+        effort: Any = OVERLAP_EFFORT  # NumPy's stubs allow less than NumPy does.
+        return bool(np.may_share_memory(first, second, max_work=effort))
     (low, high), (other_low, other_high) = map(sys.modules["cupy"].byte_bounds, (first, second))
     return bool(low < other_high and other_low < high)
 

@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.frontend.arrays import Form
-from einweave.frontend.contraction import Contraction
-from einweave.frontend.device import CPU, Device, Gpu
-from einweave.frontend.ports import Port, port_for, result_port
+from einweave.engine.arrays import Form
+from einweave.engine.contraction import Contraction
+from einweave.engine.device import CPU, Device, Gpu
+from einweave.engine.ports import Port, port_for, result_port
 from einweave.gpu import transfer
 from einweave.schedule.layout import Layout
 from einweave.schedule.loops import Loops
@@ -20,7 +20,7 @@ from einweave.schedule.runs import Allowance, Needs, Program
 from einweave.schedule.step import RESULT_SLOT, Transfer
 from einweave.search import SlicedTree
 from einweave.search.room import STEPS_BACK
-from einweave.semiring import MOST_TEMPORARIES, Coding, as_semiring, choose_coding, element_shape
+from einweave.semiring import MOST_TEMPORARIES, Coding, element_shape
 from einweave.semiring.derivatives import Derivative
 
 # The shares of a limit for a kernel's scratch, for parcels, and for the copies of one piece.
@@ -62,19 +62,26 @@ class Binding:
         return _is_streamed(self.arrays.home, self.device)
 
     @cached_property
-    def cut_slots(self) -> list[int]:
-        """The slots whose arrays are used a block at a time."""
-        copied = {slot for x in self.program.schedule.stages if x.move for slot in x.move.slots}
-        return [
-            slot
-            for slot, port in enumerate(self.ports, RESULT_SLOT)
-            if port.access.is_staged or slot in copied or self.sliced.blocks.keys() & port.labels
-        ]
-
-    @cached_property
     def direct_slots(self) -> list[int]:
         """The slots whose arrays kernels use where they lie."""
         return [i for i, x in enumerate(self.ports, RESULT_SLOT) if not x.access.is_staged]
+
+    @cached_property
+    def moving_slots(self) -> list[int]:
+        """Those of them whose address changes from slice to slice."""
+        sliced = self.sliced.blocks.keys()
+        return [i for i in self.direct_slots if sliced & self.ports[i - RESULT_SLOT].labels]
+
+    @cached_property
+    def viewed_slots(self) -> list[int]:
+        """Those that are cut or copied, and whose axes are not already as their ports want."""
+        copied = {slot for x in self.program.schedule.stages if x.move for slot in x.move.slots}
+        copied.update(self.moving_slots)
+        return [
+            slot
+            for slot, port in enumerate(self.ports, RESULT_SLOT)
+            if port.selection is not None and (port.access.is_staged or slot in copied)
+        ]
 
     @cached_property
     def seconds(self) -> float:
@@ -111,11 +118,10 @@ def ports_for(contraction: Contraction, arrays: Arrays) -> tuple[Port, ...]:
     return tuple(ports)
 
 
-def gradient_coding(coding: Coding, derivative: Derivative) -> Coding:
-    """What gradients are added up in, and returned as. The weights of integer optima are floats."""
-    if derivative is not Derivative.CHOICE or coding.arithmetic.dtype.kind == "f":
-        return coding
-    return choose_coding(as_semiring("sum-product"), np.dtype(np.float64))
+def gradient_dtype(coding: Coding, derivative: Derivative) -> np.dtype[Any]:
+    """The weights of integer optima are floats."""
+    dtype = coding.arithmetic.dtype
+    return np.dtype(np.float64) if derivative is Derivative.CHOICE and dtype.kind != "f" else dtype
 
 
 def piece_for(contraction: Contraction, home: Device, limit_bytes: float) -> int:
@@ -145,11 +151,12 @@ def bind(
     transfers = [step.elements for step in steps if isinstance(step, Transfer)]
     largest = max(*(math.prod(form.shape) for form in arrays.operands), *transfers, 1)
     if walk and walk.derivative is Derivative.CHOICE:
-        aside_bytes = DESCENT_COPIES * _widest_bytes(contraction) * piece
+        aside_bytes = DESCENT_COPIES * _widest_bytes(contraction) * piece + sliced.elements[-1]
     elif _is_streamed(arrays.home, device):
         aside_bytes = 0
     else:
-        copies = arrays.coding.temporaries + (arrays.home != device) + (walk is not None)
+        copies = arrays.coding.temporaries + (arrays.home != device)
+        copies = MOST_TEMPORARIES if walk else copies
         aside_bytes = copies * _widest_bytes(contraction) * min(piece, largest)
         piece = piece if copies else largest
     aside_bytes += REDUCTION_BYTES * (aside_bytes > 0 and device != CPU)

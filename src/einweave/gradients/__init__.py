@@ -1,0 +1,1 @@
+"""The reverse walk over a job's tree."""
