@@ -43,8 +43,8 @@ def stand_in(driver=13000, devices=1, capability="90"):
 )
 def test_an_unusable_gpu_is_explained_and_the_cpu_still_works(cupy, message, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    for cached in (runtime.cupy, runtime.properties):
-        monkeypatch.setattr(runtime, cached.__name__, cached.__wrapped__)
+    monkeypatch.setattr(runtime, "cupy", runtime.cupy.__wrapped__)
+    monkeypatch.setattr(runtime, "_found", {})
     with pytest.raises(ew.DeviceError, match=message):
         ew.einsum("i->", [1, 2], device="gpu")
     assert ew.einsum("i->", [1, 2]) == 3

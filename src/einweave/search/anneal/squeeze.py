@@ -96,7 +96,8 @@ class Squeeze:
         best, least = None, math.inf
         for bundle, blocks in self.slices.blocks.items():
             # In whole weights, so that rounding cannot tip a step over.
-            spare = math.floor(ONE_BIT * math.log2(max(survey.headroom[bundle], 1)))
+            headroom = min(max(survey.headroom[bundle], 1), self.slices.extent(bundle))
+            spare = math.floor(ONE_BIT * math.log2(headroom))
             longest = int(2 ** ((weight_of(blocks.length) + spare) / ONE_BIT))
             if longest > blocks.length:
                 longer = self.slices.resized(bundle, longest)
