@@ -42,6 +42,12 @@ class Leaders:
     def __init__(self, graph: Hypergraph, objective: Objective) -> None:
         self._graph = graph
         self._objective = objective
+        self.prices = rotations.Prices.of(objective.prices)._replace(
+            room=float(objective.room),
+            leaf_share=objective.outer_share,
+            # Once there are slices, their partial sums take as much room as their part of the root.
+            root_share=objective.outer_share if objective.room == math.inf else 1.0,
+        )
         self.overhead = 0.0  # What a slice costs besides the price of the tree.
         self.entrants: list[Entrant] = []
 
@@ -56,7 +62,7 @@ class Leaders:
         steps = slice(self._graph.tensors, None)
         multiply_adds = np.exp2(np.minimum(state.work[steps], rotations.HEAVIEST) / ONE_BIT)
         moved = rotations.elements_moved(state)
-        held = rotations.elements_held(state, self._objective.outer_share)
+        held = rotations.elements_held(state, self.prices)
 
         def roofline(rates: Rates) -> Floats:
             arithmetic = multiply_adds / rates.multiply_adds_per_second

@@ -52,7 +52,8 @@ class Prices(NamedTuple):
     size_limit: int = NO_LIMIT  # The weight above which a tensor is penalised.
     room: float = math.inf  # A step that holds more elements pays a fine,
     fine: float = 0.0  # this much for each time that it would fill the room.
-    outer_share: float = 1.0  # How much of the leaves and the root is in that room.
+    leaf_share: float = 1.0  # How much of the leaves is in that room,
+    root_share: float = 1.0  # and of the root.
 
     @classmethod
     def of(cls, rates: Rates) -> "Prices":
@@ -96,11 +97,11 @@ def elements_moved(state: State) -> Floats:
     return np.asarray(state.elements[steps] + state.elements[state.children[steps]].sum(axis=1))
 
 
-def elements_held(state: State, outer_share: float) -> Floats:
+def elements_held(state: State, prices: Prices) -> Floats:
     """As many of them as are in the room."""
     leaves, held = len(state.order) + 1, state.elements.copy()
-    held[:leaves] *= outer_share
-    held[-1] *= outer_share
+    held[:leaves] *= prices.leaf_share
+    held[-1] *= prices.root_share
     return np.asarray(held[leaves:] + held[state.children[leaves:]].sum(axis=1))
 
 
@@ -258,8 +259,10 @@ def _fine(prices: Prices, elements: float) -> float:
 @subroutine
 def held(state: State, prices: Prices, node: int) -> float:
     """How many of a node's elements are in the room."""
-    is_inner = len(state.order) < node < len(state.children) - 1
-    return float(state.elements[node] * (1.0 if is_inner else prices.outer_share))
+    if node <= len(state.order):
+        return float(state.elements[node] * prices.leaf_share)
+    is_root = node == len(state.children) - 1
+    return float(state.elements[node] * (prices.root_share if is_root else 1.0))
 
 
 @subroutine

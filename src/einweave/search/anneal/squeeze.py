@@ -62,7 +62,7 @@ class Squeeze:
             bundle = int(rng.choice(list(self.slices.blocks)))
             self._resize(bundle, self.slices.extent(bundle))
         rotations.reprice(state, prices)
-        largest = rotations.elements_held(state, prices.outer_share).max()
+        largest = rotations.elements_held(state, prices).max()
         excess_bits = math.log2(max(largest / prices.room, 1))
         spells = min(FEWEST_SPELLS + int(excess_bits / BITS_PER_SPELL), MOST_SPELLS)
         fine = math.exp(rng.uniform(*np.log(FINES)))

@@ -98,11 +98,9 @@ class Tournament:
 
     def _begin(self, objective: Objective, unsliced: Slices) -> None:
         self._objective = objective
-        self._prices = rotations.Prices.of(objective.prices)._replace(
-            room=float(objective.room), outer_share=objective.outer_share
-        )
         self._unsliced = unsliced
         self._leaders = Leaders(self._graph, objective)
+        self._prices = self._leaders.prices
         self._recipes = deque(starts.RECIPES)
         self.effort = 0.0
 
