@@ -7,7 +7,7 @@ from importlib import resources
 import numpy as np
 
 import einweave as ew
-from einweave.problems.independent_set import independent_set_network, read_graph
+from einweave.problems.graphs.independent_set import independent_set_network, read_graph
 
 DEMO_GRAPH = resources.files("einweave") / "data" / "regular3_200.edges"
 

@@ -18,6 +18,7 @@ from einweave.frontend.einsum import einsum
 from einweave.network import Network
 
 if TYPE_CHECKING:
+    from einweave import problems
     from einweave.engine.cache import release_memory
     from einweave.frontend.optimiser import PathOptimizer
     from einweave.frontend.plan import plan
@@ -46,6 +47,7 @@ __all__ = [
     "matmul",
     "ncon",
     "plan",
+    "problems",
     "release_memory",
     "tensordot",
     "transpose",
@@ -64,6 +66,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "problems":
+        return importlib.import_module("einweave.problems")
     for module, names in _MODULES.items():
         if name in names:
             found = globals()[name] = getattr(importlib.import_module(f"einweave.{module}"), name)

@@ -1,9 +1,11 @@
 """Reads and writes users' files, with errors that name the file."""
 
 import contextlib
+import gzip
 import json
 import os
 import shutil
+import zlib
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,10 +18,14 @@ LARGEST_FILE_BYTES = 256 << 20
 
 
 def read_text(path: FilePath) -> str:
-    not_text = FileError(f"{path} is not UTF-8 text; save it again as that")
+    """The text of a file, which is gzipped if its name ends in .gz."""
+    not_text = FileError(f"{path} is not UTF-8 text; save it as that, or if gzipped name it .gz")
+    opener: Any = gzip.open if _as_path(path).suffix.lower() == ".gz" else open
     try:
-        with _as_path(path).open(encoding="utf-8-sig") as file:
-            text = file.read(LARGEST_FILE_BYTES + 1)
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            text: str = file.read(LARGEST_FILE_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise FileError(f"{path} is not a whole gzip file; fetch it again, or drop .gz") from None
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -31,7 +31,7 @@ def pentagon(tmp_path, monkeypatch):
 def test_the_report_gives_size_device_cost_and_times(pentagon, capsys):
     assert main(["solve", "independent-set", pentagon, "--threads", "3"]) == 0
     report = capsys.readouterr().out
-    for part in ("size 2", "5 vertices, 5 edges", "cpu (3 thread", "multiply-adds", "to plan"):
+    for part in ("set: 2", "cpu (3 thread", "multiply-adds", "to plan"):
         assert part in report
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from einweave.errors import FileError
-from einweave.problems.graph import Graph
-from einweave.problems.independent_set import read_graph, solve_independent_set
+from einweave.problems.graphs.graph import Graph
+from einweave.problems.graphs.independent_set import independent_set, read_graph
 
 
 def brute_force(graph):
@@ -26,7 +26,7 @@ def test_small_graphs_with_loops_and_weights_match_brute_force(scale):
         graph = Graph.of(
             weights, map(tuple, rng.integers(0, vertices or 1, (2 * vertices, 2)).tolist())
         )
-        assert solve_independent_set(graph, device="cpu").value == brute_force(graph)
+        assert independent_set(graph, device="cpu").value == brute_force(graph)
 
 
 def test_published_answers_are_reproduced(shared, device):
@@ -37,7 +37,7 @@ def test_published_answers_are_reproduced(shared, device):
     ]
     assert entries
     for entry in entries:
-        solution = solve_independent_set(read_graph(folder / entry["file"]), device=device)
+        solution = independent_set(read_graph(folder / entry["file"]), device=device)
         assert solution.value == entry["expect"]["value"], entry["file"]
 
 

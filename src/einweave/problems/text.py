@@ -1,14 +1,16 @@
-"""A problem file as numbered lines, and errors that point into it."""
+"""A problem file as numbered lines, and errors that point into it.
+
+A reader's error names the file and the line, quotes the line, and says what was expected there.
+"""
 
 import re
 import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
 from typing import NamedTuple
 
 from einweave.errors import FileError
-from einweave.files import read_text
+from einweave.files import FilePath, read_text
 
 QUOTED_CHARACTERS = 60
 
@@ -30,7 +32,7 @@ class TextFile:
     lines: list[Line]  # without comments and blank lines
 
     @staticmethod
-    def read(path: Path) -> "TextFile":
+    def read(path: FilePath) -> "TextFile":
         text = read_text(path)
         stripped = (
             _COMMENT.sub("", line).strip()
@@ -40,8 +42,11 @@ class TextFile:
         return TextFile(str(path), lines)
 
     def error(self, line: Line, problem: str) -> FileError:
-        quote = line.text[:QUOTED_CHARACTERS]
-        return FileError(f"{self.name}, line {line.number} ({quote!r}): {problem}")
+        return line_error(self.name, line, problem)
+
+
+def line_error(name: str, line: Line, problem: str) -> FileError:
+    return FileError(f"{name}, line {line.number} ({line.text[:QUOTED_CHARACTERS]!r}): {problem}")
 
 
 def as_number(word: str) -> int | float | None:

@@ -2,7 +2,7 @@
 
 import re
 
-from einweave.problems.graph import MOST_VERTICES, Graph, Vertex
+from einweave.problems.graphs.graph import MOST_VERTICES, Graph, Vertex
 from einweave.problems.text import Line, TextFile, as_number
 
 _WORD = re.compile(r'[^\s,;"]+')

@@ -1,8 +1,8 @@
 """Reads edge lists: two vertex names a line, perhaps with a weight, under a header or a title."""
 
 from einweave.errors import FileError
-from einweave.problems.graph import MOST_VERTICES, Graph, Vertex
-from einweave.problems.table import Row, split_rows, under_column_names, under_other_heading
+from einweave.problems.graphs.graph import MOST_VERTICES, Graph, Vertex
+from einweave.problems.graphs.table import Row, split_rows, under_column_names, under_other_heading
 from einweave.problems.text import TextFile, as_number
 
 

@@ -4,32 +4,27 @@ Each vertex is a label that says whether it is chosen. Its vector gives the weig
 and each edge's matrix forbids choosing both ends (Liu, Gao, Cain, Lukin and Wang, 2023).
 """
 
-import time
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from einweave.frontend.plan import plan
-from einweave.frontend.report import Cost
-from einweave.problems.dimacs import find_header, read_dimacs
-from einweave.problems.edge_list import read_edge_list
-from einweave.problems.graph import Graph
+from einweave.files import FilePath
+from einweave.network import Equation
+from einweave.problems.graphs.dimacs import find_header, read_dimacs
+from einweave.problems.graphs.edge_list import read_edge_list
+from einweave.problems.graphs.graph import Graph
+from einweave.problems.solver import Answer, Options, Solver
 from einweave.problems.text import TextFile
 from einweave.semiring import Array
 
 
 @dataclass(frozen=True)
-class Solution:
+class Optimum(Answer):
     value: float
-    cost: Cost
-    device: str
-    plan_seconds: float
-    run_seconds: float
 
 
-def read_graph(path: Path) -> Graph:
+def read_graph(path: FilePath) -> Graph:
     file = TextFile.read(path)
     header = find_header(file)
     return read_dimacs(file, header) if header else read_edge_list(file)
@@ -49,14 +44,9 @@ def independent_set_network(graph: Graph) -> tuple[list[Array], list[tuple[Any, 
     return operands or [np.zeros((), dtype)], labels or [()]
 
 
-def solve_independent_set(graph: Graph, **options: Any) -> Solution:
-    """`options` are those of `plan`."""
+def independent_set(graph: Graph | FilePath, **options: Unpack[Options]) -> Optimum:
+    solver = Solver(options)
+    graph = graph if isinstance(graph, Graph) else read_graph(graph)
     operands, labels = independent_set_network(graph)
-    began = time.perf_counter()
-    arguments = [part for pair in zip(operands, labels, strict=True) for part in pair]
-    planned = plan(*arguments, (), semiring="max-plus", **options)
-    planned_at = time.perf_counter()
-    value = np.asarray(planned(*operands)).item()
-    seconds = planned_at - began, time.perf_counter() - planned_at
-    value = int(value) if value == int(value) else value
-    return Solution(value, planned.cost, planned.device, *seconds)
+    value = np.asarray(solver.contract(Equation(tuple(labels), ()), operands, "max-plus")).item()
+    return Optimum(int(value) if value == int(value) else value, **solver.statistics._asdict())

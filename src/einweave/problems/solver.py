@@ -1,0 +1,116 @@
+"""The one place where a problem's networks are planned and run.
+
+A question may take several contractions of one network: modulo each of some primes, say, or forward
+and then back. They share one search, and their costs go into one record.
+"""
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypedDict
+
+from einweave.engine.device import CPU, named_device
+from einweave.engine.memory import MemoryLimit
+from einweave.errors import ArgumentTypeError
+from einweave.frontend.plan import plan
+from einweave.frontend.planned import Plan
+from einweave.frontend.report import Cost
+from einweave.network import Equation
+from einweave.semiring import Array, Semiring
+
+
+class Options(TypedDict, total=False):
+    """What every task takes, with the meanings that `plan` gives them."""
+
+    device: str | None
+    memory_limit: MemoryLimit
+    time_limit: float | None
+    seed: int
+
+
+class Seconds(NamedTuple):
+    plan: float
+    run: float
+
+
+class Statistics(NamedTuple):
+    """The cost and the device are those of the costliest contraction. The times are of all."""
+
+    cost: Cost
+    seconds: Seconds
+    device: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """What every task's answer tells of how it was found. `Answer(**statistics._asdict())`."""
+
+    cost: Cost = field(repr=False, compare=False)
+    seconds: Seconds = field(repr=False, compare=False)
+    device: str = field(repr=False, compare=False)
+
+
+class Solver:
+    """Runs the contractions of one task, on host arrays."""
+
+    def __init__(self, options: Options) -> None:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise ArgumentTypeError(
+                f"there is no option {min(unknown)!r}; see {', '.join(Options.__annotations__)}"
+            )
+        if options.get("device") != "auto":
+            named_device(options.get("device"), CPU).require()  # before what may be a long search
+        self._options = options
+        self._orders: dict[Equation, dict[str, Any]] = {}
+        self._latest: tuple[object, Plan] | None = None
+        self._costliest: tuple[Cost, str] | None = None
+        self._seconds = dict.fromkeys(Seconds._fields, 0.0)
+
+    @property
+    def statistics(self) -> Statistics:
+        cost, device = self._costliest or (Cost(0, 0, 0, 0, 0.0), str(CPU))
+        return Statistics(cost, Seconds(**self._seconds), device)
+
+    def contract(
+        self,
+        equation: Equation,
+        operands: Sequence[Array],
+        semiring: str | Semiring = "sum-product",
+    ) -> Array:
+        planned = self._plan(equation, operands, semiring)
+        with self._timing("run"):
+            return planned(*operands)
+
+    def gradient(
+        self,
+        equation: Equation,
+        operands: Sequence[Array],
+        semiring: str | Semiring,
+        wanted: Iterable[int],
+    ) -> tuple[Array, ...]:
+        planned = self._plan(equation, operands, semiring)
+        with self._timing("run"):
+            return planned.gradient(*operands, wrt=wanted)
+
+    def _plan(
+        self, equation: Equation, operands: Sequence[Array], semiring: str | Semiring
+    ) -> Plan:
+        key = equation, semiring, [(x.shape, x.dtype) for x in operands]
+        if self._latest and self._latest[0] == key:
+            return self._latest[1]
+        arguments = [part for pair in zip(operands, equation.inputs, strict=True) for part in pair]
+        options: dict[str, Any] = {**self._options, **self._orders.get(equation, {})}
+        with self._timing("plan"):
+            planned = plan(*arguments, equation.output, semiring=semiring, **options)
+        self._orders[equation] = {"optimize": planned.path, "device": planned.device}
+        self._latest = key, planned
+        if not self._costliest or planned.cost.seconds > self._costliest[0].seconds:
+            self._costliest = planned.cost, planned.device
+        return planned
+
+    @contextlib.contextmanager
+    def _timing(self, phase: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self._seconds[phase] += time.perf_counter() - began
