@@ -53,6 +53,75 @@ def test_contractions_keep_the_kind_of_array(xp):
         assert_allclose(got.tolist(), want, rtol=1e-5)
 
 
+def test_a_statement_promotes_integers_to_a_dtype_that_the_library_holds(xp):
+    whole, single = np.int32([1, 2, 3]), np.float32([0.5, 1, 4])
+    n, x = xp.asarray(whole), xp.asarray(single)
+    for got, want in [
+        (ew.evaluate("v[i] := 0.5 * n[i]", n=n), whole / 2),
+        (ew.evaluate("v[i] := 1j * n[i] + x[i]", n=n, x=x), 1j * whole + single),
+        (ew.evaluate("v[i] := 2 * mask[i]", mask=n > 1), [0, 2, 2]),
+        (
+            ew.evaluate("v[i] := n[i] + 2 * n[i]", n=n, semiring="log-sum-exp"),
+            np.logaddexp(whole, whole + 2),
+        ),
+        (
+            ew.evaluate("s := n[i] * mask[i]", n=n, mask=n > 1, semiring="log-sum-exp"),
+            np.logaddexp.reduce([1, 3, 4]),
+        ),
+    ]:
+        assert_allclose(got.tolist(), want, rtol=1e-6)
+
+
+def test_a_scalar_adds_no_precision(xp):
+    half, two = xp.asarray([1, 2.5], dtype=xp.float16), xp.asarray(2.0, dtype=xp.float32)
+    for got in [
+        ew.evaluate("v[i] := a * x[i]", a=two, x=half),
+        ew.evaluate("v[i] := a * x[i]", a=xp.asarray(2), x=half),
+        ew.ncon([half, 2.0], [[-1], []]),
+        ew.tensordot(2.0, half, 0),
+    ]:
+        assert (got.dtype, got.tolist()) == (half.dtype, [2, 5])
+    small = xp.asarray([1, 2], dtype=xp.int8)
+    assert ew.evaluate("v[i] := a * x[i]", a=xp.asarray(300), x=small).tolist() == [300, 600]
+    assert ew.evaluate("v[i] := a * x[i]", a=two * 1j, x=half).tolist() == [2j, 5j]
+
+
+def test_a_statement_mixes_in_numpys_arrays_and_lists(xp):
+    x, backwards = ew.Tensor(xp.asarray(X[0]), "ij").cpu().data, X[1, ::-1]
+    got = ew.evaluate("v[i] := B[i,j] - A[i,j] * y[j]", A=x, B=backwards, y=[1, 0, 0, 2])
+    assert type(got) is type(x)
+    assert_allclose(got.tolist(), backwards.sum(1) - X[0] @ [1, 0, 0, 2])
+    with pytest.raises(TypeError, match="B is from numpy but A is from"):
+        ew.evaluate("B[i,j] += A[i,j]", A=x, B=X[1].copy())
+
+
+def test_a_truncated_svd_is_printed_and_differentiated_under_grad(xp):
+    transforms = xp.func if xp.__name__ == "torch" else pytest.importorskip("jax")
+
+    def kept(data):
+        _, s, _ = ew.Tensor(data, "ij").svd("i", "b", tolerance=0.7)
+        assert repr(s).endswith("[4.]")
+        return s.data.sum()
+
+    def printed(row):
+        assert repr(ew.Tensor(row, "i")).endswith("(no values yet)")
+        return row
+
+    data = xp.asarray([[3.0, 0], [0, 4]])
+    assert_allclose(transforms.grad(kept)(data).tolist(), [[0, 0], [0, 1]], atol=1e-6)
+    transforms.vmap(printed)(data)
+
+
+def test_torch_compiles_scaling_and_sums():
+    torch = pytest.importorskip("torch")
+
+    def symmetric(data):
+        return ((ew.Tensor(data, "ij") + ew.Tensor(data, "ji")) * 0.5).data
+
+    compiled = torch.compile(symmetric, fullgraph=True, backend="eager")
+    assert compiled(torch.tensor([[1.0, 2], [4, 8]])).tolist() == [[1, 3], [3, 8]]
+
+
 def test_bfloat16_prints(xp):
     x = ew.Tensor(xp.asarray([1.5, 2], dtype=xp.bfloat16), "i").cpu()
     assert repr(x) == "Tensor {'i': 2}, bfloat16 on cpu\n[1.5 2. ]"

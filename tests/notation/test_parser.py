@@ -22,6 +22,9 @@ from einweave.notation.parser import MOST_CHARACTERS, MOST_NESTING, parse
         ("C[i] := A[-i]", 12, "expected an integer"),
         ("C[i] := (A[i]", 14, r"or '\)'"),
         ("C[i] := A[i] / 2", 14, "reciprocal"),
+        ("C[i;j] := A[i;j]", 4, "separated by commas"),
+        ("C[i] := A'[i]", 10, "adjoint"),
+        ("C[i] := conj(A)[i]", 16, "labels follow a name"),
         ("C[i] := conj A[i]", 14, r"expected '\('"),
         ("C[i] := __import__('os')", 9, "conj is the only function"),
         ("C := " + "9" * 5000, 6, "digits"),
@@ -56,6 +59,11 @@ def test_length_and_nesting_are_limited():
 @pytest.mark.parametrize("literal", ["7", "-7", "1.5", ".5", "2.", "1e3", "2E-2", "3j", "(1-2.5j)"])
 def test_numbers_are_spelt_as_in_python(literal):
     assert ew.evaluate(f"s := {literal}") == complex(literal)
+
+
+def test_a_prime_may_be_typed_as_in_julia():
+    got = ew.evaluate("C[i,i'] := A[i\N{PRIME},i]", A=[[1, 2], [3, 4]])
+    assert got.tolist() == [[1, 3], [2, 4]]
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)

@@ -1,3 +1,4 @@
+import math
 import pickle
 from fractions import Fraction
 
@@ -81,6 +82,20 @@ def test_any_scalar_scales_from_either_side(tensor):
     assert (np.float64(2) * tensor(Z.astype("f4"), "i")).dtype == np.float32
 
 
+def test_a_tensor_without_labels_is_a_number(tensor):
+    x, z = tensor(X, "ijk"), tensor(Z, "j")
+    assert math.sqrt(z @ z) == pytest.approx(np.linalg.norm(Z))
+    assert complex(x @ x) == pytest.approx((X * X).sum())
+    assert z @ z and not 0 * z @ z
+
+
+def test_a_sparse_matrix_is_not_taken_for_a_scalar():
+    sparse = pytest.importorskip("scipy.sparse").eye_array(3)
+    for mistake in (lambda: ew.Tensor(sparse, "ij"), lambda: ew.matmul(sparse, Z)):
+        with pytest.raises(TypeError, match="pass a dense array"):
+            mistake()
+
+
 def test_exact_scalars_stay_exact():
     x = ew.Tensor(np.array([2**30], object), "i")
     assert ((x @ x) @ (x @ x) * Fraction(1, 3)).data.item() == Fraction(2**120, 3)
@@ -104,6 +119,10 @@ def test_relabelling_permuting_and_selecting(tensor):
         (lambda x: ew.Tensor([[1], [2, 3]], "ij"), ValueError, "not an array"),
         (lambda x: x @ ew.Tensor([1], "j"), ew.ShapeError, "3 in tensor 0 but 1 in tensor 1"),
         (lambda x: x @ X, TypeError, "tensor 1 is of type ndarray"),
+        (lambda x: X @ x, TypeError, "tensor 0 is of type ndarray"),
+        (lambda x: ew.contract([x, x]), TypeError, "one by one"),
+        (float, TypeError, "not one number"),
+        (bool, TypeError, "not one number"),
         (lambda x: ew.contract(), ValueError, "nothing to contract"),
         (lambda x: ew.contract(x, output="q"), ValueError, "no label 'q'"),
         (lambda x: x + x.relabel({"i": "q"}), ew.ShapeError, "relabel one"),

@@ -5,15 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from einweave.frontend.libraries import library_of
+from einweave.frontend.libraries import as_array, library_of
 from einweave.frontend.libraries.standard import Place
 from einweave.semiring import Array
+
+_NUMPYS = (np.generic, np.ndarray)  # `torch.compile` cannot make a union of these.
 
 
 def as_number(value: Any) -> Any:
     """A host scalar as Python's, which every library takes and which widens no array's dtype."""
-    is_scalar = isinstance(value, np.generic | np.ndarray) and not value.ndim
+    is_scalar = isinstance(value, _NUMPYS) and not value.ndim
     return value.item() if is_scalar else value
+
+
+def as_operand(value: Any, name: str) -> Any:
+    """An array, or a Python number as it is, since einsum may give that the arrays' precision."""
+    return value if isinstance(value, (int, float, complex)) else as_array(value, name)
 
 
 def rewrapped(result: Any) -> Array:

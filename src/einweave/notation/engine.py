@@ -12,7 +12,6 @@ from einweave.notation.arrays import rewrapped
 from einweave.semiring import Array, Semiring, element_shape
 
 Labels = tuple[Label, ...]
-MemoryLimit = int | float | str | None
 
 
 def is_iterable(value: Any) -> bool:
@@ -22,7 +21,7 @@ def is_iterable(value: Any) -> bool:
 
 def labelled_shape(name: str, array: Array, semiring: Semiring) -> Shape:
     """The shape, less the last axis if that holds the components of the semiring's elements."""
-    shape, components = tuple(array.shape), element_shape(semiring)
+    shape, components = tuple(getattr(array, "shape", ())), element_shape(semiring)
     if components and shape[-1:] != components:
         raise ShapeError(
             f"{name} has shape {shape}, but {semiring} needs a last axis of {components[0]} for"

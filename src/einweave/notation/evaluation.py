@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from einweave.engine.device import named_device
+from einweave.engine.memory import MemoryLimit
 from einweave.errors import ArgumentTypeError, IntegerOverflowError
 from einweave.frontend.libraries import library_of
 from einweave.notation.arrays import computed, conjugated, device_of, moved, stacked
-from einweave.notation.engine import Labels, MemoryLimit, contracted
+from einweave.notation.engine import Labels, contracted
 from einweave.notation.parser import parse
 from einweave.notation.scope import SUM_PRODUCT, Scope, bind
 from einweave.notation.syntax import Number, Place, Reference
 from einweave.notation.terms import Factor, Term, Total, as_total
-from einweave.semiring import Array, Semiring, as_semiring, element_shape, result_dtype
+from einweave.semiring import Array, Semiring, as_semiring, element_shape
 
 
 def evaluate(
@@ -98,7 +99,7 @@ class _Evaluator:
         inputs = [factor.labels for factor in term.factors]
         options = self._options() | {"optimize": term.path or "auto"}
         if self.scope.is_mixed:  # Narrow factors must not wrap or round before they meet wide ones.
-            options |= {"dtype": result_dtype(self.semiring, self.scope.dtype), "casting": "unsafe"}
+            options |= {"dtype": self.scope.result_dtype, "casting": "unsafe"}
         return contracted(arrays, inputs, output, **options)
 
     def _value(self, factor: Factor) -> Array:
@@ -122,8 +123,7 @@ class _Evaluator:
             raise place.error(message, IntegerOverflowError) from None
         if (model := next(iter(self.scope.arrays.values()), None)) is None:
             return value
-        dtype = None if self.scope.is_mixed else model.dtype
-        return library_of(model).from_numpy(value, model, dtype)
+        return library_of(model).from_numpy(value, model)
 
     def _options(self) -> dict[str, Any]:
         return {"semiring": self.semiring, "device": self.device, "memory_limit": self.memory_limit}

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from einweave.engine.memory import MemoryLimit
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
-from einweave.frontend.libraries import as_array
+from einweave.notation.arrays import as_operand
 from einweave.notation.engine import (
-    MemoryLimit,
     as_path,
     check_extents,
     contracted,
@@ -52,7 +52,7 @@ def _read_network(arrays: Any, labels: Any) -> tuple[list[Array], list[Legs]]:
         arrays = [arrays]
     if not (is_iterable(arrays) and is_iterable(labels)):
         raise ArgumentTypeError("ncon takes a list of arrays, and a list of labels for each")
-    operands = [as_array(array, f"array {position}") for position, array in enumerate(arrays)]
+    operands = [as_operand(array, f"array {position}") for position, array in enumerate(arrays)]
     lists = list(labels)
     if len(operands) == 1 and not any(map(is_iterable, lists)):
         lists = [lists]

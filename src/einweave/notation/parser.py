@@ -5,7 +5,7 @@ sum       = product {("+" | "-") product}
 product   = factor {"*" factor}
 factor    = ["+" | "-"] (number | reference | ["conj"] "(" sum ")")
 reference = name ["[" [label {"," label}] "]"]
-label     = (name | ["-"] integer) {"'"}
+label     = (name | ["-"] integer) {prime}
 """
 
 import functools
@@ -40,10 +40,14 @@ _TOKEN = re.compile(
 )
 _HINTS = {
     "/": "to divide, multiply by a named scalar that holds the reciprocal",
-    "@": "every product is written with '*'",
+    "@": "every product is written with '*', and a statement needs no macro",
+    ";": "labels are separated by commas, and a call runs one statement",
+    "'": "only labels take primes; for an adjoint, swap the labels and write conj(A[j,i])",
+    "[": "labels follow a name, as in conj(A[i,j])",
     ".": "give every axis a label",
     ":": "give every axis a label",
 }
+_PRIMES = ("'", "\N{PRIME}")
 
 
 class Token(NamedTuple):
@@ -159,8 +163,8 @@ class _Parser:
         elif self._next.kind == "name" and not sign:
             label = canonical(self._advance().text)
         else:
-            raise self._unexpected("an integer" if sign else "a label, which is a name or integer")
-        while self._accept("'"):
+            raise self._unexpected("an integer" if sign else "a label (a name or an integer)")
+        while self._accept(*_PRIMES):
             label += "'"
         return label
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from einweave.engine.memory import MemoryLimit
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
 from einweave.frontend.einsum import einsum
 from einweave.frontend.libraries import as_array
-from einweave.notation.engine import MemoryLimit, contracted, is_iterable, labelled_shape
+from einweave.notation.arrays import as_operand
+from einweave.notation.engine import contracted, is_iterable, labelled_shape
 from einweave.semiring import Array, Semiring, as_semiring
 
 
@@ -30,7 +32,7 @@ def matmul(
 
     Either operand may be a vector. Axes before the last two are a batch, and broadcast.
     """
-    a, b, semiring = as_array(a, "a"), as_array(b, "b"), as_semiring(semiring)
+    a, b, semiring = as_operand(a, "a"), as_operand(b, "b"), as_semiring(semiring)
     left, right = labelled_shape("a", a, semiring), labelled_shape("b", b, semiring)
     if not (left and right):
         raise ShapeError(
@@ -65,7 +67,7 @@ def tensordot(
     `axes` is a number n, for the last n axes of `a` and the first n of `b`, or the axes of `a`
     and their partners in `b`. The result has the other axes of `a`, and then those of `b`.
     """
-    a, b, semiring = as_array(a, "a"), as_array(b, "b"), as_semiring(semiring)
+    a, b, semiring = as_operand(a, "a"), as_operand(b, "b"), as_semiring(semiring)
     left, right = labelled_shape("a", a, semiring), labelled_shape("b", b, semiring)
     partners = _partners(axes, len(left), len(right))
     for in_b, in_a in partners.items():

@@ -1,16 +1,17 @@
 """Gives a statement's names their values, and settles the dtype before anything is computed."""
 
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from einweave.engine.device import CPU
 from einweave.engine.dtypes import can_cast, is_numeric, promoted
 from einweave.errors import ArgumentError, ArgumentTypeError
-from einweave.frontend.libraries import as_array, check_together, library_of
+from einweave.frontend.libraries import NUMPY, as_array, check_together, library_of
 from einweave.network import Shape
-from einweave.notation.arrays import as_number
+from einweave.notation.arrays import as_number, device_of
 from einweave.notation.engine import labelled_shape
 from einweave.notation.parser import canonical
 from einweave.notation.syntax import Negation, Number, Reference, Statement, walk
@@ -18,12 +19,15 @@ from einweave.semiring import Array, Semiring, as_semiring, element_shape, resul
 
 SUM_PRODUCT = as_semiring("sum-product")
 
+_ZEROS = {"b": False, "i": 0, "u": 0, "c": 0j, "O": object}  # of each kind of dtype but the floats
+
 
 class Scope(NamedTuple):
     arrays: dict[str, Array]
     numbers: dict[str, Any]
     shapes: dict[str, Shape]  # of both, less any axis of components
     dtype: np.dtype[Any]  # what all of them promote to
+    result_dtype: np.dtype[Any]
     is_mixed: bool  # If not, the arrays have that dtype.
 
 
@@ -32,22 +36,31 @@ def bind(statement: Statement, given: Mapping[str, Any], semiring: Semiring) -> 
     written = None if statement.assignment == ":=" else target
     references = [x for x in (written, *nodes) if isinstance(x, Reference)]
     values = _look_up(references, {canonical(name): x for name, x in given.items()}, target)
+    written_name = written.name if written else None
     scalars = {
         name: as_number(value)
         for name, value in values.items()
-        if _is_number(value, semiring) and not (written and name == written.name)
+        if _is_number(value, semiring) and name != written_name
     }
-    arrays = {name: _as_operand(x, name) for name, x in values.items() if name not in scalars}
-    check_together(arrays.items(), "move one, as cupy.asarray and cupy.asnumpy do")
+    arrays = {name: _as_numeric(x, name) for name, x in values.items() if name not in scalars}
+    arrays = _in_one_library(arrays, written_name)
     shapes = {name: labelled_shape(name, array, semiring) for name, array in arrays.items()}
     literals = [node.value for node in nodes if isinstance(node, Number)]
-    dtype = _promoted(arrays.values(), [*literals, *scalars.values()])
-    models = {array.dtype: array for array in arrays.values()}.values()
-    is_mixed = len(models) != 1 or dtype != _promoted(models, ())
-    scope = Scope(arrays, scalars, shapes | dict.fromkeys(scalars, ()), dtype, is_mixed)
+    library = library_of(next(iter(arrays.values()), None))
+    dtypes = {name: library.numpy_dtype(array) for name, array in arrays.items()}
+    leading = [dtypes[name] for name, x in arrays.items() if x.shape or name == written_name]
+    dtype = library.narrowed(_promoted(leading, dtypes.values(), [*literals, *scalars.values()]))
+    scope = Scope(
+        arrays,
+        scalars,
+        shapes | dict.fromkeys(scalars, ()),
+        dtype,
+        library.narrowed(result_dtype(semiring, dtype)),
+        is_mixed=set(dtypes.values()) != {dtype},
+    )
     _check_meaning(statement, scope, semiring)
     if written:
-        _check_target(written, values[written.name], result_dtype(semiring, dtype))
+        _check_target(written, values[written.name], scope.result_dtype)
     return scope
 
 
@@ -78,17 +91,35 @@ def _is_number(value: Any, semiring: Semiring) -> bool:
     return isinstance(as_number(value), numbers.Number)
 
 
-def _as_operand(value: Any, name: str) -> Array:
+def _as_numeric(value: Any, name: str) -> Array:
     array = as_array(value, name)
     if not is_numeric(library_of(array).numpy_dtype(array)) or value is None:
         raise ArgumentTypeError(f"{name} is {value!r:.40}; pass a number or an array of numbers")
     return array
 
 
-def _promoted(arrays: Iterable[Array], scalars: Iterable[Any]) -> np.dtype[Any]:
-    """NumPy's promotion, in which a scalar's kind counts and its precision does not."""
-    dtypes = {library_of(array).numpy_dtype(array) for array in arrays}
-    return promoted([*dtypes, *map(_kind, scalars)])
+def _in_one_library(arrays: dict[str, Array], written: str | None) -> dict[str, Array]:
+    """NumPy's arrays join another library's, unless they would have to leave the host."""
+    model = next((x for x in arrays.values() if library_of(x) is not NUMPY), None)
+    if model is not None:
+        is_on_host = device_of(model) == CPU
+        arrays = arrays | {
+            name: library_of(model).from_numpy(x, model)
+            for name, x in arrays.items()
+            if library_of(x) is NUMPY and name != written and (is_on_host or not x.shape)
+        }
+    check_together(arrays.items(), "move one, with cupy.asarray, torch's .to or jax.device_put")
+    return arrays
+
+
+def _promoted(
+    leading: Collection[np.dtype[Any]], every: Collection[np.dtype[Any]], scalars: Iterable[Any]
+) -> np.dtype[Any]:
+    """NumPy's promotion, in which only the `leading` dtypes, if any, give a float its precision."""
+    dtype = promoted([*set(leading or every), *map(_kind, scalars)])
+    if dtype.kind in "biu":  # A scalar on a device, or a traced one, cannot be checked to fit.
+        return promoted({dtype, *every})
+    return promoted([dtype, *(_ZEROS.get(x.kind, 0.0) for x in set(every))])
 
 
 def _kind(scalar: Any) -> Any:

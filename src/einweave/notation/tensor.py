@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from einweave.engine.device import CPU, named_device
+from einweave.engine.memory import MemoryLimit
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
 from einweave.frontend.libraries import as_array, check_together, library_of
 from einweave.network import Label, Shape
 from einweave.notation import factors
 from einweave.notation.arrays import as_number, computed, conjugated, device_of, moved
-from einweave.notation.engine import Labels, MemoryLimit, check_extents, contracted, labelled_shape
+from einweave.notation.engine import Labels, check_extents, contracted, labelled_shape
 from einweave.notation.printing import format_values
 from einweave.semiring import Array, Semiring, as_semiring, element_shape
 
@@ -34,9 +35,7 @@ class Tensor:
     __array_ufunc__ = None  # so that NumPy and CuPy leave `scalar * tensor` to the tensor
 
     def __init__(self, data: Array, labels: Iterable[Label]) -> None:
-        data, labels = as_array(data, "data"), _distinct(labels)
-        if not hasattr(data, "shape"):
-            raise ArgumentTypeError("the data has no shape; convert it with numpy.from_dlpack")
+        data, labels = as_array(data, "the data"), _distinct(labels)
         if len(labels) != len(data.shape):
             raise ShapeError(
                 f"the data has shape {tuple(data.shape)} but the labels are {labels};"
@@ -68,6 +67,15 @@ class Tensor:
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise ArgumentTypeError("a Tensor's labels would be lost here; pass its .data")
+
+    def __float__(self) -> float:
+        return float(self._only())
+
+    def __complex__(self) -> complex:
+        return complex(self._only())
+
+    def __bool__(self) -> bool:
+        return bool(self._only())
 
     def gpu(self, index: int | None = None) -> "Tensor":
         """This tensor on a GPU: by default its own, or the first. A NumPy array becomes CuPy's."""
@@ -132,6 +140,9 @@ class Tensor:
     def __matmul__(self, other: "Tensor") -> "Tensor":
         return contract(self, other)
 
+    def __rmatmul__(self, other: "Tensor") -> "Tensor":
+        return contract(other, self)  # It is refused there, with the remedy.
+
     def __add__(self, other: "Tensor") -> "Tensor":
         return self._mapped(operator.add, self._aligned(other))
 
@@ -150,6 +161,13 @@ class Tensor:
 
     def __truediv__(self, divisor: Any) -> "Tensor":
         return self._mapped(operator.truediv, self._scalar(divisor))
+
+    def _only(self) -> Array:
+        if self.labels:
+            raise ArgumentTypeError(
+                f"a tensor labelled {self.labels} is not one number; contract or select its labels"
+            )
+        return self.data
 
     def _mapped(self, function: Callable[..., Array], *others: Any) -> "Tensor":
         return Tensor(computed(function, self.data, *others), self.labels)
@@ -224,6 +242,8 @@ def _check_operands(tensors: Sequence[Tensor]) -> None:
         raise ArgumentError("there is nothing to contract; pass one tensor or more")
     named = {f"tensor {position}": tensor for position, tensor in enumerate(tensors)}
     for name, tensor in named.items():
+        if isinstance(tensor, list | tuple) and any(isinstance(x, Tensor) for x in tensor):
+            raise ArgumentTypeError("pass the tensors one by one, as in contract(*tensors)")
         if not isinstance(tensor, Tensor):
             raise ArgumentTypeError(
                 f"{name} is of type {type(tensor).__name__}; pass each as a Tensor(array, labels)"

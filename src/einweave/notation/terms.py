@@ -98,6 +98,7 @@ def _term(node: Node, outside: Collection[str], shapes: Shapes) -> tuple[Term, E
             case Reference():
                 factors.append(Factor(leaf, leaf.labels, is_conjugated))
                 _merge(extents, _extents(leaf, shapes))
+                _check_integers(leaf, uses, outside)
             case Sum():
                 used = {x for x, count in _uses(leaf).items() if x in outside or uses[x] > count}
                 total, own = _total(leaf, used, shapes)
@@ -159,12 +160,22 @@ def _check_scope(
             )
 
 
+def _check_integers(reference: Reference, uses: Counter[str], outside: Collection[str]) -> None:
+    """Refuse `v[i] := A[i,0]`, which reads as a column of A and would be the sum of them all."""
+    for label in reference.labels:
+        if label.lstrip("-").isdigit() and uses[label] == 1 and label not in outside:
+            raise reference.place.error(
+                f"{label} in {reference} is a label, and no other axis has it; to select, index"
+                " the array beforehand, and to sum the axis, label it with a name"
+            )
+
+
 def _extents(reference: Reference, shapes: Shapes) -> Extents:
     shape = shapes[reference.name]
     if len(shape) != len(reference.labels):
         raise reference.place.error(
-            f"{reference.name} has shape {shape} but {len(reference.labels)} labels; give each"
-            " axis one",
+            f"{reference.name} has shape {shape} but is labelled [{','.join(reference.labels)}];"
+            " give each axis one label, with commas between them",
             ShapeError,
         )
     extents: Extents = {}

@@ -27,6 +27,14 @@ def test_numbers_numpy_arrays_and_empty_axes_mix_in(jax):
     assert_array_equal(ew.einsum("ij,jk", a[:, :0], B[:0]), np.zeros((3, 5)))
 
 
+def test_host_integers_are_not_wrapped_to_32_bits(jax):
+    ones = jax.numpy.ones(2, "int32")
+    assert ew.einsum("i,i", ones, np.array([2**31 - 1, -5])) == 2**31 - 6
+    for wide in (np.array([2**40, 1]), [1, -(2**31) - 1], np.uint64([2**32, 1])):
+        with pytest.raises(ew.IntegerOverflowError, match="operand 1 has values beyond"):
+            ew.einsum("i,i", ones, wide)
+
+
 def test_promotion_stops_at_32_bits_without_x64(jax):
     a, b = jax.numpy.asarray(A, "int32"), jax.numpy.asarray(B)
     for got in ew.einsum("ij,jk", a, b), ew.plan("ij,jk", a, b)(a, b):

@@ -58,6 +58,13 @@ def test_a_library_that_cannot_import_gets_the_engines_array(xp):
     assert type(got) is xp.ndarray and got.tolist() == A.sum(1).tolist()
 
 
+def test_the_notations_ask_for_an_array_with_a_shape():
+    a = Exporter(A)
+    for call in (lambda: ew.matmul(a, a), lambda: ew.evaluate("s := A[i,i]", A=a)):
+        with pytest.raises(TypeError, match="has no shape; convert it"):
+            call()
+
+
 def test_another_vendors_device_is_refused():
     elsewhere = Exporter(A)
     elsewhere.__dlpack_device__ = lambda: (10, 0)

@@ -72,11 +72,16 @@ def library_for(operands: Sequence[Any], out: Any = None) -> Library:
 def as_array(value: Any, name: str) -> Array:
     """Another library's array as it is, and anything else as NumPy's."""
     if library_of(value) is not NUMPY:
+        if not hasattr(value, "shape"):
+            raise ArgumentTypeError(f"{name} has no shape; convert it with numpy.from_dlpack")
         return value
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except ValueError as error:
         raise ArgumentError(f"{name} is not an array: {error}") from None
+    if array.ndim < getattr(value, "ndim", 0):  # NumPy takes a sparse matrix for a scalar.
+        raise ArgumentTypeError(f"{name} is a {type(value).__name__}; pass a dense array")
+    return array
 
 
 def check_together(named: Iterable[tuple[str, Array]], how_to_move: str) -> None:

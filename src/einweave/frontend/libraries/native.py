@@ -65,9 +65,9 @@ class CuPy(Native):
         with self.working_on(array):
             return array.get(order="A")
 
-    def from_numpy(self, values: Array, beside: Array, dtype: Any) -> Array:
+    def from_numpy(self, values: Array, beside: Array) -> Array:
         with self.working_on(beside):
-            return self.xp.asarray(values, dtype=dtype)
+            return self.xp.asarray(values)
 
 
 NUMPY = NumPy(np)

@@ -119,8 +119,12 @@ class Library:
         """The values on the host, or None if the array only stands for values."""
         return arrays.moved(self._view(array), CPU)
 
-    def from_numpy(self, values: Array, beside: Array, dtype: Any) -> Array:
-        return self.xp.asarray(values, dtype=dtype, device=beside.device)
+    def from_numpy(self, values: Array, beside: Array) -> Array:
+        return self.xp.asarray(values, device=beside.device)
+
+    def narrowed(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """Where promotion to this dtype stops, in a library that cannot hold it."""
+        return dtype
 
     def permuted(self, array: Array, axes: tuple[int, ...]) -> Array:
         return self.xp.permute_dims(array, axes)

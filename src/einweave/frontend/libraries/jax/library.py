@@ -47,7 +47,7 @@ class Jax(Library):
         dtype = request.contraction(forms).dtypes.result
         if dtype.char in "OgG":
             raise ArgumentTypeError(f"JAX cannot hold a result in {dtype}; pass NumPy's arrays")
-        if (narrow := jax.dtypes.canonicalize_dtype(dtype)) == dtype:
+        if (narrow := self.narrowed(dtype)) == dtype:
             return request
         if request.runner or request.options.dtype is not None:
             raise ArgumentTypeError(
@@ -71,10 +71,15 @@ class Jax(Library):
         return jax.device_put(array, destination)
 
     def to_numpy(self, array: Array) -> Array | None:
+        if isinstance(array, jax.core.Tracer):
+            array = jax.lax.stop_gradient(array)  # Under `grad` alone, this leaves the values.
         return None if isinstance(array, jax.core.Tracer) else np.asarray(array)
 
-    def from_numpy(self, values: Array, beside: Array, dtype: Any) -> Array:
-        return jnp.asarray(values, dtype=dtype)  # It follows the arrays that it meets.
+    def from_numpy(self, values: Array, beside: Array) -> Array:
+        return _from_host(values, "an array")  # It follows the arrays that it meets.
+
+    def narrowed(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        return dtype if dtype.hasobject else np.dtype(jax.dtypes.canonicalize_dtype(dtype))
 
     def is_writable(self, array: Array) -> bool:
         return False
@@ -108,13 +113,19 @@ def _is_weak(value: Any) -> bool:
 def _as_array(position: int, operand: Any) -> Array:
     if isinstance(operand, jax.Array):
         return operand
-    array = host_array(position, operand)
+    return _from_host(host_array(position, operand), f"operand {position}")
+
+
+def _from_host(array: Array, name: str) -> Array:
+    if array.dtype.kind in "iu" and (narrow := JAX.narrowed(array.dtype)) != array.dtype:
+        limits = np.iinfo(narrow)
+        if array.min(initial=0) < limits.min or array.max(initial=0) > limits.max:  # JAX wraps.
+            raise IntegerOverflowError(f"{name} has values beyond {narrow}; set jax_enable_x64")
     try:
         return jnp.asarray(array)
     except TypeError:
-        raise ArgumentTypeError(
-            f"operand {position} is {array.dtype}, which JAX cannot hold; convert it"
-        ) from None
+        message = f"{name} is {array.dtype}, which JAX cannot hold; convert it"
+        raise ArgumentTypeError(message) from None
 
 
 def _parameter(request: Any, operands: Sequence[Array]) -> Request:

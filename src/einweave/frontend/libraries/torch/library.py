@@ -13,7 +13,7 @@ from einweave.errors import ArgumentError, DeviceError
 from einweave.frontend.libraries.standard import Library, Place, usable
 from einweave.frontend.libraries.torch import autograd, eager, memory
 from einweave.frontend.libraries.torch.memory import Tensor
-from einweave.frontend.libraries.torch.operands import as_tensors
+from einweave.frontend.libraries.torch.operands import as_tensors, host_tensor
 from einweave.frontend.libraries.transforms import forms_of
 from einweave.frontend.request import Request
 from einweave.semiring import Array
@@ -68,10 +68,16 @@ class Torch(Library):
         return array.cuda(device.index)
 
     def to_numpy(self, array: Tensor) -> Array | None:
-        return None if array.is_meta else memory.view_of(array.cpu())
+        functorch = torch._C._functorch
+        while functorch.is_gradtrackingtensor(array):
+            array = functorch.get_unwrapped(array)
+        if array.is_meta or functorch.is_functorch_wrapped_tensor(array):
+            return None
+        with torch._C._DisableFuncTorch():  # `torch.func` would wrap the values again.
+            return memory.view_of(array.cpu())
 
-    def from_numpy(self, values: Array, beside: Tensor, dtype: Any) -> Tensor:
-        return memory.tensor_of(values, CPU).to(beside.device, dtype)
+    def from_numpy(self, values: Array, beside: Tensor) -> Tensor:
+        return host_tensor(values, "an array").to(beside.device)
 
     def permuted(self, array: Tensor, axes: tuple[int, ...]) -> Tensor:
         return array.permute(axes)

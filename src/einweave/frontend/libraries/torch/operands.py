@@ -11,6 +11,7 @@ from einweave.engine.device import CPU
 from einweave.engine.dtypes import as_dtype
 from einweave.errors import ArgumentTypeError, DeviceError, IntegerOverflowError
 from einweave.frontend.libraries.torch.memory import Tensor, device_of, tensor_of, torch_dtype
+from einweave.semiring import Array
 
 _NUMBERS = (int, float, complex)
 
@@ -31,7 +32,7 @@ def as_tensors(operands: Sequence[Any], dtype: Any, out: Tensor | None = None) -
         if isinstance(operand, _NUMBERS):
             operand = _number(position, operand, given, dtype)
         elif not isinstance(operand, torch.Tensor):
-            operand = _host_tensor(position, operand)
+            operand = _host_operand(position, operand)
         if operand.device != device:
             if operand.ndim or not operand.is_cpu:
                 there = next(x for x in given if x.device == device)
@@ -74,10 +75,13 @@ def _number(position: int, number: Any, tensors: list[Tensor], asked: Any) -> Te
     return torch.tensor(number, dtype=dtype, device="cpu")
 
 
-def _host_tensor(position: int, operand: Any) -> Tensor:
+def _host_operand(position: int, operand: Any) -> Tensor:
     if torch.compiler.is_dynamo_compiling():
         return torch.as_tensor(np.asarray(operand))
-    array = host_array(position, operand)
+    return host_tensor(host_array(position, operand), f"operand {position}")
+
+
+def host_tensor(array: Array, name: str) -> Tensor:
     # torch has no negative or odd strides, foreign byte order or read-only memory.
     is_odd = any(stride < 0 or stride % array.itemsize for stride in array.strides)
     if is_odd or not (array.dtype.isnative and array.flags.writeable):
@@ -86,5 +90,5 @@ def _host_tensor(position: int, operand: Any) -> Tensor:
         return tensor_of(array, CPU)
     except TypeError:
         raise ArgumentTypeError(
-            f"operand {position} is {array.dtype}, which torch cannot hold; convert it"
+            f"{name} is {array.dtype}, which torch cannot hold; convert it"
         ) from None
