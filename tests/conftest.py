@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from einweave.engine import binding
 from einweave.engine.device import Gpu, why_unusable
 
 SHARED = Path(os.environ.get("EINWEAVE_TEST_DATA", Path(__file__).parents[2] / "shared"))
@@ -16,6 +17,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def ranges_of(monkeypatch):
+    """Sets the most slices in a range, so that a small job can have many."""
+    return lambda slices: monkeypatch.setattr(binding, "_span", lambda *_: slices)
 
 
 @pytest.fixture

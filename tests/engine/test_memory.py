@@ -29,7 +29,9 @@ def complete_graph(side):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_random_networks_keep_random_limits(seed, device):
+def test_random_networks_keep_random_limits(seed, device, ranges_of):
+    if seed % 2:
+        ranges_of(seed % 3 + 1)
     check_random_limit(seed, device)
 
 

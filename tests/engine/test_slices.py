@@ -51,7 +51,8 @@ def test_summed_output_and_batch_labels_slice_in_every_semiring(case, device):
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_random_blocks_and_constants_give_the_whole_result(seed, device):
+def test_random_blocks_and_constants_give_the_whole_result(seed, device, ranges_of):
+    ranges_of([1, 2, 5, 4096][seed // 8 % 4])
     rng = np.random.default_rng(seed)
     case = REPRESENTATIVES[seed % len(REPRESENTATIVES)]
     equation, sizes = random_network(rng, 3000)
@@ -72,11 +73,23 @@ def test_random_blocks_and_constants_give_the_whole_result(seed, device):
         case.check(got.get() if is_on_gpu else np.asarray(got), equation, on_host)
 
 
+@pytest.mark.parametrize("span", [1, 2, 3])
 @pytest.mark.parametrize("parts", [2, 3, 4, 5, 9, 10, 26, 28])
-def test_partial_sums_pass_through_every_tier(parts, monkeypatch, device):
+def test_partial_sums_pass_through_every_tier(parts, span, monkeypatch, ranges_of, device):
     monkeypatch.setattr(loops, "TIER", 3)
+    ranges_of(span)
     a = 2 ** np.arange(parts) * np.array([[1], [3], [5]])
     assert_array_equal(ew.plan("ij->i", a, slices={"i": 2, "j": 1}, device=device)(a), a.sum(1))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_cut_sums_are_joined_in_every_semiring(case, ranges_of, device):
+    ranges_of(2)
+    equation, sizes = "bij,bjk->bki", {"b": 3, "i": 5, "j": 5, "k": 4}
+    operands = draw_operands(case, np.random.default_rng(0), equation, sizes)
+    slices = {"j": 1, "b": 2}
+    plan = ew.plan(equation, *operands, semiring=case.semiring, device=device, slices=slices)
+    case.check(plan(*operands), equation, operands)
 
 
 def test_many_slices_lose_no_accuracy():

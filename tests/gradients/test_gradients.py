@@ -47,7 +47,8 @@ def naive_gradients(equation, operands, cotangent, semiring):
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_random_networks_whole_and_sliced(seed, device, monkeypatch):
+def test_random_networks_whole_and_sliced(seed, device, monkeypatch, ranges_of):
+    ranges_of([1, 4096, 3, 2, 4096][seed % 5])
     for module in (choices, descent):  # so that lists and tensors meet on either device
         monkeypatch.setattr(module, "FEW", [1, 6, 4096][seed // 6 % 3])
     rng, semiring = np.random.default_rng(seed), SEMIRINGS[seed % len(SEMIRINGS)]
@@ -150,7 +151,9 @@ def test_float16_gradients_are_rounded_once():
 
 
 @pytest.mark.parametrize("semiring", ["sum-product", "log-sum-exp", "max-plus"])
-def test_the_walk_keeps_the_limit_by_slicing_more(semiring, device):
+@pytest.mark.parametrize("span", [3, 4096])
+def test_the_walk_keeps_the_limit_by_slicing_more(semiring, span, device, ranges_of):
+    ranges_of(span)
     operands, limit = list(np.random.default_rng(0).random((6, 36, 36))), 400_000
     plan = ew.plan(COMPLETE, *operands, semiring=semiring, device=device, memory_limit=limit)
     if device == "gpu":

@@ -80,15 +80,7 @@ class _InterpretedRun(Run):
 
 def _fold(operations: Operations, factors: list[Array], geometry: Geometry) -> Array:
     """Add up a batch of terms at a time, and then the batch's running totals in halves."""
-
-    def apply(function: Any, *arrays: Array) -> Array:
-        if not operations.element_shape:
-            return function(*arrays)
-        return np.stack(
-            np.broadcast_arrays(*function(*(tuple(np.moveaxis(x, -1, 0)) for x in arrays))), -1
-        )
-
-    summed = len(geometry.summed)
+    apply, summed = operations.apply, len(geometry.summed)
     if not summed:
         factors, summed = [factor[np.newaxis] for factor in factors], 1
     shape = factors[0].shape

@@ -1,6 +1,7 @@
 """A sliced tree scheduled for arrays of particular strides and dtypes."""
 
 import math
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,16 +12,18 @@ from einweave.engine.arrays import Form
 from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, Device, Gpu
 from einweave.engine.ports import Port, port_for, result_port
+from einweave.engine.sums import ADDED_AT_ONCE, tiers_for
 from einweave.gpu import transfer
+from einweave.schedule.arena import aligned
 from einweave.schedule.layout import Layout
-from einweave.schedule.loops import Loops
+from einweave.schedule.loops import TIER, Loops
 from einweave.schedule.lowering import lower
 from einweave.schedule.reverse import Walk, lower_reverse
 from einweave.schedule.runs import Allowance, Needs, Program
 from einweave.schedule.step import RESULT_SLOT, Transfer
 from einweave.search import SlicedTree
-from einweave.search.room import STEPS_BACK
-from einweave.semiring import MOST_TEMPORARIES, Coding, element_shape
+from einweave.search.room import SECONDS_PER_SLICE, STEPS_BACK
+from einweave.semiring import MOST_TEMPORARIES, WIDEST_LOAD_BYTES, Coding, element_shape
 from einweave.semiring.derivatives import Derivative
 
 # The shares of a limit for a kernel's scratch, for parcels, and for the copies of one piece.
@@ -30,7 +33,13 @@ LARGEST_PARCELLED_BYTES = 1 << 14  # Joining these is quicker than a copy each.
 LEAST_PIECE, HOST_PIECE, GPU_PIECE = 64, 1 << 16, 1 << 22
 WIDEST_SCALAR_BYTES = 8  # Operands may be wider than the arithmetic that they are coded into.
 DESCENT_COPIES = 16  # of a piece: its offsets, terms and matches, and the lists that wait
+DESCENT_MASKS = 5  # of a block's outputs that have yet to find their optimum
 REDUCTION_BYTES = 32 << 10  # CuPy's workspace for finding the extremes of a piece
+# A range is long enough to hide the wait for its end, and the journey of what it adds up.
+RANGE_SECONDS, PARTIAL_BYTES_PER_SECOND = 0.1, 1e7
+LARGEST_BOX_BYTES = 1 << 20  # A range finishes several blocks of the result only if they are small.
+JOINING_BYTES = 4 << 10  # of Python objects
+GRADIENTS_SHARE = 1 / 4  # of a limit, for the copies of the gradients in which ranges are added up
 
 
 class Arrays(NamedTuple):
@@ -51,6 +60,7 @@ class Binding:
     device: Device
     ports: tuple[Port, ...]  # by slot, from the result's on
     loops: Loops
+    is_joined: bool  # Whether even a run in one process goes a range at a time.
     program: Program
     piece: int
     limit_bytes: float
@@ -82,6 +92,11 @@ class Binding:
             for slot, port in enumerate(self.ports, RESULT_SLOT)
             if port.selection is not None and (port.access.is_staged or slot in copied)
         ]
+
+    def box_shape(self, slices: range) -> tuple[int, ...]:
+        """The extents of the part of the result that a range adds to, as its port orders them."""
+        sizes, box = self.sliced.tree.network.sizes, self.loops.box(slices)
+        return tuple([len(range(sizes[x])[box.get(x, slice(None))]) for x in self.ports[0].labels])
 
     @cached_property
     def seconds(self) -> float:
@@ -136,10 +151,13 @@ def bind(
     arrays: Arrays,
     ports: tuple[Port, ...],
     limit_bytes: float,
+    span: int | None = None,
 ) -> Binding:
     """Schedule the steps. The limit sets what they spend on speed, and they may need more."""
     device, arithmetic, walk = contraction.device, arrays.coding.arithmetic, arrays.walk
-    accesses, loops = [port.access for port in ports], Loops(sliced)
+    partial_bytes = _partial_bytes(sliced, arrays)
+    loops = Loops(sliced, span or _span(sliced, arrays, device, partial_bytes))
+    accesses = [port.access for port in ports]
     small = min(LARGEST_PARCELLED_BYTES, PARCEL_SHARE * limit_bytes / len(ports))
     small /= arithmetic.element_bytes
     if walk:
@@ -151,24 +169,57 @@ def bind(
     transfers = [step.elements for step in steps if isinstance(step, Transfer)]
     largest = max(*(math.prod(form.shape) for form in arrays.operands), *transfers, 1)
     if walk and walk.derivative is Derivative.CHOICE:
-        aside_bytes = DESCENT_COPIES * _widest_bytes(contraction) * piece + sliced.elements[-1]
+        aside_bytes = DESCENT_COPIES * _widest_bytes(contraction) * piece
+        aside_bytes += (DESCENT_MASKS if loops.is_cut else 1) * sliced.elements[-1]
     elif _is_streamed(arrays.home, device):
         aside_bytes = 0
     else:
         copies = arrays.coding.temporaries + (arrays.home != device)
         copies = MOST_TEMPORARIES if walk else copies
         aside_bytes = copies * _widest_bytes(contraction) * min(piece, largest)
-        piece = piece if copies else largest
+        if loops.is_cut:
+            at_once = min(piece, ADDED_AT_ONCE, sliced.elements[-1])
+            aside_bytes += MOST_TEMPORARIES * _widest_bytes(contraction) * at_once
+        elif not copies:
+            piece = largest
     aside_bytes += REDUCTION_BYTES * (aside_bytes > 0 and device != CPU)
     aside_bytes += arrays.spare_bytes * (arrays.home == device)
+
+    totals_bytes = partial_bytes * tiers_for(loops.ranges if walk else loops.ranges_in(loops.parts))
+    is_joined = 0 < totals_bytes <= GRADIENTS_SHARE * limit_bytes if walk else loops.is_cut
+    aside_bytes += (totals_bytes + JOINING_BYTES) * (is_joined and device == CPU)
 
     allowance = Allowance(limit_bytes - aside_bytes, WORKSPACE_SHARE * limit_bytes)
     downloads = loops.slices // loops.parts if _is_streamed(arrays.home, device) else 0
     program = device.program(steps, arithmetic, len(ports) - 1, allowance, downloads)
     needs = program.needs.with_more(aside_bytes)
     return Binding(
-        sliced, arrays, device, ports, loops, program, piece, limit_bytes, needs, forward
+        sliced, arrays, device, ports, loops, is_joined, program, piece, limit_bytes, needs, forward
     )
+
+
+def _partial_bytes(sliced: SlicedTree, arrays: Arrays) -> int:
+    """The size of what ranges add up: a block of the result, or all of the gradients."""
+    if not (walk := arrays.walk):
+        return sliced.elements[-1] * arrays.coding.arithmetic.element_bytes
+    itemsize = gradient_dtype(arrays.coding, walk.derivative).itemsize
+    sizes = (itemsize * math.prod(arrays.operands[i].shape) for i in walk.wanted)
+    return sum(aligned(size, WIDEST_LOAD_BYTES) for size in sizes)
+
+
+def _span(sliced: SlicedTree, arrays: Arrays, device: Device, partial_bytes: int) -> int:
+    """The most slices in a range. It decides the order of a sum, so no thread count enters it."""
+    if sliced.slices == 1:
+        return 1
+    costs = sliced.step_costs(device.search_rates(arrays.coding.arithmetic))
+    seconds = sum(cost.seconds for cost in costs) / sliced.slices + SECONDS_PER_SLICE
+    seconds *= 1 + STEPS_BACK * bool(arrays.walk)
+    partial_bytes = min(partial_bytes, sys.maxsize)
+    span = int(max(RANGE_SECONDS, partial_bytes / PARTIAL_BYTES_PER_SECOND) / seconds) or 1
+    if arrays.walk:
+        return span
+    blocks = max(1, LARGEST_BOX_BYTES // partial_bytes)
+    return min(span, TIER, blocks * Loops(sliced).parts)
 
 
 def _is_streamed(home: Device, device: Device) -> bool:

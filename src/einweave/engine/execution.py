@@ -11,15 +11,15 @@ from einweave.engine.binding import Binding
 from einweave.engine.contraction import Contraction
 from einweave.engine.copier import Copier
 from einweave.engine.device import CPU, SURELY_FREE_BYTES, Device
+from einweave.engine.progress import Progress
 from einweave.gpu.program import GpuRun
 from einweave.gpu.transfer import HostLink
+from einweave.network import Label
 from einweave.schedule.loops import Slice
 from einweave.schedule.runs import Deliver, Program, Run
 from einweave.schedule.step import FIRST_OPERAND_SLOT, RESULT_SLOT, Buffer, Way
 from einweave.search.slicing import CALL_LEVEL, CONSTANT_LEVEL
 from einweave.semiring import Array
-from einweave.terminal import StatusLine
-from einweave.units import format_count, format_seconds
 
 WATCHED_SECONDS = 0.05  # A run predicted to be shorter is queued all at once, in silence.
 # In multiply-adds: what a launch is worth on a GPU, and some milliseconds of its work.
@@ -34,27 +34,37 @@ class Reverse(NamedTuple):
     descend: Callable[[dict[Buffer, Array], list[Array], Slice], None] | None = None
 
 
-def execute(
-    binding: Binding,
-    arrays: Sequence[Array],
-    kept: Any,
-    reverse: Reverse | None = None,
-    is_paused: bool = False,
-) -> Any:
-    """Run on the slots' arrays, the result's first, and return what is made of constants.
+class Execution:
+    """A binding at work on the slots' arrays, the result's first. It takes slices in any order.
 
-    Pass that as `kept` to run on the same constants again. A paused run makes nothing else.
+    Its `kept` holds what is made of constants: pass that to another, to use the same ones again.
     """
-    schedule, last_level = binding.program.schedule, CONSTANT_LEVEL if is_paused else math.inf
-    blocks = _Blocks(binding, arrays)
-    with contextlib.ExitStack() as stack:
-        run = stack.enter_context(binding.program.start(kept))
-        courier = stack.enter_context(contextlib.closing(_courier(binding, run)))
-        watch = _Watch(binding, run, stack) if binding.seconds > WATCHED_SECONDS else None
-        for now in binding.loops.each_slice(CALL_LEVEL if run.has_constants else CONSTANT_LEVEL):
-            blocks.point(run, now)
+
+    def __init__(
+        self, binding: Binding, arrays: Sequence[Array], kept: Any, is_quiet: bool = False
+    ) -> None:
+        self._binding, self._latest = binding, -1
+        with contextlib.ExitStack() as stack:
+            self._run = run = stack.enter_context(binding.program.start(kept))
+            self._courier = stack.enter_context(contextlib.closing(_courier(binding, run)))
+            is_long = binding.seconds > WATCHED_SECONDS
+            self._watch = _Watch(binding, run, stack, is_quiet) if is_long else None
+            self.kept, self.blocks = run.kept, _Blocks(binding, arrays, run)
+            self.close = stack.pop_all().close
+
+    def run(
+        self, slices: range, reverse: Reverse | None = None, is_paused: bool = False
+    ) -> dict[Buffer, Array]:
+        """Gives what the last slice shows. A paused run makes only what comes of constants."""
+        binding, run, blocks, courier = self._binding, self._run, self.blocks, self._courier
+        schedule, coding = binding.program.schedule, binding.arrays.coding
+        level, latest = CALL_LEVEL if run.has_constants else CONSTANT_LEVEL, self._latest
+        level = level if latest < 0 else binding.loops.level_between(latest, slices.start)
+        self._latest, last_level = -1, CONSTANT_LEVEL if is_paused else math.inf
+        for now in binding.loops.each_slice(slices, level):
+            blocks.point(now)
             stages, shown = schedule.due(now.level, now.facts), {}
-            for index in watch.over(now, list(stages)) if watch else stages:
+            for index in self._watch.over(now, list(stages)) if self._watch else stages:
                 when, _, _, move = schedule.stages[index]
                 if when.level > last_level:
                     break
@@ -64,21 +74,32 @@ def execute(
                 buffer = run.array(move.address, move.size_bytes)
                 if move.way is Way.IN:
                     read = reverse.readers.get(move.slots[0]) if reverse else None
-                    courier.load(
-                        buffer, blocks.of(move.slots, now), read or binding.arrays.coding.encode
-                    )
+                    courier.load(buffer, blocks.of(move.slots, now), read or coding.encode)
                 elif move.way is Way.SHOWN:
                     shown[move.buffer] = buffer
                 else:
                     add = reverse.add if reverse and move.way is Way.ADDED else None
-                    deliver = add or binding.arrays.coding.deliver
-                    courier.store(buffer, blocks.of(move.slots, now), deliver)
+                    courier.store(buffer, blocks.of(move.slots, now), add or coding.deliver)
             if reverse and reverse.descend:
                 courier.finish()
                 beyond = range(FIRST_OPERAND_SLOT + len(binding.arrays.operands), blocks.stop)
                 reverse.descend(shown, blocks.of([RESULT_SLOT, *beyond], now), now)
         courier.finish()
-        return run.kept
+        self._latest = slices[-1]
+        return shown
+
+
+def execute(
+    binding: Binding,
+    arrays: Sequence[Array],
+    kept: Any,
+    reverse: Reverse | None = None,
+    is_paused: bool = False,
+) -> Any:
+    """Run every slice in one go, and return what is made of constants."""
+    with contextlib.closing(Execution(binding, arrays, kept)) as execution:
+        execution.run(range(binding.loops.slices), reverse, is_paused)
+        return execution.kept
 
 
 class BriefRun(NamedTuple):
@@ -124,44 +145,60 @@ def _courier(binding: Binding, run: Run) -> HostLink | Copier:
 
 
 class _Blocks:
-    """The parts of the caller's arrays that belong to each slice."""
+    """The parts of the caller's arrays that belong to each slice. The result may be None."""
 
-    def __init__(self, binding: Binding, arrays: Sequence[Array]) -> None:
-        self._ports, self.stop = binding.ports, RESULT_SLOT + len(arrays)
-        self._arrays, self._direct = arrays, binding.direct_slots
-        self._views = list(arrays)
+    def __init__(self, binding: Binding, arrays: Sequence[Array], run: Run) -> None:
+        self._binding, self._ports, self._run = binding, binding.ports, run
+        self._views, self.stop = list(arrays), RESULT_SLOT + len(arrays)
+        self._corner: dict[Label, int] = {}
+        given = range(RESULT_SLOT + (arrays[0] is None), self.stop)
         for slot in binding.viewed_slots:
-            if slot < self.stop:
-                self._views[slot - RESULT_SLOT] = self._ports[slot - RESULT_SLOT].view(
-                    arrays[slot - RESULT_SLOT]
-                )
-        self._moving = binding.moving_slots
+            if slot in given:
+                place = slot - RESULT_SLOT
+                self._views[place] = self._ports[place].view(arrays[place])
+        for slot in binding.direct_slots:
+            if slot in given:
+                run.point(slot, arrays[slot - RESULT_SLOT])
+        self._moving = [slot for slot in binding.moving_slots if slot in given]
+
+    def aim(self, view: Array, box: Mapping[Label, slice]) -> None:
+        """Let an array stand for just this box of the view of the result."""
+        self._views[0] = view
+        self._corner = {label: values.start for label, values in box.items()}
+        self._moving = self._binding.moving_slots
+        if RESULT_SLOT in self._binding.direct_slots:
+            self._run.point(RESULT_SLOT, view)
 
     def of(self, slots: Iterable[int], now: Slice) -> list[Array]:
         if not now.blocks:
             return [self._views[slot - RESULT_SLOT] for slot in slots]
         places = (slot - RESULT_SLOT for slot in slots)
-        return [self._ports[i].block(self._views[i], now.blocks) for i in places]
+        in_box = self._from_corner(now) if self._corner else now.blocks
+        return [self._ports[i].block(self._views[i], now.blocks if i else in_box) for i in places]
 
-    def point(self, run: Run, now: Slice) -> None:
-        if now.number == 0:
-            for slot in self._direct:
-                if slot < self.stop:
-                    run.point(slot, self._arrays[slot - RESULT_SLOT])
-        else:
-            for slot, block in zip(self._moving, self.of(self._moving, now), strict=True):
-                run.point(slot, block)
+    def point(self, now: Slice) -> None:
+        for slot, block in zip(self._moving, self.of(self._moving, now), strict=True):
+            self._run.point(slot, block)
+
+    def _from_corner(self, now: Slice) -> Mapping[Label, slice]:
+        return {
+            label: slice(now.blocks[label].start - start, now.blocks[label].stop - start)
+            for label, start in self._corner.items()
+        }
 
 
 class _Watch:
     """Shows how a long run is going, and keeps a device's queue short so that Ctrl-C is prompt."""
 
-    def __init__(self, binding: Binding, run: Run, stack: contextlib.ExitStack) -> None:
-        self._stages, self._slices = binding.program.schedule.stages, binding.loops.slices
-        self._run, self._line = run, stack.enter_context(contextlib.closing(StatusLine()))
+    def __init__(
+        self, binding: Binding, run: Run, stack: contextlib.ExitStack, is_quiet: bool
+    ) -> None:
+        self._stages, self._run = binding.program.schedule.stages, run
+        self._progress = stack.enter_context(contextlib.closing(Progress(binding.loops.slices)))
+        self._progress.is_visible &= not is_quiet
         self._unpaced = 0
         self._slices_done = self._stage_share = 0.0
-        if self._line.is_visible:
+        if self._progress.is_visible:
             run.report = self._advance
             stack.callback(delattr, run, "report")  # A cycle would keep the run's memory.
 
@@ -180,8 +217,5 @@ class _Watch:
 
     def _advance(self, share_of_stage: float) -> None:
         self._slices_done += share_of_stage * self._stage_share
-        if self._slices_done and self._line.is_due():
-            share = min(self._slices_done / self._slices, 1)
-            left = format_seconds(round(self._line.elapsed * (1 - share) / share) or 1)
-            slices = f" of {format_count(self._slices)} slices" if self._slices > 1 else ""
-            self._line.draw(f"contracting: {share:.1%}{slices}, about {left} left")
+        if self._progress.is_visible:
+            self._progress.show(self._slices_done)

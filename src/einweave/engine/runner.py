@@ -16,15 +16,15 @@ from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, Device
 from einweave.engine.execution import BriefRun, execute
 from einweave.engine.planning import Planned, expected_arrays, plan_job
+from einweave.engine.progress import announce
+from einweave.engine.ranges import Blocks, Result, Sweep, Venue, Work, run_here
 from einweave.errors import MemoryLimitError, ShapeError, warn
 from einweave.semiring import Array, Coding, Values, choose_coding
-from einweave.units import format_bytes, format_count, format_seconds
+from einweave.units import format_bytes
 
 MOST_BINDINGS = 4  # A runner remembers the schedules for this many layouts of its operands.
 MOST_AXES = 64  # NumPy's and CuPy's limit. Intermediates are flat, and have none.
 BYTES_PER_STEP = 4096  # of Python objects in a schedule
-LONG_SECONDS, ENDLESS_SECONDS = 3600, 365 * 86_400
-
 
 Done = TypeVar("Done")
 Signatures = tuple[Signature, ...]
@@ -38,8 +38,8 @@ class _Constants(NamedTuple):
 
 
 class Runner:
-    def __init__(self, planned: Planned) -> None:
-        self.job, self._expected = planned.job, planned.arrays
+    def __init__(self, planned: Planned, venue: Venue | None = None) -> None:
+        self.job, self._expected, self.venue = planned.job, planned.arrays, venue
         self._orders: dict[Signatures, Any] = {}
         self._bindings: dict[Arrays, Binding] = {}
         if planned.binding:
@@ -68,7 +68,7 @@ class Runner:
             sliced=replace(self.job.sliced, constants=frozenset()),
             options=self.job.options._replace(constants=()),
         )
-        return Runner(Planned(job, self._expected))
+        return Runner(Planned(job, self._expected), self.venue)
 
     @property
     def unrounded(self) -> "Runner":
@@ -83,7 +83,7 @@ class Runner:
             return None
         contraction = replace(contraction, dtypes=dtypes._replace(result=working))
         expected = expected_arrays(contraction, self._expected.operands, self._expected.home)
-        return Runner(Planned(replace(self.job, contraction=contraction), expected))
+        return Runner(Planned(replace(self.job, contraction=contraction), expected), self.venue)
 
     def binding(self, like: Arrays) -> Binding:
         """Signatures may stand for the forms, which they equal and are quicker to make."""
@@ -98,6 +98,8 @@ class Runner:
         """Check the operands. Gives their forms, the order of a new result, and their coding."""
         contraction, signatures = self.job.contraction, arrays.signatures(operands, home)
         if (order := self._orders.get(signatures)) is None:
+            if not self.venue:
+                contraction.device.require()
             order = _remember(self._orders, signatures, _checked_order(contraction, signatures))
         values = Values(operands, piece_for(contraction, home, self.job.limit_bytes))
         coding = choose_coding(contraction.semiring, contraction.dtypes.result, values)
@@ -127,7 +129,8 @@ class Runner:
             like = Arrays(cast(Any, signatures), cast(Form, form), coding, home, spare_bytes)
             work = functools.partial(self._execute, operands, result)
             binding = self.within_memory(like, work, fresh_bytes, self._kept_bytes)
-            if out is None and (brief := BriefRun.of(contraction, binding, order)):
+            is_plain = out is None and not self.venue
+            if is_plain and (brief := BriefRun.of(contraction, binding, order)):
                 _remember(self._brief, signatures, brief)
         if out is None:
             return result[()] if not result.ndim and home == CPU else result
@@ -148,12 +151,14 @@ class Runner:
         The host has yet to provide the pages of fresh results. What is kept is allocated already.
         """
         binding = self.binding(like)
+        if self.venue:
+            return work(self.venue.admit(self.job.contraction, binding))
         device, needed = binding.device, binding.needs.peak_bytes
         promised_bytes = fresh_bytes if binding.arrays.home == device == CPU else 0
         if not memory.is_free(needed - kept_bytes + promised_bytes, device):
             cause, most_bytes = f"the plan needs {format_bytes(needed)}", needed - 1
         else:
-            _announce(binding)
+            announce(binding)
             try:
                 with device.tidying(needed):
                     return work(binding)
@@ -180,11 +185,14 @@ class Runner:
         except MemoryLimitError as error:
             raise MemoryLimitError(f"{shortage}, and no plan fits that; free some") from error
         smaller = Runner(planned)
-        _announce(smaller.binding(like), is_quiet=True)
+        announce(smaller.binding(like), is_quiet=True)
         warn(f"{shortage}; planned again for {format_bytes(int(limit_bytes))}")
         return smaller
 
     def _execute(self, operands: list[Array], result: Array, binding: Binding) -> Binding:
+        if self.venue:
+            self.venue.run(self._sweep(operands, result, binding))
+            return binding
         constants = [operands[position] for position in binding.sliced.constants]
         addresses = list(map(arrays.address_of, constants))
         # Taking what is kept leaves it to this thread alone.
@@ -193,10 +201,17 @@ class Runner:
             last.kept if last and last.binding is binding and last.addresses == addresses else None
         )
         del last
-        kept = execute(binding, [result, *operands], kept)
+        if binding.is_joined:
+            kept = run_here(self._sweep(operands, result, binding), kept)
+        else:
+            kept = execute(binding, [result, *operands], kept)
         if constants:
             self._constants = _Constants(binding, addresses, constants, kept)
         return binding
+
+    def _sweep(self, operands: list[Array], result: Array, binding: Binding) -> Sweep:
+        work = Work(self.job.contraction, binding, [None, *operands])
+        return Sweep(work, Blocks, Result(binding, result))
 
 
 def _remember(memo: dict[Any, Any], key: Any, value: Any) -> Any:
@@ -209,7 +224,6 @@ def _remember(memo: dict[Any, Any], key: Any, value: Any) -> Any:
 def _checked_order(contraction: Contraction, signatures: Signatures) -> str:
     """The order of a new result, once the operands are found fit to run on."""
     forms = [Form(*signature) for signature in signatures]
-    contraction.device.require()
     contraction.check(forms)
     if len(contraction.result_shape) > MOST_AXES:
         raise ShapeError(
@@ -217,19 +231,3 @@ def _checked_order(contraction: Contraction, signatures: Signatures) -> str:
             f" {MOST_AXES}; leave some labels out of the output"
         )
     return contraction.result_order(forms)
-
-
-def _announce(binding: Binding, is_quiet: bool = False) -> None:
-    """Say if a run will take hours, and refuse one that would never finish."""
-    if binding.seconds < LONG_SECONDS:
-        return
-    slices = binding.loops.slices
-    forecast = f"about {format_seconds(binding.seconds)} on {binding.device}"
-    forecast += f", in {format_count(slices)} slices" * (slices > 1)
-    if binding.seconds > ENDLESS_SECONDS:
-        raise MemoryLimitError(
-            f"this contraction could never finish: it would take {forecast}; search longer for"
-            " an order, or give it more memory"
-        )
-    if not is_quiet:
-        warn(f"this contraction will take {forecast}; Ctrl-C stops it")

@@ -46,7 +46,7 @@ class Descent:
         self._operands = len(self._tree.network.inputs)
         self._lineage = Lineage(self._tree, ())
         self._is_wanted = self._lineage.descendants(list(self._wanted))
-        self._is_open: Array = None  # for each output of the present block
+        self.is_open: Array = None  # for each output of the present block
 
     def __call__(
         self, buffers: Mapping[Buffer, Array], blocks: Sequence[Array], now: Slice
@@ -64,8 +64,9 @@ class Descent:
         place = binding.device if result.size > FEW else CPU  # for the lists
         xp, parts = library(place), binding.loops.parts
         if now.number % parts == 0:
-            self._is_open = None  # freed first
-            self._is_open = xp.ones(result.size, bool)
+            self.is_open = None  # freed first
+            self.is_open = xp.ones(result.size, bool)
+        self.is_open = moved(self.is_open, place)
         near = {key: moved(x, place) if x.size <= FEW else x for key, x in buffers.items()}
         here = _Slice(
             [near[x.place.buffer][x.place.offset :] for x in binding.forward],
@@ -79,11 +80,11 @@ class Descent:
             best = xp.empty(finished.shape, coding.arithmetic.dtype)
             coding.encode(finished, best)
             run, weights = slice(start, start + best.size), weights.astype(gradients[0].dtype)
-            is_here = self._is_open[run] & (moved(here.tensors[root][run], place) == best)
+            is_here = self.is_open[run] & (moved(here.tensors[root][run], place) == best)
             # An impossible result stays so under any small change, and a product of zero does not.
             if zero := coding.arithmetic.operations.zero:
                 is_here &= best != zero
-            self._is_open[run] &= ~is_here
+            self.is_open[run] &= ~is_here
             if (at := xp.flatnonzero(is_here & (weights != 0))).size:
                 self._follow(_Visit(root, at + start, weights[at]), here)
             start = run.stop

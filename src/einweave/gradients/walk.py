@@ -1,8 +1,5 @@
 """Gradients of a contraction, by one reverse walk over its tree. Nothing is conjugated."""
 
-import functools
-import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -12,16 +9,15 @@ from einweave.engine.binding import Arrays, Binding, gradient_dtype
 from einweave.engine.contraction import Contraction
 from einweave.engine.device import Device
 from einweave.engine.dtypes import can_cast
-from einweave.engine.execution import Reverse, execute
+from einweave.engine.execution import execute
+from einweave.engine.ranges import Sweep, Work, run_here
 from einweave.engine.runner import Runner
 from einweave.errors import ArgumentTypeError, ShapeError
-from einweave.gradients.descent import Descent
-from einweave.pieces import pieces
+from einweave.gradients.ranges import Gradients, Walks
+from einweave.gradients.reverses import reverses_for
 from einweave.schedule.reverse import Walk
-from einweave.schedule.runs import Deliver
-from einweave.schedule.step import FIRST_OPERAND_SLOT, RESULT_SLOT
 from einweave.semiring import Array
-from einweave.semiring.derivatives import SLOPES, Derivative, derivative_of
+from einweave.semiring.derivatives import Derivative, derivative_of
 
 
 class Tape(NamedTuple):
@@ -67,10 +63,18 @@ def gradients(
         result = results.new_result(contraction, "C", home) if result is None else result
 
         def backward(binding: Binding | None) -> list[Array]:
+            if binding and (binding.is_joined or runner.venue):
+                read = None if derivative is Derivative.LINEAR else result
+                work, total = (
+                    Work(contraction, binding, [read, *operands, cotangent]),
+                    Gradients(binding),
+                )
+                (runner.venue.run if runner.venue else run_here)(Sweep(work, Walks, total))
+                return total.finished()
             totals = [xp.zeros(operands[i].shape, dtype) for i in wanted]
             if binding:
                 made = kept if binding is recorded else None
-                for reverse in _walks(contraction, binding, cotangent):
+                for reverse in reverses_for(contraction.semiring, binding, cotangent):
                     made = execute(binding, [result, *operands, cotangent, *totals], made, reverse)
             return totals
 
@@ -94,7 +98,8 @@ def _forward(runner: Runner, operands: list[Array], home: Device, wanted: tuple[
             return None
         return Tape(result, binding, execute(binding, [result, *operands], None, is_paused=True))
 
-    tape = None if contraction.is_empty else runner.within_memory(like, first_half, result.nbytes)
+    can_pause = not (contraction.is_empty or runner.venue)
+    tape = runner.within_memory(like, first_half, result.nbytes) if can_pause else None
     return tape or Tape(runner.run(operands, home, result))
 
 
@@ -122,39 +127,3 @@ def _checked(
             " wider dtype="
         )
     return given
-
-
-def _walks(contraction: Contraction, binding: Binding, cotangent: Array) -> Iterator[Reverse]:
-    derivative = derivative_of(contraction.semiring)
-    if derivative is Derivative.LINEAR:
-        yield Reverse(add=lambda part, total: np.add(total, part, out=total))
-    elif derivative is Derivative.CHOICE:
-        yield Reverse(descend=Descent(binding, SLOPES[contraction.semiring]))
-    else:
-        seed_slot = FIRST_OPERAND_SLOT + len(contraction.shapes)
-        for sign in (1, -1):  # A logarithm cannot carry a sign.
-            if not all((sign * _floats(x) <= 0).all() for x in pieces(cotangent, binding.piece)):
-                readers: dict[int, Deliver] = {
-                    RESULT_SLOT: _reciprocal,
-                    seed_slot: functools.partial(_logarithm, sign),
-                }
-                yield Reverse(add=functools.partial(_add_share, sign), readers=readers)
-
-
-def _floats(values: Array) -> Array:
-    return values.astype(np.float64)
-
-
-def _logarithm(sign: int, weights: Array, target: Array) -> None:
-    with np.errstate(divide="ignore"):
-        target[...] = np.log(np.maximum(sign * _floats(weights), 0))
-
-
-def _reciprocal(logarithm: Array, target: Array) -> None:
-    """An impossible result has no shares, and those of an infinite one are undefined."""
-    infinite = np.where(logarithm < 0, -math.inf, math.nan)
-    target[...] = np.where(np.isinf(logarithm), infinite, -logarithm)
-
-
-def _add_share(sign: int, logarithm: Array, total: Array) -> None:
-    (np.add if sign > 0 else np.subtract)(total, np.exp(logarithm), out=total)

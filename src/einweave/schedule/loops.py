@@ -2,6 +2,9 @@
 
 One schedule serves every slice. A step whose shape depends on a ragged last block is there in each
 variant, and so are the steps that add up the slices' partial sums. Each names the facts it needs.
+
+The slices are grouped in *ranges*: some rounds of one loop, with all of the loops inside it. A sum
+that is longer than a range is *cut*, and a schedule then adds up only each range's share of it.
 """
 
 import itertools
@@ -12,14 +15,13 @@ from typing import NamedTuple
 from einweave.network import Label
 from einweave.schedule.step import When
 from einweave.search import SlicedTree
-from einweave.search.slicing import FIRST_LOOP_LEVEL, MOST_RAGGED_LABELS, block_count
+from einweave.search.slicing import CALL_LEVEL, FIRST_LOOP_LEVEL, MOST_RAGGED_LABELS, block_count
 
-# Partial sums are added in turn, this many to a total, and those totals likewise in the next tier.
+# Parts are added in turn, at most this many to a total, and those totals likewise in the next tier.
 # Rounding errors then grow as in one kernel's sum, however many slices there are.
 TIER = 4096
-# The facts about a tier: a part has come; it is its total's first; an odd number are to follow.
-ARRIVED, FIRST, ODD = (1 << MOST_RAGGED_LABELS + bit for bit in range(3))
-BITS_PER_TIER = 3
+# The facts about a part: it is its total's first; an odd number are to follow; none are.
+FIRST, ODD, LAST = (1 << MOST_RAGGED_LABELS + bit for bit in range(3))
 
 
 class Slice(NamedTuple):
@@ -29,20 +31,66 @@ class Slice(NamedTuple):
     blocks: dict[Label, slice]
 
 
+class _Loop(NamedTuple):
+    label: Label
+    block: int
+    rounds: int
+    period: int  # the slices in each round
+
+
 class Loops:
-    def __init__(self, sliced: SlicedTree) -> None:
-        network = sliced.tree.network
-        self._loops = list(zip(sliced.blocks.items(), sliced.counts, strict=True))
+    def __init__(self, sliced: SlicedTree, longest_range: int = TIER) -> None:
+        network, counts = sliced.tree.network, sliced.counts
         self.slices = sliced.slices
+        self.periods = [math.prod(counts[depth + 1 :]) for depth in range(len(counts))]
+        self._loops = list(map(_Loop, sliced.blocks, sliced.blocks.values(), counts, self.periods))
         # How many slices add up to each block of the result.
-        self.parts = math.prod(n for (label, _), n in self._loops if label not in network.output)
+        self.parts = math.prod(x.rounds for x in self._loops if x.label not in network.output)
         rests = {label: network.sizes[label] % block for label, block in sliced.blocks.items()}
         self.ragged = {label: rest for label, rest in rests.items() if rest}
         self._bits = {label: 1 << bit for bit, label in enumerate(self.ragged)}
 
-    @property
-    def tiers(self) -> int:
-        return next(n for n in itertools.count() if self.parts <= TIER**n)
+        # A stretch is all the rounds of the loop that ranges divide. Its last range may be short.
+        self.span = self._stretch = self.slices
+        for _, _, rounds, period in self._loops:
+            if period <= longest_range < rounds * period:
+                shares = block_count(rounds, longest_range // period)
+                self.span, self._stretch = block_count(rounds, shares) * period, rounds * period
+        self._shares = block_count(self._stretch, self.span)
+        self.ranges = self.ranges_in(self.slices)
+        self.is_cut = self.span < self.parts
+
+    def ranges_in(self, period: int) -> int:
+        """How many ranges make up one round of a loop, or one if a range holds it all."""
+        return max(1, period // self._stretch * self._shares)
+
+    def range_at(self, number: int) -> range:
+        """The slices of a range. The one after the last starts where they all end."""
+        stretch, share = divmod(number, self._shares)
+        start = stretch * self._stretch + share * self.span
+        return range(start, min(start + self.span, (stretch + 1) * self._stretch))
+
+    def box(self, slices: range) -> dict[Label, slice]:
+        """The values that each sliced label takes in a range."""
+        return {
+            label: slice(
+                slices[0] // period % rounds * block, (slices[-1] // period % rounds + 1) * block
+            )
+            for label, block, rounds, period in self._loops
+        }
+
+    def boxes_before(self, number: int) -> list[dict[Label, slice]]:
+        """A few boxes that cover the blocks of the result that are done before a slice."""
+        done = number - number % self.parts
+        stops = sorted({0, done, *(done - done % period for period in self.periods)})
+        return [self.box(range(*ends)) for ends in itertools.pairwise(stops)]
+
+    def level_between(self, earlier: int, later: int) -> int:
+        """What is due in going from any slice to any other. The innermost level always is."""
+        for level, period in enumerate(self.periods, FIRST_LOOP_LEVEL):
+            if earlier // period != later // period:
+                return level
+        return CALL_LEVEL + len(self.periods)
 
     def variants(
         self, labels: Container[Label], when: When
@@ -55,31 +103,21 @@ class Loops:
                 facts = sum(map(self._bits.__getitem__, short))
                 yield when.given(mask, facts), {label: self.ragged[label] for label in short}
 
-    def each_slice(self, first_level: int) -> Iterator[Slice]:
-        """The slices in order. They share one dictionary of blocks."""
+    def each_slice(self, slices: range, level: int) -> Iterator[Slice]:
+        """One range of a cut sum, or else whole sums, from this level on. They share `blocks`."""
         blocks: dict[Label, slice] = {}
-        ragged = 0
-        for number in range(self.slices):
-            rest, level = number, first_level
+        ragged, terms = 0, min(self.parts, len(slices))
+        for earlier, number in enumerate(slices):
+            rest = number
             for depth in reversed(range(len(self._loops))):
-                (label, block), count = self._loops[depth]
-                rest, index = divmod(rest, count)
+                label, block, rounds, _ = self._loops[depth]
+                rest, index = divmod(rest, rounds)
                 blocks[label] = slice(index * block, (index + 1) * block)
                 bit = self._bits.get(label, 0)
-                ragged = ragged | bit if index == count - 1 else ragged & ~bit
-                if index:
+                ragged = ragged | bit if index == rounds - 1 else ragged & ~bit
+                if index and earlier:
                     level = FIRST_LOOP_LEVEL + depth
                     break
-            yield Slice(number, level, ragged | _sums(number % self.parts, self.parts), blocks)
-
-
-def _sums(position: int, parts: int) -> int:
-    """The facts about the tiers, when the part at this position arrives in the first."""
-    if parts == 1:
-        return ARRIVED
-    earlier = position % TIER
-    later = min(TIER - 1 - earlier, parts - 1 - position)
-    facts = ARRIVED | FIRST * (earlier == 0) | ODD * (later % 2)
-    if later:
-        return facts
-    return facts | _sums(position // TIER, block_count(parts, TIER)) << BITS_PER_TIER
+            later = terms - 1 - earlier % terms
+            sums = FIRST * (later == terms - 1) | ODD * (later % 2) | LAST * (later == 0)
+            yield Slice(number, level, ragged | sums, blocks)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from einweave.network import Label
 from einweave.schedule.arena import aligned
 from einweave.schedule.layout import Layout, dense, lay_out, step_between
-from einweave.schedule.loops import ARRIVED, BITS_PER_TIER, FIRST, ODD, Loops
+from einweave.schedule.loops import FIRST, LAST, ODD, Loops
 from einweave.schedule.step import (
     ARENA_SLOT,
     FIRST_OPERAND_SLOT,
@@ -35,23 +35,22 @@ class Access(NamedTuple):
 def lower(
     sliced: SlicedTree, loops: Loops, operands: Sequence[Access], result: Access, small: float
 ) -> list[Step | Transfer]:
-    """The steps that contract a tree, and add up its slices."""
+    """The steps that contract a tree, and add up its slices. A cut sum's shares are only shown."""
     lowering = Lowering(sliced, loops, small)
+    result = result._replace(is_staged=result.is_staged or loops.is_cut)
     final, last = lowering.layout(RESULT_SLOT, result), When(sliced.levels[-1])
-    tiers = [_tier(final, lowering.extents) for _ in range(loops.tiers)]
-    lowering.forward(operands, tiers[0][1] if tiers else final, sliced.levels)
-
-    total = final
-    for number, tier in enumerate(tiers):
-        _add_up(lowering, tier, last, number)
-        arrived = ARRIVED << BITS_PER_TIER * (number + 1)
-        last, total = When(last.level, arrived, arrived), tier[0]
-        if number + 1 < len(tiers):
-            lowering.step([total], tiers[number + 1][1], last)
-        elif not result.is_staged:
+    if min(loops.span, loops.parts) == 1:
+        lowering.forward(operands, total := final, sliced.levels)
+    else:
+        total, part, _ = tier = _tier(final, lowering.extents)
+        lowering.forward(operands, part, sliced.levels)
+        _add_up(lowering, tier, last)
+        last = last.given(LAST, LAST)
+        if not result.is_staged:
             lowering.step([total], final, last)
     if result.is_staged:
-        lowering.transfer(Way.OUT, total, [RESULT_SLOT], last, final.place.buffer.elements)
+        way, slots = (Way.SHOWN, []) if loops.is_cut else (Way.OUT, [RESULT_SLOT])
+        lowering.transfer(way, total, slots, last, final.place.buffer.elements)
     return lowering.in_order()
 
 
@@ -134,14 +133,13 @@ def _tier(final: Layout, extents: Mapping[Label, int]) -> list[Layout]:
     return [block._replace(place=Place(buffer, i * pitch)) for i in range(JOINED_BLOCKS)]
 
 
-def _add_up(lowering: Lowering, tier: list[Layout], arrived: When, number: int) -> None:
+def _add_up(lowering: Lowering, tier: list[Layout], when: When) -> None:
     """Add each part to one total and write the other, so that the last lands in the even one.
 
     Kernels may compute an output twice, so they cannot add in place.
     """
     even, part, odd = tier
-    first_bit, odd_bit = (bit << BITS_PER_TIER * number for bit in (FIRST, ODD))
-    for total, pair, parity in ((even, part, 0), (odd, even, odd_bit)):
+    for total, pair, parity in ((even, part, 0), (odd, even, ODD)):
         pair = pair._replace(strides={**pair.strides, _PAIR: part.place.offset})
-        lowering.step([part], total, arrived.given(first_bit | odd_bit, first_bit | parity))
-        lowering.step([pair], total, arrived.given(first_bit | odd_bit, parity))
+        lowering.step([part], total, when.given(FIRST | ODD, FIRST | parity))
+        lowering.step([pair], total, when.given(FIRST | ODD, parity))

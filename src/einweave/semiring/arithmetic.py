@@ -44,6 +44,16 @@ class Operations(NamedTuple):
             )
         return tuple(element) if is_tuple else (element,)
 
+    def apply(self, function: Operation, x: Any, y: Any) -> Any:
+        """Add or multiply two NumPy arrays of elements, of one shape."""
+        if not self.element_shape:
+            return function(x, y)
+        result, indices = np.empty(x.shape, x.dtype), range(x.shape[-1])
+        components = function(*[tuple([each[..., i] for i in indices]) for each in (x, y)])
+        for i, component in enumerate(components):
+            result[..., i] = component
+        return result
+
 
 @dataclass(frozen=True)
 class Machine:

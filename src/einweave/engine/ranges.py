@@ -1,0 +1,177 @@
+"""A run as a series of ranges of slices, whose partial results are joined in a fixed order.
+
+A `Source` makes the partials, in this process or in any other, and a `Total` joins them here, on
+the host. Neither knows of the other. So the result's bits do not depend on who made which partial,
+and a total's arrays are all that it takes to stop and go on later.
+"""
+
+import abc
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from einweave.engine.arrays import library, moved, strided
+from einweave.engine.binding import Binding
+from einweave.engine.contraction import Contraction
+from einweave.engine.copier import Copier
+from einweave.engine.device import CPU
+from einweave.engine.execution import Execution
+from einweave.engine.sums import Sum
+from einweave.semiring import Array
+
+
+class Partial(NamedTuple):
+    """What one range found, on the host. Its source may reuse the memory for the next."""
+
+    values: Array
+    claims: Array | None = None  # of a descent: the outputs that it followed
+
+
+class Work(NamedTuple):
+    """All that it takes to make partials."""
+
+    contraction: Contraction
+    binding: Binding
+    inputs: list[Array]  # by slot, from the result's on, and None for a result that is not read
+
+
+class Source(abc.ABC):
+    """Makes the partials of any ranges."""
+
+    execution: Execution
+
+    @abc.abstractmethod
+    def __init__(self, work: Work, kept: Any, is_quiet: bool) -> None: ...
+
+    @abc.abstractmethod
+    def partials(self, numbers: range, hint: Array | None) -> Iterator[Partial]:
+        """`hint` is what the total said of the first of these ranges."""
+
+    def close(self) -> None:
+        self.execution.close()
+
+
+class Total(abc.ABC):
+    def __init__(self, binding: Binding) -> None:
+        self.binding = binding
+        self.joined = 0  # the number of the next range
+
+    @property
+    def is_complete(self) -> bool:
+        return self.joined == self.binding.loops.ranges
+
+    def hint(self, number: int) -> Array | None:
+        """What is known so far that a range yet to be joined may depend on."""
+        return None
+
+    @abc.abstractmethod
+    def join(self, partial: Partial) -> bool:
+        """Take the next range's partial, or refuse one that must be made again with a new hint."""
+
+    @abc.abstractmethod
+    def state(self) -> list[Array]:
+        """Views of all that has been joined. To resume, set `joined` and fill them in."""
+
+
+class Sweep(NamedTuple):
+    """One pass over all of a binding's slices."""
+
+    work: Work
+    source: type[Source]
+    total: Total
+
+
+class Venue(Protocol):
+    """Runs sweeps somewhere else, or keeps a record of them."""
+
+    def admit(self, contraction: Contraction, binding: Binding) -> Binding:
+        """The binding that the next sweep is to use, once it is known that it can run."""
+
+    def run(self, sweep: Sweep) -> None: ...
+
+
+def run_here(sweep: Sweep, kept: Any = None, after_each: Callable[[], None] = lambda: None) -> Any:
+    """Join the ranges that are left, and return what is made of constants."""
+    total = sweep.total
+    numbers = range(total.joined, total.binding.loops.ranges)
+    with contextlib.closing(sweep.source(sweep.work, kept, False)) as source:
+        for partial in source.partials(numbers, total.hint(numbers.start)):
+            is_joined = total.join(partial)
+            assert is_joined  # No range began before the last was joined.
+            after_each()
+            if total.is_complete:
+                break
+        return source.execution.kept
+
+
+class Blocks(Source):
+    """A range gives its raw share of a cut sum, or else its finished blocks of the result."""
+
+    def __init__(self, work: Work, kept: Any, is_quiet: bool) -> None:
+        self._binding = binding = work.binding
+        self._components = binding.arrays.coding.arithmetic.operations.element_shape
+        self._scratch = None if binding.loops.is_cut else self._new_scratch()
+        self.execution = Execution(binding, work.inputs, kept, is_quiet)
+
+    def partials(self, numbers: range, hint: Array | None) -> Iterator[Partial]:
+        loops = self._binding.loops
+        for slices in map(loops.range_at, numbers):
+            shape = self._binding.box_shape(slices)
+            if self._scratch is None:
+                (raw,) = self.execution.run(slices).values()
+                values = raw.reshape(-1, *self._components)[: math.prod(shape)]
+            else:
+                values = self._scratch[(*map(slice, shape), ...)]
+                self.execution.blocks.aim(values, loops.box(slices))
+                self.execution.run(slices)
+            yield Partial(moved(values, CPU))
+
+    def _new_scratch(self) -> Array:
+        """Room for the largest box. Kernels that write in place must find the result's strides."""
+        binding, (access, labels, *_) = self._binding, self._binding.ports[0]
+        home, dtype = binding.arrays.home, binding.arrays.result.dtype
+        shape = (*binding.box_shape(binding.loops.range_at(0)), *self._components)
+        if access.is_staged:
+            return library(home).empty(shape, dtype)
+        element_bytes = binding.arrays.coding.arithmetic.element_bytes
+        strides = [access.strides[label] * element_bytes for label in labels]
+        return strided(shape, strides + [dtype.itemsize] * len(self._components), dtype, home)
+
+
+class Result(Total):
+    """Fills in the caller's array, whose blocks are finished in order."""
+
+    def __init__(self, binding: Binding, result: Array) -> None:
+        super().__init__(binding)
+        self._port, self._view = binding.ports[0], binding.ports[0].view(result)
+        arithmetic, loops = binding.arrays.coding.arithmetic, binding.loops
+        self._shares = loops.ranges_in(loops.parts)
+        elements = binding.sliced.elements[-1] * loops.is_cut
+        self._sum = Sum(
+            arithmetic.operations, arithmetic.dtype, elements, self._shares, binding.piece
+        )
+
+    def join(self, partial: Partial) -> bool:
+        loops, (_, _, coding, home, *_) = self.binding.loops, self.binding.arrays
+        position = self.joined % self._shares
+        is_last = position == self._shares - 1
+        if loops.is_cut:
+            self._sum.add(position, partial.values, is_last)
+        if is_last:
+            box = self._port.block(self._view, loops.box(loops.range_at(self.joined)))
+            if loops.is_cut:
+                copier = Copier(coding, self.binding.piece, home, CPU)
+                copier.store(self._sum.totals[-1].ravel(), [box], coding.deliver)
+            else:
+                np.copyto(box, moved(partial.values, home))
+        self.joined += 1
+        return True
+
+    def state(self) -> list[Array]:
+        loops = self.binding.loops
+        boxes = loops.boxes_before(loops.range_at(self.joined).start)
+        finished = [self._port.block(self._view, box) for box in boxes]
+        return finished + self._sum.totals * (self.joined % self._shares > 0)
