@@ -7,13 +7,17 @@ from importlib import resources
 import numpy as np
 
 import einweave as ew
-from einweave.problems.graphs.independent_set import independent_set_network, read_graph
+from einweave.problems.graphs.sources import as_graph
 
 DEMO_GRAPH = resources.files("einweave") / "data" / "regular3_200.edges"
 
 
 def max_plus_network(path):
-    return independent_set_network(read_graph(path))
+    """A vector for each vertex and a matrix for each edge, and their labels."""
+    graph = as_graph(path, is_weighted=False)
+    vectors = [np.float32([0, graph.weights.get(vertex, 1)]) for vertex in graph.vertices]
+    operands = vectors + [np.float32([[0, 0], [0, -np.inf]])] * len(graph.edges)
+    return operands, [(vertex,) for vertex in graph.vertices] + [x[:2] for x in graph.edges]
 
 
 def sum_product_network(path):

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from decimal import Decimal
 from importlib import resources
 
 import pytest
@@ -35,6 +36,42 @@ def test_the_report_gives_size_device_cost_and_times(pentagon, capsys):
         assert part in report
 
 
+def solved(capsys, *arguments):
+    assert main(["solve", *map(str, arguments), "--json"]) == 0
+    output, errors = capsys.readouterr()
+    return json.loads(output, parse_constant=pytest.fail), errors
+
+
+def test_counts_and_samples_come_when_asked_for(pentagon, capsys):
+    plain, _ = solved(capsys, "max-cut", pentagon)
+    assert set(plain) == {"value", "solution", "cost", "seconds", "device"}
+    answer, _ = solved(capsys, "max-cut", pentagon, "--count", "--samples", 4)
+    assert (answer["value"], answer["count"], len(answer["samples"])) == (4, "10", 4)
+    assert set(answer["solution"]) < set("abcde")
+
+
+def test_a_count_may_have_any_number_of_digits(tmp_path, capsys):
+    (tmp_path / "free").write_text("p cnf 20000 0\n")
+    answer, _ = solved(capsys, "model-count", tmp_path / "free")
+    assert int(Decimal(answer["count"])) == 2**20000
+
+
+@pytest.mark.filterwarnings("default:the evidence")
+@pytest.mark.parametrize("task", ["partition", "marginals", "mpe"])
+def test_impossible_evidence_gives_null_and_says_so(task, tmp_path, capsys):
+    (tmp_path / "coin").write_text("BAYES 1 2 1 1 0 2 1.0 0.0")
+    (tmp_path / "tails").write_text("1 0 1")
+    answer, errors = solved(capsys, task, tmp_path / "coin", "--evidence", tmp_path / "tails")
+    assert (answer["value"], answer.get("marginals"), answer.get("solution")) == (None, None, None)
+    assert "the evidence is impossible" in errors
+
+
+def test_names_cannot_steer_the_terminal(tmp_path, capsys):
+    (tmp_path / "loop").write_text("a a\na \x1b[2J]\n")
+    assert main(["solve", "independent-set", str(tmp_path / "loop")]) == 0
+    assert r"Chosen: '\x1b[2J]'" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -43,6 +80,8 @@ def test_the_report_gives_size_device_cost_and_times(pentagon, capsys):
         (["--memory-limit", "1"], "raise the limit"),
         (["--time-limit", "-1"], "time_limit"),
         (["--threads", "0"], "from 1 to"),
+        (["--samples", "-1"], "from 0 to"),
+        (["--evidence", "file"], "takes no --evidence; it is for partition"),
     ],
 )
 def test_bad_flags_exit_with_2_and_one_message(pentagon, flags, message, capsys):

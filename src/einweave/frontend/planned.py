@@ -107,3 +107,8 @@ def _unpickled(job: Job, forms: Sequence[arrays.Form], home: Device) -> Plan:
 def job_of(plan: Plan) -> Job:
     """For the layers above, which draw what users need not see."""
     return plan._job
+
+
+def runner_of(plan: Plan) -> Runner:
+    """For the layers above, which walk back in ways that users are not offered."""
+    return plan._runner

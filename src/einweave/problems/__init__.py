@@ -4,8 +4,24 @@ Each takes a file's name or the problem itself, and `device`, `memory_limit`, `t
 `seed` as `einweave.plan` does.
 """
 
-from einweave.problems.graphs.independent_set import independent_set
+from einweave.problems.formulas.tasks import model_count
+from einweave.problems.graphs.tasks import (
+    independence_polynomial,
+    independent_set,
+    max_cut,
+    partition_function,
+    spin_glass,
+)
+from einweave.problems.inference.tasks import marginals, mpe, partition
 
 __all__ = [
+    "independence_polynomial",
     "independent_set",
+    "marginals",
+    "max_cut",
+    "model_count",
+    "mpe",
+    "partition",
+    "partition_function",
+    "spin_glass",
 ]

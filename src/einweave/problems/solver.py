@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
 from einweave.engine.device import CPU, named_device
-from einweave.engine.memory import MemoryLimit
+from einweave.engine.memory import MemoryLimit, stated_limit
 from einweave.errors import ArgumentTypeError
 from einweave.frontend.plan import plan
-from einweave.frontend.planned import Plan
+from einweave.frontend.planned import Plan, runner_of
 from einweave.frontend.report import Cost
+from einweave.gradients.sampling import Lottery, Share, States, draw_terms
 from einweave.network import Equation
 from einweave.semiring import Array, Semiring
 
@@ -72,6 +73,11 @@ class Solver:
         cost, device = self._costliest or (Cost(0, 0, 0, 0, 0.0), str(CPU))
         return Statistics(cost, Seconds(**self._seconds), device)
 
+    @property
+    def limit_bytes(self) -> float:
+        device = named_device(self.statistics.device, CPU)
+        return stated_limit(self._options.get("memory_limit"), device)
+
     def contract(
         self,
         equation: Equation,
@@ -92,6 +98,21 @@ class Solver:
         planned = self._plan(equation, operands, semiring)
         with self._timing("run"):
             return planned.gradient(*operands, wrt=wanted)
+
+    def draw(
+        self,
+        equation: Equation,
+        operands: Sequence[Array],
+        semiring: str | Semiring,
+        share: Share,
+        total: Array,
+        draws: int,
+    ) -> States:
+        """Terms of a contraction that has given this total, each as likely as its share of it."""
+        planned = self._plan(equation, operands, semiring)
+        lottery = Lottery(share, total, draws, self._options.get("seed", 0))
+        with self._timing("run"):
+            return draw_terms(runner_of(planned), list(operands), lottery)
 
     def _plan(
         self, equation: Equation, operands: Sequence[Array], semiring: str | Semiring

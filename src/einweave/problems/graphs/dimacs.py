@@ -2,10 +2,9 @@
 
 import re
 
-from einweave.problems.graphs.graph import MOST_VERTICES, Graph, Vertex
-from einweave.problems.text import Line, TextFile, as_number
+from einweave.problems.graphs.graph import Edge, Graph, Vertex, Weight, distinct
+from einweave.problems.text import MOST_VARIABLES, Line, TextFile, as_number, words_of
 
-_WORD = re.compile(r'[^\s,;"]+')
 _HEADER = re.compile(r'"?p[\s,;"]+[a-z]+(?:[\s,;"]+[0-9]+){2}[\s,;"]*', re.IGNORECASE)
 
 
@@ -13,13 +12,13 @@ def find_header(file: TextFile) -> Line | None:
     return next((line for line in file.lines if _HEADER.fullmatch(line.text)), None)
 
 
-def read_dimacs(file: TextFile, header: Line) -> Graph:
-    _, kind, *counts = _WORD.findall(header.text.lower())
+def read_dimacs(file: TextFile, header: Line, is_weighted: bool) -> Graph:
+    _, kind, *counts = words_of(header)
     if "cnf" in kind:
         raise file.error(header, "this is a formula; expected a graph, 'p edge VERTICES EDGES'")
     vertices, claimed = (int(count[:30]) for count in counts)
-    if vertices > MOST_VERTICES:
-        raise file.error(header, f"the limit is {MOST_VERTICES:,} vertices")
+    if vertices > MOST_VARIABLES:
+        raise file.error(header, f"the limit is {MOST_VARIABLES:,} vertices")
 
     def vertex(line: Line, word: str) -> int:
         number = as_number(word)
@@ -27,30 +26,34 @@ def read_dimacs(file: TextFile, header: Line) -> Graph:
             raise file.error(line, f"expected a vertex from 1 to {vertices}, not {word[:20]!r}")
         return number
 
-    weights: dict[Vertex, float] = {}
-    edges: list[tuple[Vertex, Vertex]] = []
+    def weight(line: Line, word: str = "1") -> Weight:
+        if (number := as_number(word)) is None:
+            raise file.error(line, f"expected a weight such as 2 or -0.5, not {word[:20]!r}")
+        return number
+
+    weights: dict[Vertex, Weight] = {}
+    edges: dict[Line, Edge] = {}
     for line in file.lines:
-        match _WORD.findall(line.text.lower()):
+        words = words_of(line)
+        match ["e", *words] if words[0].isdigit() else words:  # The PACE challenge drops the e.
             case ["c", *_]:
                 pass
-            case ["e", u, v] | ["e", u, v, _]:  # An edge's weight has no bearing on independence.
-                edges.append((vertex(line, u), vertex(line, v)))
-            case ["n", v, word] if (weight := as_number(word)) is not None:
-                if weights.setdefault(vertex(line, v), weight) != weight:
+            case ["e", u, v, *rest] if len(rest) < 2:
+                edges[line] = Edge(vertex(line, u), vertex(line, v), weight(line, *rest))
+            case ["n", v, word]:
+                if weights.setdefault(vertex(line, v), weight(line, word)) != weight(line, word):
                     raise file.error(line, "this vertex already has another weight")
-            case [u, v] if u.isdigit():  # as the PACE challenge writes edges
-                edges.append((vertex(line, u), vertex(line, v)))
             case _ if line.number > header.number:  # Before the header, it is a title.
                 raise file.error(
                     line, "expected 'e VERTEX VERTEX', 'n VERTEX WEIGHT' or 'c COMMENT'"
                 )
 
-    graph = Graph.of({v: weights.get(v, 1) for v in range(1, vertices + 1)}, edges)
+    kept = distinct([*edges.values()], is_weighted, lambda i, why: file.error([*edges][i], why))
     # Published files count lines, distinct edges, or both directions of each.
-    if claimed not in (len(edges), len(graph.edges), 2 * len(graph.edges)):
+    if claimed not in (len(edges), len(kept), 2 * len(kept)):
         raise file.error(
             header,
             f"the file has {len(edges):,} edges, not {claimed:,}; it may be cut short,"
             " and if it is whole, correct the count",
         )
-    return graph
+    return Graph(range(1, vertices + 1), kept, weights)

@@ -1,27 +1,45 @@
-"""Reads edge lists: two vertex names a line, perhaps with a weight, under a header or a title."""
+"""Reads edge lists: two vertex names a line, perhaps with a weight, under a header or a title.
+
+Gset and Matrix Market files are edge lists whose first line gives their counts.
+"""
 
 from einweave.errors import FileError
-from einweave.problems.graphs.graph import MOST_VERTICES, Graph, Vertex
+from einweave.problems.graphs.graph import Edge, Graph, Vertex, Weight, distinct
 from einweave.problems.graphs.table import Row, split_rows, under_column_names, under_other_heading
-from einweave.problems.text import TextFile, as_number
+from einweave.problems.text import MOST_VARIABLES, TextFile, as_number
 
 
-def read_edge_list(file: TextFile) -> Graph:
-    all_rows, numbered = split_rows(file), range(0)
-    rows = under_column_names(all_rows)
-    if rows is None:
-        rows = under_other_heading(file, all_rows)
-        numbered = _counted_vertices(file, rows)
-        rows = rows[1:] if numbered else rows
+def read_edge_list(file: TextFile, is_weighted: bool) -> Graph:
+    rows, numbered = _under_heading(file, is_weighted)
     if not rows:
         raise FileError(f"{file.name} has no edges; expected two vertex names on each line")
     _check_columns(file, rows)
     name = _as_vertex if all(row.is_numeric for row in rows) else str
-    edges = [(name(fields[0]), name(fields[1])) for _, fields in rows]
-    vertices = dict.fromkeys([*numbered, *(vertex for edge in edges for vertex in edge)], 1)
-    if len(vertices) > MOST_VERTICES:
-        raise FileError(f"{file.name} is over the limit of {MOST_VERTICES:,} vertices")
-    return Graph.of(vertices, edges)
+    edges = [
+        Edge(name(row.fields[0]), name(row.fields[1]), _weight(file, row) if is_weighted else 1)
+        for row in rows
+    ]
+    vertices = dict.fromkeys([*numbered, *(vertex for edge in edges for vertex in edge[:2])])
+    if len(vertices) > MOST_VARIABLES:
+        raise FileError(f"{file.name} is over the limit of {MOST_VARIABLES:,} vertices")
+    edges = distinct(edges, is_weighted, lambda i, why: file.error(rows[i].line, why))
+    return Graph([*vertices], edges, {})
+
+
+def _under_heading(file: TextFile, is_weighted: bool) -> tuple[list[Row], range]:
+    """The rows that are edges, and any vertices that the heading declares."""
+    rows = split_rows(file)
+    if (named := under_column_names(file, rows, is_weighted)) is not None:
+        return named, range(0)
+    rows = under_other_heading(file, rows)
+    numbered = _counted_vertices(file, rows)
+    return rows[1:] if numbered else rows, numbered
+
+
+def _weight(file: TextFile, row: Row) -> Weight:
+    if (weight := as_number(row.weight)) is None:
+        raise file.error(row.line, f"expected a weight such as 2 or -0.5, not {row.weight[:20]!r}")
+    return weight
 
 
 def _as_vertex(field: str) -> Vertex:
@@ -36,8 +54,8 @@ def _check_columns(file: TextFile, rows: list[Row]) -> None:
         if len(fields) != len(rows[0].fields) or any(as_number(x) is None for x in fields[2:]):
             raise file.error(
                 line,
-                "a third column must be a number, the edge's weight, on every line or on none;"
-                " separate names that hold spaces with commas",
+                "a third column must be the edge's weight, such as 2 or -0.5, on every line or on"
+                " none; separate names that hold spaces with commas",
             )
         if any(x.count(a) != x.count(b) for x in fields for a, b in ("()", "[]", "{}")):
             raise file.error(line, "a name has an unmatched bracket; write edges as plain '1 2'")
@@ -54,24 +72,35 @@ def _check_columns(file: TextFile, rows: list[Row]) -> None:
 
 def _counted_vertices(file: TextFile, rows: list[Row]) -> range:
     """The vertices that a first line of counts declares, or none if it is an edge."""
+    columns = len(rows[1].fields) if len(rows) > 1 else 0
     match [as_number(field) for row in rows[:1] for field in row.fields]:
-        case [int(vertices), edges]:
-            could_be_edge = len(rows) > 1 and len(rows[1].fields) == 2
-        case [int(vertices), columns, edges] if columns == vertices:  # Matrix Market
-            could_be_edge = False
+        case [int(vertices), int(edges)]:
+            is_surely_counts, could_be_edge = columns == 3, edges <= vertices
+        case [int(vertices), width, int(edges)] if width == vertices:  # or a weighted loop
+            has_banner = any("matrixmarket" in line.text.lower() for line in file.comments[:1])
+            is_surely_counts, could_be_edge = has_banner or columns == 2, True
         case _:
             return range(0)
-    ends = {_as_vertex(field) for row in rows[1:] for field in row.fields[:2]}
+    header, body = rows[0].line, rows[1:]
+    ends = {_as_vertex(field): row for row in reversed(body) for field in row.fields[:2]}
     numbered = range(vertices) if 0 in ends else range(1, vertices + 1)
-    if not edges or edges != len(rows) - 1:
+    strays = [row for end, row in ends.items() if not (isinstance(end, int) and end in numbered)]
+    agreements = not strays, edges == len(body) > 0
+    if not (any if is_surely_counts else all)(agreements):
         return range(0)
-    if not all(isinstance(end, int) and end in numbered for end in ends):
-        return range(0)
-    if vertices > MOST_VERTICES:
-        raise file.error(rows[0].line, f"the limit is {MOST_VERTICES:,} vertices")
-    if could_be_edge and edges in numbered:
+    if vertices > MOST_VARIABLES:
+        raise file.error(header, f"the limit is {MOST_VARIABLES:,} vertices")
+    if strays:
+        raise file.error(min(strays).line, f"expected two of the header's {vertices:,} vertices")
+    if edges != len(body):
         raise file.error(
-            rows[0].line,
+            header,
+            f"these look like counts, but the file has {len(body):,} edges, not {edges:,}; it may"
+            " be cut short, and if this line is an edge, give it the columns of the others",
+        )
+    if could_be_edge and not is_surely_counts:
+        raise file.error(
+            header,
             "this could be an edge, or the counts of vertices and edges; if it is an edge, move"
             f" it down, and if not, write 'p edge {vertices} {edges}' and number from 1",
         )

@@ -1,19 +1,42 @@
-"""An undirected graph with weighted vertices."""
+"""An undirected graph, with exact weights."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
 
-Vertex = int | str
+Vertex = Hashable
+Weight = int | Fraction
 
-MOST_VERTICES = 1_000_000
+
+class Edge(NamedTuple):
+    u: Vertex
+    v: Vertex
+    weight: Weight = 1
 
 
 @dataclass(frozen=True)
 class Graph:
-    weights: Mapping[Vertex, float]  # by vertex, as the file names them
-    edges: tuple[tuple[Vertex, Vertex], ...]
+    vertices: Sequence[Vertex]  # as the user names them
+    edges: Sequence[Edge]  # The weights of parallel edges add up.
+    weights: Mapping[Vertex, Weight]  # of the vertices that were given one
 
-    @staticmethod
-    def of(weights: Mapping[Vertex, float], edges: Iterable[tuple[Vertex, Vertex]]) -> "Graph":
-        """Keep one of any edges that are repeated, in either direction."""
-        return Graph(weights, tuple({frozenset(edge): edge for edge in edges}.values()))
+
+def distinct(
+    edges: Sequence[Edge], is_weighted: bool, refuse: Callable[[int, str], Exception]
+) -> list[Edge]:
+    """Keep one of an edge that is listed both ways. Other repeats leave its weight in doubt."""
+    seen: dict[tuple[Vertex, Vertex], Weight] = {}
+    kept = []
+    for position, edge in enumerate(edges):
+        u, v, weight = edge
+        if (u, v) not in seen and (v, u) not in seen:
+            kept.append(edge)
+        elif is_weighted and ((u, v) in seen or seen[v, u] != weight):
+            raise refuse(
+                position,
+                "this edge came before, and its weights could add up or replace each other; list"
+                " it once, with the weight that you mean",
+            )
+        seen[u, v] = weight
+    return kept

@@ -1,4 +1,4 @@
-"""Splits a text file into rows, and finds an edge list's two columns under its heading."""
+"""Splits a text file into rows, and finds an edge list's columns under its heading."""
 
 import csv
 import re
@@ -10,17 +10,28 @@ SEPARATORS = "\t;,|"  # Names may hold the later ones when an earlier one is in 
 MOST_HEADING_ROWS = 8
 
 _ATTRIBUTES = re.compile(r"\s\{.*\}$")  # as networkx writes them
+_WEIGHT_ATTRIBUTE = re.compile(r"""["']weight["']: *(?:[\w.]+\()?([^,)}]*)""")
 _END = re.compile(
     r"(source|target|src|dst|dest|destination|origin|from|to)([ _]?(node|vertex|id))*"
     r"|(node|vertex)[ _]?[12ab]",
     re.IGNORECASE,
 )
-_WEIGHT = re.compile(r"w|.*(weight|cost|length|distance|value).*", re.IGNORECASE)
+_WEIGHT = re.compile(
+    r"w|[wj]_?ij|.*(weight|cost|length|distance|value|coupling|strength|capacity).*", re.IGNORECASE
+)
 
 
 class Row(NamedTuple):
     line: Line
     fields: list[str]
+
+    @property
+    def weight(self) -> str:
+        """As it is written, in a third column or among attributes."""
+        if len(self.fields) > 2:
+            return self.fields[2]
+        attribute = _WEIGHT_ATTRIBUTE.search(self.line.text)
+        return attribute[1].strip() if attribute else "1"
 
     @property
     def is_numeric(self) -> bool:
@@ -44,19 +55,40 @@ def split_rows(file: TextFile) -> list[Row]:
     return rows
 
 
-def under_column_names(rows: list[Row]) -> list[Row] | None:
-    """The two columns that a header names as an edge's ends, if there is such a header."""
-    for i, (_, names) in enumerate(rows[:MOST_HEADING_ROWS]):
-        ends = [column for column, name in enumerate(names) if _END.fullmatch(name)][:2]
-        if len(ends) < 2 and len(names) == 3 and not names[0]:
-            ends = [1, 2]  # after the unnamed index that pandas and R write
-        if len(ends) == 2 and _stand_apart([names[end] for end in ends], rows[:i] + rows[i + 1 :]):
-            whole = range(ends[1] + 1, len(names) + 1)
-            return [
-                Row(line, [fields[end] for end in ends] if len(fields) in whole else [])
-                for line, fields in rows[i + 1 :]
-            ]
+def under_column_names(file: TextFile, rows: list[Row], is_weighted: bool) -> list[Row] | None:
+    """The columns that a header names as an edge's ends and weight, if there is such a header."""
+    for i, header in enumerate(rows[:MOST_HEADING_ROWS]):
+        names, body = header.fields, rows[i + 1 :]
+        columns = [column for column, name in enumerate(names) if _END.fullmatch(name)][:2]
+        if len(columns) < 2 and not names[0] and len(names) == 3 + _ends_in_weight(names):
+            columns = [1, 2]  # after the unnamed index that pandas and R write
+        if len(columns) < 2 or not _stand_apart([names[x] for x in columns], rows[:i] + body):
+            continue
+        if is_weighted and body:
+            columns += _weight_column(file, header, columns, body[0])
+        whole = range(max(columns) + 1, len(names) + 1)
+        return [
+            Row(line, [fields[column] for column in columns] if len(fields) in whole else [])
+            for line, fields in body
+        ]
     return None
+
+
+def _weight_column(file: TextFile, header: Row, ends: list[int], first: Row) -> list[int]:
+    others = {i: name for i, name in enumerate(header.fields) if i not in ends and name}
+    named = [i for i, name in others.items() if name.lower() == "weight"] or [
+        i for i, name in others.items() if _WEIGHT.fullmatch(name) or name == "J"
+    ]
+    numeric = [i for i, x in enumerate(first.fields) if i > max(ends) and as_number(x) is not None]
+    if len(named) > 1 or (not named and any(others.get(i, "").lower() != "id" for i in numeric)):
+        raise file.error(
+            header.line, "which column is the edge's weight? Name it weight, or remove them all"
+        )
+    return named
+
+
+def _ends_in_weight(names: list[str]) -> bool:
+    return bool(_WEIGHT.fullmatch(names[-1])) or "".join(names).lower() == "ijj"
 
 
 def under_other_heading(file: TextFile, rows: list[Row]) -> list[Row]:
@@ -69,7 +101,7 @@ def under_other_heading(file: TextFile, rows: list[Row]) -> list[Row]:
         and not any(len(fields) == 2 and any(map(str.isdigit, fields)) for _, fields in words)
     ):
         line, names = words[-1]
-        if len(names) == len(numbers[0].fields) > 2 and not _WEIGHT.fullmatch(names[-1]):
+        if len(names) == len(numbers[0].fields) > 2 and not _ends_in_weight(names):
             raise file.error(line, "which columns are the edge's ends? Name them source and target")
         return numbers
     if len(rows) > 1 and words and _stand_apart(rows[0].fields[:2], rows[1:]):

@@ -1,0 +1,173 @@
+"""The reverse walk that draws terms of a scalar result, each as often as its share of the sum.
+
+A draw starts at the root. At every step it has a state for each label that was kept, and picks
+states for those that were summed, by the shares of that one element's terms. Draws that reach the
+same element read its terms once.
+
+Slices, and the pieces of a long sum, come one after another. Each takes a draw over from those
+before it with its share of all that has been seen so far (Chao, 1982).
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from einweave.engine import results
+from einweave.engine.arrays import Form, moved
+from einweave.engine.binding import Arrays, Binding
+from einweave.engine.device import CPU
+from einweave.engine.execution import Reverse, execute
+from einweave.engine.runner import Runner
+from einweave.gradients.choices import FEW, values_at
+from einweave.network import Label
+from einweave.schedule.loops import Slice
+from einweave.schedule.reverse import Walk
+from einweave.schedule.step import Buffer
+from einweave.semiring import Array
+from einweave.semiring.derivatives import Derivative
+
+States = dict[Label, Array]  # for each label, its position in every draw
+# What part of a total a term is, from 0 to 1. Both are as a semiring's functions take them.
+Share = Callable[[Any, Any], Array]
+
+
+class Lottery(NamedTuple):
+    share: Share
+    total: Array  # the contraction's result, which must not be zero
+    draws: int
+    seed: int
+
+
+class _Tensor(NamedTuple):
+    values: Array  # flat, but for the components of an element
+    strides: Mapping[Label, int]
+
+
+def draw_terms(runner: Runner, operands: list[Array], lottery: Lottery) -> States:
+    """For host operands, in a dtype that kernels compute in as it is."""
+    contraction = runner.job.contraction
+    signatures, _, coding = runner.inspect(operands, CPU)
+    result = results.new_result(contraction, "C", CPU)
+    form, walk = Form.dense(result.shape, result.dtype), Walk(Derivative.CHOICE, ())
+
+    def draw(binding: Binding) -> States:
+        drawing = _Drawing(binding, lottery)
+        execute(binding, [result, *operands], None, Reverse(descend=drawing))
+        return drawing.states
+
+    like = Arrays(cast(Any, signatures), form, coding, CPU, walk=walk)
+    return runner.within_memory(like, draw, fresh_bytes=0)
+
+
+class _Drawing:
+    def __init__(self, binding: Binding, lottery: Lottery) -> None:
+        self._binding, self._lottery, self._tree = binding, lottery, binding.sliced.tree
+        self._operations = binding.arrays.coding.arithmetic.operations
+        self._random, self._seen = np.random.default_rng(lottery.seed), 0.0
+        self._extents = dict(self._tree.network.sizes)  # within the present slice
+        self.states = {label: np.zeros(lottery.draws, np.int32) for label in self._extents}
+
+    def __call__(
+        self, buffers: Mapping[Buffer, Array], blocks: Sequence[Array], now: Slice
+    ) -> None:
+        for label, block in now.blocks.items():
+            self._extents[label] = len(range(self._tree.network.sizes[label])[block])
+        share = self._shares([self._tensors(buffers, -1)[0].values[:1]], self._lottery.total)
+        if not (share := float(share[0])):
+            return
+        self._seen += share
+        tensors, piece = None, self._binding.piece
+        for first in range(0, self._lottery.draws, piece):
+            chances = self._random.random(min(piece, self._lottery.draws - first))
+            if (taken := first + np.flatnonzero(chances < share / self._seen)).size:
+                tensors = tensors or self._tensors(buffers)
+                self._descend(tensors, taken)
+                for label, block in now.blocks.items():
+                    self.states[label][taken] += block.start
+
+    def _tensors(self, buffers: Mapping[Buffer, Array], first: int = 0) -> list[_Tensor]:
+        @functools.cache
+        def near(buffer: Buffer) -> Array:
+            values = buffers[buffer].reshape(-1, *self._operations.element_shape)
+            return moved(values, CPU) if values.size <= FEW else values
+
+        return [
+            _Tensor(near(x.place.buffer)[x.place.offset :], x.strides_for(self._extents))
+            for x in self._binding.forward[first:]
+        ]
+
+    def _descend(self, tensors: list[_Tensor], draws: Array) -> None:
+        tree = self._tree
+        for made, step in reversed(list(enumerate(tree.steps, len(tree.network.inputs)))):
+            kept = tree.labels[made]
+            labels = dict.fromkeys(label for child in step for label in tree.labels[child])
+            if not (summed := [label for label in labels if label not in kept]):
+                continue
+            factors = [tensors[child] for child in step]
+            at = np.zeros((1 + len(factors), draws.size), np.int64)
+            for label in kept:
+                strides = [x.strides.get(label, 0) for x in (tensors[made], *factors)]
+                at += np.outer(strides, self.states[label][draws])
+            terms = self._choose(tensors[made], factors, summed, at)
+            for label in summed:
+                terms, self.states[label][draws] = np.divmod(terms, self._extents[label])
+
+    def _choose(
+        self, made: _Tensor, factors: list[_Tensor], summed: list[Label], at: Array
+    ) -> Array:
+        """The number of a term for each draw, whose offsets are a column of `at`."""
+        order = at[0].argsort()
+        _, firsts, rows = np.unique(at[0, order], return_index=True, return_inverse=True)
+        at, firsts = at[:, order[firsts]], np.append(firsts, order.size)
+        within, shifts = self._term_offsets(factors, summed)
+        length, chosen = within.shape[1], np.zeros(order.size, np.int64)
+        height = max(1, self._binding.piece // length)
+        for top in range(0, at.shape[1], height):
+            outputs, *starts = at[:, top : top + height, None]
+            mine = slice(firsts[top], firsts[top + len(outputs)])
+            totals, seen = values_at(made.values, outputs), np.zeros(len(outputs))
+            for number, shift in enumerate(itertools.product(*shifts)):
+                offsets = zip(factors, starts, within + sum(shift), strict=True)
+                shares = self._shares([values_at(x.values, i + j) for x, i, j in offsets], totals)
+                is_taken, terms = self._take_over(shares, seen, rows[mine] - top)
+                chosen[order[mine][is_taken]] = number * length + terms
+        return chosen
+
+    def _term_offsets(
+        self, factors: list[_Tensor], summed: list[Label]
+    ) -> tuple[Array, list[Array]]:
+        """Those of a piece of terms in each factor, and how each slower label shifts the piece."""
+        within = np.zeros((len(factors), 1), np.int64)
+        shifts: list[Array] = []
+        for i, label in enumerate(summed):
+            strides = [factor.strides.get(label, 0) for factor in factors]
+            steps = np.outer(strides, np.arange(self._extents[label]))[..., None]
+            if shifts or (i and within.shape[1] * self._extents[label] > self._binding.piece):
+                shifts.append(steps.swapaxes(0, 1))
+            else:
+                within = (steps + within[:, None]).reshape(len(factors), -1)
+        return within, shifts[::-1]
+
+    def _take_over(self, shares: Array, seen: Array, rows: Array) -> tuple[Array, Array]:
+        """Which draws move to this piece of their rows' terms, and to which term in it."""
+        ends = np.concatenate([[0], shares.cumsum()])
+        edges = ends[:: shares.shape[1]]
+        seen += (masses := np.diff(edges))
+        points = self._random.random(rows.size) * seen[rows]
+        is_taken = points < masses[rows]
+        rows, points = rows[is_taken], points[is_taken]
+        # Rounding must not carry a point into the next row.
+        points = np.minimum(edges[rows] + points, np.nextafter(edges[rows + 1], 0))
+        return is_taken, (ends.searchsorted(points, "right") - 1) % shares.shape[1]
+
+    def _shares(self, factors: list[Array], totals: Array) -> Array:
+        def element(values: Array) -> Any:
+            values = moved(values, CPU)
+            return tuple(np.moveaxis(values, -1, 0)) if self._operations.element_shape else values
+
+        with np.errstate(all="ignore"):
+            terms = functools.reduce(self._operations.multiply, map(element, factors))
+            return np.asarray(self._lottery.share(terms, element(totals)), np.float64)

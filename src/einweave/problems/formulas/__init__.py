@@ -1,0 +1,1 @@
+"""Counting the models of Boolean formulas, and the DIMACS files that they come in."""

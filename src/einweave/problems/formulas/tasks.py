@@ -1,0 +1,98 @@
+"""The public function for formulas."""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Unpack
+
+import numpy as np
+
+from einweave.errors import ArgumentError, ArgumentTypeError
+from einweave.files import FilePath
+from einweave.problems.formulas.cnf import read_cnf
+from einweave.problems.formulas.formula import Formula, Reduced, reduce
+from einweave.problems.model import FORBIDDEN
+from einweave.problems.questions.counts import count_allowed
+from einweave.problems.questions.sums import log_sum
+from einweave.problems.questions.totals import check_samples
+from einweave.problems.solver import Answer, Options, Solver
+from einweave.problems.text import MOST_VARIABLES, as_logarithm, is_path
+from einweave.semiring import Array
+
+
+@dataclass(frozen=True)
+class ModelCount(Answer):
+    value: float  # log10 of the count, or of the weighted count
+    count: int  # of the models, whatever their weights
+    samples: list[list[int]] = field(repr=False)  # a literal for each variable
+
+
+def model_count(
+    formula: FilePath | Iterable[Iterable[int]],
+    *,
+    variables: int | None = None,
+    weights: Mapping[int, float] | None = None,
+    samples: int = 0,
+    **options: Unpack[Options],
+) -> ModelCount:
+    """The exact number of assignments that satisfy a formula, and their total weight.
+
+    `formula` is the name of a DIMACS file, or clauses of literals such as `[[1, -2], [2, 3]]`.
+    Clauses may come with the number of `variables`, and with `weights` for literals, which
+    otherwise weigh 1. `samples` are drawn in proportion to their weights.
+    """
+    solver = Solver(options)
+    if is_path(formula) and (variables is not None or weights is not None):
+        raise ArgumentError("a file gives its own variables and weights; leave those arguments out")
+    cnf = (
+        read_cnf(formula) if is_path(formula) else _from_clauses(formula, variables, weights or {})
+    )
+    check_samples(samples, cnf.variables)
+    weighted = reduce(cnf)
+    plain = reduce(cnf._replace(log_weights={})) if cnf.log_weights else weighted
+    count = count_allowed(solver, plain.model) << len(plain.free)
+    value, models = math.log10(count) if count else FORBIDDEN, []
+    if count and (cnf.log_weights or samples):
+        log, drawn = log_sum(solver, weighted.model, samples)
+        models = _as_literals(weighted, drawn[:, : cnf.variables], options.get("seed", 0))
+        if cnf.log_weights:
+            value = (log + len(weighted.free) * math.log(2)) / math.log(10)
+    return ModelCount(value, count, models, **solver.statistics._asdict())
+
+
+def _as_literals(reduced: Reduced, states: Array, seed: int) -> list[list[int]]:
+    random = np.random.default_rng(seed).spawn(1)[0]  # apart from the walk's own stream
+    states[:, reduced.free] = random.integers(2, size=(len(states), len(reduced.free)))
+    states[:, list(reduced.forced)] = list(reduced.forced.values())
+    return list(((2 * states - 1) * np.arange(1, states.shape[1] + 1)).tolist())
+
+
+def _from_clauses(given: Any, variables: int | None, weights: Mapping[int, float]) -> Formula:
+    try:
+        clauses = [[_literal(literal) for literal in clause] for clause in given]
+        logs = {_literal(literal): _log_weight(weight) for literal, weight in weights.items()}
+    except (TypeError, AttributeError):
+        raise ArgumentTypeError(
+            "pass a file's name, or clauses such as [[1, -2], [2, 3]] and weights such as {-1: 0.5}"
+        ) from None
+    used = max((abs(literal) for clause in (*clauses, logs) for literal in clause), default=0)
+    variables = used if variables is None else variables
+    if not isinstance(variables, numbers.Integral) or not used <= variables <= MOST_VARIABLES:
+        raise ArgumentError(
+            f"there are {variables!r:.30} variables, and the literals reach {used:,}; there may be"
+            f" from that many to {MOST_VARIABLES:,}"
+        )
+    return Formula(int(variables), clauses, {-literal: 0.0 for literal in logs} | logs)
+
+
+def _literal(given: Any) -> int:
+    if not isinstance(given, numbers.Integral) or not given:
+        raise ArgumentError(f"{given!r:.30} is no literal; number the variables from 1")
+    return int(given)
+
+
+def _log_weight(weight: Any) -> float:
+    if not isinstance(weight, numbers.Real) or (log := as_logarithm(str(float(weight)))) is None:
+        raise ArgumentError(f"a weight is {weight!r:.30}; use finite numbers from zero up")
+    return log

@@ -1,0 +1,146 @@
+"""The public functions for graphs."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Unpack
+
+from einweave.errors import ArgumentError
+from einweave.problems.graphs.graph import Graph, Vertex
+from einweave.problems.graphs.models import PROBLEMS, Problem, integer_model, thermal_model
+from einweave.problems.graphs.sources import as_graph
+from einweave.problems.questions.counts import survey_optima
+from einweave.problems.questions.optima import best_assignment, best_score
+from einweave.problems.questions.polynomial import score_polynomial
+from einweave.problems.questions.sums import log_sum
+from einweave.problems.questions.totals import check_samples
+from einweave.problems.solver import Answer, Options, Solver
+
+Vertices = list[Vertex]  # those that are chosen, on one side of the cut, or spin up
+
+
+@dataclass(frozen=True)
+class Optimum(Answer):
+    value: float
+    solution: Vertices | None
+    count: int | None
+    samples: list[Vertices] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Ensemble(Answer):
+    value: float  # log10 of the partition function
+    samples: list[Vertices] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Polynomial(Answer):
+    value: list[int]  # the coefficients, from the constant up
+
+
+def independent_set(
+    graph: Any,
+    *,
+    weights: Mapping[Any, float] | None = None,
+    solution: bool = True,
+    count: bool = False,
+    samples: int = 0,
+    **options: Unpack[Options],
+) -> Optimum:
+    """The heaviest set of vertices with no edge among them. A vertex weighs 1 unless given more.
+
+    `graph` is a file's name, a networkx graph, or edges as `(u, v)` or `(u, v, weight)`. `count`
+    asks how many assignments are optimal, and `samples` for so many of them, drawn uniformly.
+    Without a `solution`, the optimum comes sooner.
+    """
+    return _optimum(PROBLEMS["independent-set"], graph, weights, solution, count, samples, options)
+
+
+def max_cut(
+    graph: Any,
+    *,
+    solution: bool = True,
+    count: bool = False,
+    samples: int = 0,
+    **options: Unpack[Options],
+) -> Optimum:
+    """The heaviest set of edges between two sides. The arguments are those of `independent_set`.
+
+    An assignment names one side, so a cut and its mirror image count as two.
+    """
+    return _optimum(PROBLEMS["max-cut"], graph, None, solution, count, samples, options)
+
+
+def spin_glass(
+    graph: Any,
+    *,
+    fields: Mapping[Any, float] | None = None,
+    solution: bool = True,
+    count: bool = False,
+    samples: int = 0,
+    **options: Unpack[Options],
+) -> Optimum:
+    """The least sum of J s s over edges and h s over vertices, for spins of 1 and -1.
+
+    An edge's weight is its J, and the weight of a loop or of a vertex is an h. The other arguments
+    are those of `independent_set`.
+    """
+    return _optimum(PROBLEMS["spin-glass"], graph, fields, solution, count, samples, options)
+
+
+def partition_function(
+    task: str, graph: Any, temperature: float, *, samples: int = 0, **options: Unpack[Options]
+) -> Ensemble:
+    """The sum of exp(-energy / temperature), and samples in proportion to its terms.
+
+    `task` is "spin-glass", or "independent-set" or "max-cut", whose energy is minus the weight.
+    """
+    solver = Solver(options)
+    if not isinstance(task, str) or task not in PROBLEMS:
+        raise ArgumentError(f"task is {task!r:.60}; pass one of {', '.join(map(repr, PROBLEMS))}")
+    if not (isinstance(temperature, numbers.Real) and float(temperature) > 0):
+        raise ArgumentError(f"temperature is {temperature!r:.60}; pass a number above zero")
+    problem = PROBLEMS[task]
+    graph = as_graph(graph, problem.is_weighted)
+    check_samples(samples, len(graph.vertices))
+    log, drawn = log_sum(solver, thermal_model(problem, graph, float(temperature)), samples)
+    named = [_chosen(graph, states) for states in drawn.tolist()]
+    return Ensemble(log / math.log(10), named, **solver.statistics._asdict())
+
+
+def independence_polynomial(graph: Any, **options: Unpack[Options]) -> Polynomial:
+    """The exact number of independent sets of each size, from zero up. Weights play no part."""
+    solver = Solver(options)
+    graph = replace(as_graph(graph, is_weighted=False), weights={})
+    model, _ = integer_model(PROBLEMS["independent-set"], graph)
+    return Polynomial(score_polynomial(solver, model), **solver.statistics._asdict())
+
+
+def _optimum(
+    problem: Problem,
+    source: Any,
+    weights: Mapping[Any, float] | None,
+    is_solved: bool,
+    is_counted: bool,
+    samples: int,
+    options: Options,
+) -> Optimum:
+    solver, graph = Solver(options), as_graph(source, problem.is_weighted, weights)
+    check_samples(samples, len(graph.vertices))
+    model, unit = integer_model(problem, graph)
+    score, count, named, solution = None, None, [], None
+    # Counting goes first: it is the costlier, so the one search should be made for it.
+    if is_counted or samples:
+        score, count, drawn = survey_optima(solver, model, is_counted, samples)
+        named = [_chosen(graph, states) for states in drawn.tolist()]
+    if is_solved:
+        states = best_assignment(solver, model)
+        score, solution = model.score(states), _chosen(graph, states)
+    exact = problem.sign * unit * (best_score(solver, model) if score is None else score)
+    value = int(exact) if exact.denominator == 1 else float(exact)
+    return Optimum(value, solution, count, named, **solver.statistics._asdict())
+
+
+def _chosen(graph: Graph, states: Sequence[int]) -> Vertices:
+    return [vertex for vertex, state in zip(graph.vertices, states, strict=True) if state]

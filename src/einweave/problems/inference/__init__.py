@@ -1,0 +1,1 @@
+"""Inference in Markov and Bayesian networks, and the UAI files that they come in."""

@@ -1,0 +1,117 @@
+"""What every problem becomes: variables with a few states each, and tables that score them.
+
+An assignment's score is the sum of one entry from each table, and minus infinity forbids it. A
+variable is a label and a table is an operand, so a question about a model is a choice of semiring.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from einweave.network import Equation
+from einweave.semiring import Array
+
+FORBIDDEN = -math.inf
+
+Scope = tuple[int, ...]
+
+
+class Factor(NamedTuple):
+    scope: Scope  # distinct variables
+    scores: Array  # with an axis for each: float64 logarithms, or Python's integers as objects
+
+
+@dataclass(frozen=True)
+class Model:
+    extents: Sequence[int]  # by variable; one that has a single state is in no scope
+    scopes: Sequence[Scope]
+    scores: Array  # the tables, end to end
+
+    @staticmethod
+    def of(extents: Sequence[int], factors: Iterable[Factor], dtype: Any = np.float64) -> "Model":
+        factors = [_without_settled(factor, extents) for factor in factors]
+        scored = {variable for scope, _ in factors for variable in scope}
+        factors += (
+            Factor((variable,), np.zeros(extent, dtype))
+            for variable, extent in enumerate(extents)
+            if extent > 1 and variable not in scored
+        )
+        factors = _absorbed([*factors, Factor((), np.zeros((), dtype))])
+        if any((scores == FORBIDDEN).all() for _, scores in factors):
+            return Model([1] * len(extents), [()], np.array([FORBIDDEN], dtype))
+        scores = np.concatenate([scores.ravel() for _, scores in factors], dtype=dtype)
+        return Model(extents, [scope for scope, _ in factors], scores)
+
+    @cached_property
+    def equation(self) -> Equation:
+        return Equation(tuple(self.scopes), ())
+
+    @cached_property
+    def is_allowed(self) -> Array:
+        return self.scores != FORBIDDEN
+
+    @cached_property
+    def homes(self) -> dict[int, list[int]]:
+        """Some tables, each with the axes of the variables that no earlier table has."""
+        first: dict[int, tuple[int, int]] = {}
+        for table, scope in enumerate(self.scopes):
+            for axis, variable in enumerate(scope):
+                first.setdefault(variable, (table, axis))
+        homes: dict[int, list[int]] = {0: []}
+        for table, axis in first.values():
+            homes.setdefault(table, []).append(axis)
+        return homes
+
+    def tables(self, entries: Array) -> list[Array]:
+        """Cut anything that lies as the scores do into operands. It may have further axes."""
+        tables, start = [], 0
+        for scope in self.scopes:
+            shape = [self.extents[variable] for variable in scope]
+            stop = start + math.prod(shape)
+            tables.append(entries[start:stop].reshape((*shape, *entries.shape[1:])))
+            start = stop
+        return tables
+
+    def score(self, states: Sequence[int]) -> Any:
+        tables = zip(self.scopes, self.tables(self.scores), strict=True)
+        return sum(table[tuple(states[variable] for variable in scope)] for scope, table in tables)
+
+
+def _without_settled(factor: Factor, extents: Sequence[int]) -> Factor:
+    if 1 not in factor.scores.shape:
+        return factor
+    scope = tuple(variable for variable in factor.scope if extents[variable] > 1)
+    return Factor(scope, factor.scores.squeeze())
+
+
+def _absorbed(factors: list[Factor]) -> list[Factor]:
+    """Add each table into one that covers its scope, for far less than a step would cost."""
+    kept: dict[int, Factor] = {}
+    by_scope: dict[frozenset[int], int] = {}
+    wider: dict[int, list[frozenset[int]]] = defaultdict(list)  # the scopes kept with a variable
+    widest_first = sorted(enumerate(factors), key=lambda each: -len(each[1].scope))
+    for _, group in itertools.groupby(widest_first, lambda each: len(each[1].scope)):
+        known = len(by_scope)
+        for position, factor in group:
+            own = frozenset(factor.scope)
+            rivals = min((wider[variable] for variable in own), key=len, default=by_scope)
+            cover = own if own in by_scope else next((x for x in rivals if own < x), own)
+            host = by_scope.setdefault(cover, position)
+            kept[host] = factor if host == position else _sum(kept[host], factor)
+        for scope in itertools.islice(by_scope, known, None):
+            for variable in scope:
+                wider[variable].append(scope)
+    return [kept[position] for position in sorted(kept)]
+
+
+def _sum(host: Factor, guest: Factor) -> Factor:
+    axes = [guest.scope.index(variable) for variable in host.scope if variable in guest.scope]
+    spread = tuple(slice(None) if variable in guest.scope else None for variable in host.scope)
+    scores = host.scores + guest.scores.transpose(axes)[spread]
+    return Factor(host.scope, np.asarray(scores, host.scores.dtype))

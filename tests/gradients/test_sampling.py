@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+import einweave as ew
+from einweave.engine import binding
+from einweave.frontend.planned import runner_of
+from einweave.gradients import sampling
+from einweave.gradients.sampling import Lottery, draw_terms
+from tests.problems.reference import assert_drawn_from
+
+SIZES = {"a": 5, "b": 4, "c": 7, "d": 3}
+
+
+@pytest.mark.parametrize("slices", [{}, {"a": 2, "c": 1}, {"b": 3, "c": 4}])
+@pytest.mark.parametrize("equation", ["abc,cbad->", "ab,bc,ca,cd,b->", "aabcd->"])
+def test_terms_are_drawn_by_their_shares(equation, slices, device, monkeypatch):
+    monkeypatch.setattr(binding, "HOST_PIECE", 1)  # so that sums and draws come in short pieces
+    monkeypatch.setattr(sampling, "FEW", 16)  # and some tensors are read where they lie
+    rng = np.random.default_rng(0)
+    shapes = [[SIZES[label] for label in term] for term in equation[:-2].split(",")]
+    operands = [rng.random(shape) ** 2 * (rng.random(shape) < 0.9) for shape in shapes]
+    plan = ew.plan(equation, *operands, slices=slices, device=device)
+    states = draw_terms(runner_of(plan), operands, Lottery(np.divide, plan(*operands), 3000, 0))
+    terms = dict(np.ndenumerate(np.einsum(equation + "abcd", *operands)))
+    assert_drawn_from(np.transpose([states[label] for label in "abcd"]), terms)
