@@ -1,6 +1,7 @@
 """The tasks of `einweave solve`: the flags that each takes, and what it says."""
 
 import argparse
+import cmath
 import math
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from einweave import problems
+from einweave.errors import ArgumentError
 from einweave.problems.graphs.tasks import Optimum
 from einweave.problems.inference.tasks import Partition
 from einweave.problems.solver import Answer, Options
@@ -73,6 +75,21 @@ def _mpe(arguments: argparse.Namespace, options: Options) -> Report:
     return Report(answer, {"value": _finite(answer.value), "solution": answer.solution}, lines)
 
 
+def _amplitude(arguments: argparse.Namespace, options: Options) -> Report:
+    if set(arguments.bits or "") - {"0", "1"}:
+        raise ArgumentError("--bits takes a 0 or a 1 for each qubit, qubit 0 first, such as 0110")
+    answer = problems.amplitude(arguments.file, arguments.bits, **options)
+    value, log10 = answer.value, float(answer.log10_probability)
+    keys = {"value": [value.real, value.imag], "probability": answer.probability}
+    keys |= {"log10_probability": _finite(log10), "phase": cmath.phase(answer.mantissa)}
+    scale = f" * 2^{answer.exponent}" if answer.exponent else ""
+    lines = [
+        f"Amplitude of {arguments.bits or 'all zeros'}: ({answer.mantissa:.12g}){scale}",
+        f"Probability: {keys['probability']:.12g} (log10: {log10:.12g})",
+    ]
+    return Report(answer, keys, lines)
+
+
 def _log_partition(answer: Partition) -> Report:
     return Report(answer, {"value": _finite(answer.value)}, [f"log10 of Z: {answer.value:.12g}"])
 
@@ -103,6 +120,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "count": {"action": "store_true", "help": "also count the optimal assignments"},
     "samples": {"type": int, "metavar": "N", "help": "also draw so many assignments"},
     "evidence": {"type": Path, "metavar": "FILE", "help": "observed states, in the UAI format"},
+    "bits": {"metavar": "0110", "help": "the basis state, qubit 0 first; by default all zeros"},
 }
 _COUNTED, _OBSERVED = ("count", "samples"), ("evidence", "samples")
 
@@ -116,4 +134,5 @@ TASKS = {
     "partition": Task(_partition, _OBSERVED),
     "marginals": Task(_marginals, _OBSERVED),
     "mpe": Task(_mpe, ("evidence",)),
+    "amplitude": Task(_amplitude, ("bits",)),
 }

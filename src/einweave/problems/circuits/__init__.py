@@ -1,0 +1,1 @@
+"""Quantum circuits: from OpenQASM to gates, to a simplified network, to amplitudes."""

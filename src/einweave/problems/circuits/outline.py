@@ -1,0 +1,117 @@
+"""A first look at OpenQASM text, for what its parser does not give: lines, and size in advance.
+
+A few characters can declare a billion qubits, or gates that double at each level of nesting, so
+the limits are checked before anything is built. The grammar is left to the parser.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from einweave.errors import FileError
+from einweave.problems.text import Line, line_error
+
+MOST_BITS = 100_000  # of each kind
+MOST_GATES = 1_000_000  # after broadcasting and expansion
+MOST_DEFINITIONS = 10_000  # The parser's memory grows with their square.
+DEEPEST_NESTING = 100
+
+_COMMENT = re.compile(r"//.*")
+_STATEMENT = re.compile(r"(?=[^\s;])(?P<word>\w*)(?P<rest>[^;{]*)(?:\{(?P<body>[^}]*)\}?)?")
+_DECLARED = re.compile(r"\s*(?P<name>\w*)\s*(?:\[\s*(?P<size>[0-9]+)|\(\s*(?P<parameters>\w))?")
+_LONG_INDEX = re.compile(r"\[\s*[0-9]{19}")  # which the parser cannot hold in a machine word
+_NOT_UNITARY = {
+    "reset": "reset is not supported, as it is not unitary; use a fresh qubit instead",
+    "if": "'if' is not supported, as it needs a mid-circuit measurement; use a controlled gate",
+}
+
+
+class _Size(NamedTuple):
+    gates: int = 1
+    nesting: int = 0
+
+
+@dataclass
+class Outline:
+    name: str
+    lines: list[str]
+    parametrised: set[str]  # the gates that take parameters
+    origins: list[int] = field(default_factory=list)  # the line of each gate and measurement
+    registers: dict[str, int] = field(default_factory=dict)
+    definitions: dict[str, _Size] = field(default_factory=dict)
+    _bits: dict[str, int] = field(default_factory=lambda: {"qreg": 0, "creg": 0})
+    _gates: int = 0
+
+    @staticmethod
+    def of(text: str, name: str, parametrised: set[str]) -> "Outline":
+        outline = Outline(name, text.split("\n"), parametrised)
+        code, number, position = _COMMENT.sub("", text), 1, 0
+        for statement in _STATEMENT.finditer(code):
+            number += code.count("\n", position, statement.start())
+            position = statement.start()
+            outline._add(number, *statement.groups(""))
+        return outline
+
+    def error(self, number: int, problem: str) -> FileError:
+        return line_error(self.name, Line(number, self.lines[number - 1].strip()), problem)
+
+    def _add(self, number: int, word: str, rest: str, body: str) -> None:
+        if _LONG_INDEX.search(rest):
+            raise self.error(number, f"a size or an index is over the limit of {MOST_BITS:,}")
+        match word:
+            case "OPENQASM" if rest.split()[:1] not in (["2"], ["2.0"]):
+                raise self.error(number, "expected version 2.0; export the circuit as OpenQASM 2")
+            case "include" if not rest.lstrip().startswith(('"qelib1.inc"', "'qelib1.inc'")):
+                raise self.error(number, 'only "qelib1.inc" can be included; paste others in')
+            case "reset" | "if":
+                raise self.error(number, _NOT_UNITARY[word])
+            case "qreg" | "creg":
+                self._declare(number, word, rest)
+            case "gate":
+                self._define(number, rest, body)
+            case "barrier":
+                self._count(number, sum(self._widths(rest)) if rest.strip() else self._bits["qreg"])
+            case _ if word not in ("OPENQASM", "include", "opaque"):
+                repeats = max(self._widths(rest), default=1)
+                self._count(number, repeats * self._called(number, word, rest).gates)
+                self.origins += [number] * repeats
+
+    def _declare(self, number: int, kind: str, rest: str) -> None:
+        declared = _declared(rest)
+        size = self.registers[declared["name"]] = int(declared["size"] or 0)
+        self._bits[kind] += size
+        if self._bits[kind] > MOST_BITS:
+            raise self.error(number, f"the limit is {MOST_BITS:,} bits in all the {kind}s")
+
+    def _define(self, number: int, rest: str, body: str) -> None:
+        calls = [self._called(number, x["word"], x["rest"]) for x in _STATEMENT.finditer(body)]
+        nesting = 1 + max((call.nesting for call in calls), default=0)
+        name, parameters = _declared(rest).group("name", "parameters")
+        self.definitions[name] = _Size(1 + sum(call.gates for call in calls), nesting)
+        (self.parametrised.add if parameters else self.parametrised.discard)(name)
+        if nesting > DEEPEST_NESTING:
+            raise self.error(number, f"gates may be nested at most {DEEPEST_NESTING} deep")
+        if len(self.definitions) > MOST_DEFINITIONS:
+            raise self.error(number, f"the limit is {MOST_DEFINITIONS:,} definitions of gates")
+
+    def _called(self, number: int, gate: str, rest: str) -> _Size:
+        # The parser counts parameters only where there are brackets.
+        if gate in self.parametrised and not rest.lstrip().startswith("("):
+            raise self.error(number, f"{gate[:40]!r} takes parameters; give them in brackets")
+        return self.definitions.get(gate, _Size())
+
+    def _widths(self, rest: str) -> list[int]:
+        """The sizes of the arguments that are whole registers."""
+        arguments = map(str.strip, rest.rpartition(")")[2].replace("->", ",").split(","))
+        return [self.registers[name] for name in arguments if name in self.registers]
+
+    def _count(self, number: int, gates: int) -> None:
+        self._gates += gates
+        if self._gates > MOST_GATES:
+            raise self.error(number, f"by here the circuit expands to over {MOST_GATES:,} gates")
+
+
+def _declared(rest: str) -> re.Match[str]:
+    found = _DECLARED.match(rest)
+    assert found  # Every part is optional.
+    return found

@@ -1,0 +1,151 @@
+"""Reads OpenQASM 2 with Qiskit's parser, and takes the library gates' matrices from Qiskit too."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from einweave.errors import ArgumentTypeError, FileError
+from einweave.files import FilePath, read_text
+from einweave.problems.circuits.circuit import Circuit, Gate
+from einweave.problems.circuits.fusion import fuse, is_plain, product
+from einweave.problems.circuits.outline import Outline
+from einweave.semiring import Array
+
+# A definition within both of these is multiplied out, in case it is a plain gate such as ccz.
+MOST_FUSED_QUBITS = 3
+MOST_FUSED_GATES = 64
+LONGEST_MESSAGE = 200  # The parser quotes names, which may be of any length.
+
+_IDLE = ("u0", "delay")
+_POSITION = re.compile(r"<input>:([0-9]+),[0-9]+: (.*)", re.DOTALL)
+
+
+class _UnusableGateError(Exception):
+    """A fault in a gate, which the caller puts down to a line."""
+
+
+def read_circuit(path: FilePath) -> Circuit:
+    """Read an OpenQASM 2 file once, to ask several questions of it."""
+    return _parse(read_text(path), str(path))
+
+
+def parse_circuit(text: str) -> Circuit:
+    """Read OpenQASM 2 from a string, such as `qiskit.qasm2.dumps` gives."""
+    if not isinstance(text, str):
+        raise ArgumentTypeError(f"expected OpenQASM 2 as a string, not {type(text).__name__}")
+    return _parse(text, "the circuit")
+
+
+def _parse(text: str, name: str) -> Circuit:
+    from qiskit import qasm2
+
+    outline = Outline.of(text, name, {"U", *(gate.name for gate in _library() if gate.num_params)})
+    # Qiskit would put its own gate in the place of one that the file defines.
+    taken = outline.definitions.keys() | outline.registers.keys()
+    library = [gate for gate in _library() if gate.name not in taken]
+    try:
+        program = qasm2.loads(
+            text,
+            include_path=(),
+            custom_instructions=library,
+            custom_classical=qasm2.LEGACY_CUSTOM_CLASSICAL,
+        )
+    except qasm2.QASM2ParseError as error:
+        raise _located(error.message, outline) from None
+    if not program.num_qubits:
+        raise FileError(f"{name} has no qubits; expected OpenQASM 2 with a line like 'qreg q[5];'")
+
+    expansion = _Expansion({gate.constructor for gate in library})
+    for number, operation, qubits in _without_measurements(program, outline):
+        try:
+            expansion.add(operation, qubits)
+        except (_UnusableGateError, qasm2.QASM2ParseError) as error:
+            raise outline.error(number, error.args[0][:LONGEST_MESSAGE]) from None
+    return Circuit(program.num_qubits, fuse(expansion.gates))
+
+
+def _library() -> Iterator[Any]:
+    """The gates that Qiskit's exporter takes for granted: qelib1.inc, and its additions to that."""
+    from qiskit import qasm2
+    from qiskit.circuit.library import IGate
+
+    for gate in qasm2.LEGACY_CUSTOM_INSTRUCTIONS:
+        if gate.name in _IDLE:
+            gate = qasm2.CustomInstruction(gate.name, 1, 1, lambda _: IGate(), builtin=gate.builtin)
+        yield gate
+
+
+def _located(message: str, outline: Outline) -> FileError:
+    found = _POSITION.fullmatch(message)
+    problem = (found[2] if found else message)[:LONGEST_MESSAGE].encode("unicode_escape").decode()
+    if "is not defined" in problem:
+        problem += '; declare it above, or for a standard gate include "qelib1.inc"'
+    if not found:
+        return FileError(f"{outline.name}: {problem}")
+    return outline.error(min(int(found[1]), len(outline.lines)), problem)
+
+
+def _operations(program: Any) -> Iterator[tuple[Any, list[int]]]:
+    numbers = {qubit: number for number, qubit in enumerate(program.qubits)}
+    for instruction in program.data:
+        if instruction.name != "barrier":
+            yield instruction.operation, [numbers[qubit] for qubit in instruction.qubits]
+
+
+def _without_measurements(program: Any, outline: Outline) -> Iterator[tuple[int, Any, list[int]]]:
+    """The gates, each with its line. A measurement must be the last thing done to its qubit."""
+    measured: dict[int, int] = {}
+    for number, (operation, qubits) in zip(outline.origins, _operations(program), strict=True):
+        if operation.name == "measure":
+            measured[qubits[0]] = number
+        elif earlier := next((measured[qubit] for qubit in qubits if qubit in measured), None):
+            raise outline.error(
+                earlier,
+                f"mid-circuit measurement is not supported, and line {number} acts on a qubit"
+                " measured here; move the measurement to the end",
+            )
+        else:
+            yield number, operation, qubits
+
+
+class _Expansion:
+    """Turns Qiskit's operations into gates, by their matrices or by their definitions."""
+
+    def __init__(self, library: set[Any]) -> None:
+        from qiskit.circuit.library import CXGate, IGate, RXXGate, UGate
+
+        self.gates: list[Gate] = []
+        # The matrix of rxx is dense, but its definition shows a diagonal gate in another basis.
+        self._library = (library | {UGate, CXGate, IGate}) - {RXXGate}
+        self._matrices: dict[tuple[Any, ...], Array] = {}
+
+    def add(self, operation: Any, qubits: list[int]) -> None:
+        if not all(map(math.isfinite, operation.params)):
+            raise _UnusableGateError(f"a parameter of {operation.name!r} is not a finite number")
+        key = operation.base_class, operation.name, *operation.params
+        significance = tuple(reversed(qubits))  # Qiskit's first qubit is the least significant.
+        if key not in self._matrices and operation.base_class in self._library:
+            self._matrices[key] = _matrix(operation)
+        if key in self._matrices:
+            self.gates.append(Gate(significance, self._matrices[key]))
+            return
+        if operation.definition is None:
+            raise _UnusableGateError(f"gate {operation.name!r} is opaque; give it a definition")
+        start = len(self.gates)
+        for part, places in _operations(operation.definition):
+            self.add(part, [qubits[place] for place in places])
+        if len(qubits) <= MOST_FUSED_QUBITS and len(self.gates) - start <= MOST_FUSED_GATES:
+            whole = product(self.gates[start:], significance)
+            if len(qubits) == 1 or is_plain(whole):
+                self.gates[start:] = [whole]
+                self._matrices[key] = whole.matrix
+
+
+def _matrix(operation: Any) -> Array:
+    """The matrix, with exact zeros where they are lost only because pi is rounded, as in rx(pi)."""
+    matrix = operation.to_matrix()
+    angle = min(abs(operation.params[0]), 4 * math.pi) if operation.params else 0
+    return np.where(abs(matrix) > math.ulp(angle), matrix, 0)

@@ -1,0 +1,147 @@
+"""Shrinks a circuit's network by rules that need its values, which the search never sees.
+
+- Where a factor's zeros tie one label to another, or to a constant, the label is replaced
+  throughout. So diagonal gates and controls share labels, swaps and flips vanish, and basis states
+  pass through classical gates.
+- Two factors merge if their product has no more labels than the larger. That may show new ties.
+
+Neither rule can raise the treewidth. They are the diagonal, antidiagonal, column and rank
+simplifications of Gray and Kourtis, "Hyper-optimized tensor network contraction" (2021).
+"""
+
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from einweave.problems.circuits.network import CircuitNetwork, Factor
+from einweave.problems.circuits.zeros import ties, without_noise
+from einweave.semiring import Array
+
+MOST_PARTNERS = 8  # tried for each label, since a control's may sit on thousands of factors
+SMALLEST_ELEMENT = 2.0**-400  # that a merge may make. The product of two cannot underflow.
+
+
+def simplify(network: CircuitNetwork) -> CircuitNetwork:
+    """A network with the same value and the same output."""
+    factors = _Factors(network)
+    # Ties go first, because a merge can bury one.
+    while factors.to_tie or factors.to_merge:
+        queue = factors.to_tie or factors.to_merge
+        if (key := queue.popleft()) not in factors.live:
+            continue
+        if queue is factors.to_merge:
+            factors.merge(key)
+        elif factors.live[key].tensor.any():
+            factors.tie(key)
+        else:
+            zeros = [Factor((label,), np.zeros(2, complex)) for label in network.output]
+            return network._replace(factors=zeros or [Factor((), np.zeros((), complex))])
+    tensors = [factor for factor in factors.live.values() if factor.labels]
+    scalars = _gathered(factor.tensor for factor in factors.live.values() if not factor.labels)
+    return network._replace(factors=[*tensors, *scalars])
+
+
+def smallest_element(tensor: Array) -> float:
+    """The least absolute value that is not zero, or 1 if that is less."""
+    return float(abs(tensor).min(initial=1, where=tensor != 0))
+
+
+class _Factors:
+    """The factors so far. One that changes gets a new key, and waits for both rules again."""
+
+    def __init__(self, network: CircuitNetwork) -> None:
+        self.live: dict[int, Factor] = {}
+        self.to_tie: deque[int] = deque()
+        self.to_merge: deque[int] = deque()
+        self._holders: defaultdict[int, dict[int, None]] = defaultdict(dict)  # as ordered sets
+        self._open = set(network.output)
+        self._keys = itertools.count()
+        for factor in network.factors:
+            self._add(factor)
+
+    def tie(self, key: int) -> None:
+        labels, tensor = self.live[key]
+        for axis, other_axis, flip in ties(tensor):
+            label, other = labels[axis], None if other_axis is None else labels[other_axis]
+            if other is not None and self._reluctance(other) < self._reluctance(label):
+                label, other = other, label
+            if label not in self._open:
+                for holder in list(self._holders[label]):
+                    self._add(_substituted(self._remove(holder), label, other, flip))
+                return
+        self.to_merge.append(key)
+
+    def merge(self, key: int) -> None:
+        for group in self._groups(key):
+            parts = [self.live[each] for each in group]
+            labels = dict.fromkeys(label for part in parts for label in part.labels)
+            kept = tuple(
+                x for x in labels if x in self._open or not self._holders[x].keys() <= group
+            )
+            if len(kept) > max(len(part.labels) for part in parts):
+                continue
+            if len(group) == 1 and len(kept) == len(labels):
+                continue
+            magnitudes = _contracted([Factor(x, abs(tensor)) for x, tensor in parts], kept)
+            if smallest_element(magnitudes) >= SMALLEST_ELEMENT:
+                for each in group:
+                    self._remove(each)
+                self._add(Factor(kept, without_noise(_contracted(parts, kept), magnitudes)))
+                return
+
+    def _groups(self, key: int) -> Iterator[set[int]]:
+        """A factor alone, since it may have a label to itself, then with each neighbour."""
+        yield {key}
+        for label in self.live[key].labels:
+            for other in itertools.islice(reversed(self._holders[label]), MOST_PARTNERS):
+                if other != key:
+                    yield {key, other}
+
+    def _reluctance(self, label: int) -> tuple[bool, int]:
+        """Of two tied labels, the one to replace is not open, and sits on fewer factors."""
+        return label in self._open, len(self._holders[label])
+
+    def _add(self, factor: Factor) -> None:
+        key = next(self._keys)
+        self.live[key] = factor
+        self.to_tie.append(key)
+        for label in factor.labels:
+            self._holders[label][key] = None
+
+    def _remove(self, key: int) -> Factor:
+        factor = self.live.pop(key)
+        for label in factor.labels:
+            del self._holders[label][key]
+        return factor
+
+
+def _substituted(factor: Factor, label: int, other: int | None, flip: int) -> Factor:
+    """The factor with `other ^ flip` in the place of `label`, or just `flip` if no other."""
+    labels, tensor = factor
+    axis = labels.index(label)
+    rest = tuple(x for x in labels if x not in (label, other))
+    if other is None:
+        return Factor(rest, tensor.take(flip, axis))
+    tensor = np.flip(tensor, axis) if flip else tensor
+    if other in labels:
+        return Factor((*rest, other), tensor.diagonal(0, axis, labels.index(other)))
+    return Factor((*labels[:axis], other, *labels[axis + 1 :]), tensor)
+
+
+def _contracted(factors: list[Factor], kept: tuple[int, ...]) -> Array:
+    small: defaultdict[int, int] = defaultdict(lambda: len(small))  # NumPy's labels stop at 52.
+    arguments = [x for labels, tensor in factors for x in (tensor, [small[x] for x in labels])]
+    return np.einsum(*arguments, [small[label] for label in kept])
+
+
+def _gathered(scalars: Iterable[Array]) -> list[Factor]:
+    """The scalars, multiplied together as far as is safe."""
+    products = [1 + 0j]
+    for scalar in map(complex, scalars):
+        if abs(products[-1] * scalar) >= SMALLEST_ELEMENT:
+            products[-1] *= scalar
+        else:
+            products.append(scalar)
+    return [Factor((), np.array(product)) for product in products]

@@ -1,0 +1,154 @@
+"""Amplitudes and expectation values. Each is one contraction of a simplified network."""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from einweave import host_memory
+from einweave.errors import ArgumentError, ArgumentTypeError, MemoryLimitError, warn
+from einweave.files import FilePath
+from einweave.network import Equation
+from einweave.problems.circuits.circuit import Circuit, Gate
+from einweave.problems.circuits.light_cone import light_cone
+from einweave.problems.circuits.network import OPEN, circuit_network
+from einweave.problems.circuits.qasm import read_circuit
+from einweave.problems.circuits.simplify import simplify, smallest_element
+from einweave.problems.circuits.wide import WIDE, narrowed, widened
+from einweave.problems.solver import Answer, Options, Solver
+from einweave.semiring import Array
+from einweave.units import format_bytes
+
+# What underflow drops is below 2^-1022, which cannot show in a result above this.
+SAFE_EXPONENT = -800
+
+_PAULIS = {
+    "X": np.array([[0, 1], [1, 0]], complex),
+    "Y": np.array([[0, -1j], [1j, 0]], complex),
+    "Z": np.array([[1, 0], [0, -1]], complex),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Amplitude(Answer):
+    """`mantissa * 2**exponent`: a number, or an array with an axis for each open qubit.
+
+    The exponent is 0 unless the amplitudes are too small, or nearly, for a double.
+    """
+
+    mantissa: Any
+    exponent: int
+
+    @property
+    def value(self) -> Any:
+        return self._as_double(self.mantissa * 2.0**self.exponent, "amplitude")
+
+    @property
+    def probability(self) -> Any:
+        return self._as_double((abs(self.mantissa) * 2.0**self.exponent) ** 2, "probability")
+
+    @property
+    def log10_probability(self) -> Any:
+        with np.errstate(divide="ignore"):
+            return 2 * (np.log10(abs(self.mantissa)) + self.exponent * math.log10(2))
+
+    def __repr__(self) -> str:
+        return f"Amplitude({self.mantissa}{f' * 2**{self.exponent}' if self.exponent else ''})"
+
+    def _as_double(self, rounded: Any, name: str) -> Any:
+        if np.max(abs(rounded)) < np.finfo(float).tiny and np.any(self.mantissa):
+            warn(f"the {name} is too small for a double; see log10_probability")
+        return rounded
+
+
+@dataclass(frozen=True)
+class Expectation(Answer):
+    value: float
+
+
+def amplitude(
+    circuit: Circuit | FilePath, bits: str | None = None, **options: Unpack[Options]
+) -> Amplitude:
+    """The amplitude of a basis state at the end of a circuit.
+
+    `bits` has a 0 or a 1 for each qubit, qubit 0 first, and is all zeros by default. A * leaves a
+    qubit open, and then the answer holds arrays, with an axis for each such qubit in order.
+    """
+    solver, circuit = Solver(options), _as_circuit(circuit)
+    bits = "0" * circuit.qubits if bits is None else bits
+    ends = _by_qubit(bits, "bits", ("0", "1", OPEN), circuit)
+    if OPEN in bits:
+        _require_room(bits.count(OPEN))  # before what may be a long search
+    mantissa, exponent = _contract(solver, circuit.gates, ends)
+    mantissa = mantissa if OPEN in bits else complex(mantissa)
+    return Amplitude(mantissa, exponent, **solver.statistics._asdict())
+
+
+def expectation(
+    circuit: Circuit | FilePath, paulis: str | Mapping[int, str], **options: Unpack[Options]
+) -> Expectation:
+    """The expectation value of a product of Pauli operators at the end of a circuit.
+
+    `paulis` is a string such as "ZIX", qubit 0 first, or a mapping such as {0: "Z", 2: "X"}.
+    """
+    solver, circuit = Solver(options), _as_circuit(circuit)
+    letters = _by_qubit(_spelt_out(paulis, circuit), "paulis", ("I", *_PAULIS), circuit)
+    observable = [Gate((qubit,), _PAULIS[x]) for qubit, x in letters.items() if x != "I"]
+    cone = light_cone(circuit.gates, observable)
+    there_and_back = [*cone, *observable, *(gate.inverse() for gate in reversed(cone))]
+    ends = {qubit: "0" for gate in there_and_back for qubit in gate.qubits}
+    mantissa, exponent = _contract(solver, there_and_back, ends)
+    return Expectation(math.ldexp(mantissa.real, exponent), **solver.statistics._asdict())
+
+
+def _contract(solver: Solver, gates: Iterable[Gate], ends: Mapping[int, str]) -> tuple[Array, int]:
+    """The amplitudes, and the power of two that multiplies them."""
+    factors, output = simplify(circuit_network(gates, ends))
+    equation = Equation(tuple(factor.labels for factor in factors), output)
+    tensors = [np.array(factor.tensor, order="C") for factor in factors]
+    result = solver.contract(equation, tensors)
+    if abs(result).max() > 2.0**SAFE_EXPONENT:
+        return result, 0
+    if sum(math.log2(smallest_element(tensor)) for tensor in tensors) > SAFE_EXPONENT:
+        return result, 0  # No term is that small, so the terms cancelled.
+    return narrowed(solver.contract(equation, [*map(widened, tensors)], WIDE))
+
+
+def _require_room(open_qubits: int) -> None:
+    needed, free = np.dtype(complex).itemsize << open_qubits, host_memory.free_bytes()
+    if needed > free:
+        raise MemoryLimitError(
+            f"the amplitudes of {open_qubits:,} open qubits take {format_bytes(needed)}, and"
+            f" {format_bytes(free)} is free; leave fewer open"
+        )
+
+
+def _as_circuit(circuit: Circuit | FilePath) -> Circuit:
+    return circuit if isinstance(circuit, Circuit) else read_circuit(circuit)
+
+
+def _spelt_out(paulis: str | Mapping[int, str], circuit: Circuit) -> str:
+    if not isinstance(paulis, Mapping):
+        return paulis
+    for qubit, letter in paulis.items():
+        if not isinstance(qubit, numbers.Integral) or not 0 <= qubit < circuit.qubits:
+            raise ArgumentError(f"there is no qubit {qubit!r:.20}; use 0 to {circuit.qubits - 1}")
+        if letter not in ("I", *_PAULIS):
+            raise ArgumentError(f"qubit {qubit} has {letter!r:.20}; use one of I, X, Y, Z")
+    return "".join(paulis.get(qubit, "I") for qubit in range(circuit.qubits))
+
+
+def _by_qubit(word: str, name: str, alphabet: tuple[str, ...], circuit: Circuit) -> dict[int, str]:
+    if not isinstance(word, str):
+        raise ArgumentTypeError(f"{name} must be a string, not {type(word).__name__}")
+    if stranger := next((x for x in word if x not in alphabet), None):
+        raise ArgumentError(f"{name} holds {stranger!r}; use only {', '.join(alphabet)}")
+    if len(word) != circuit.qubits:
+        raise ArgumentError(
+            f"{name} has {len(word):,} characters but the circuit has {circuit.qubits:,} qubits;"
+            " give one for each, qubit 0 first"
+        )
+    return dict(enumerate(word))
