@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from einweave.errors import (
+    ClusterError,
     DeviceError,
     EinweaveError,
     IntegerOverflowError,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "ClusterError",
     "DeviceError",
     "EinweaveError",
     "IntegerOverflowError",

@@ -36,6 +36,10 @@ class DeviceError(EinweaveError, RuntimeError):
     """A device is absent or unusable, or arrays are on different devices."""
 
 
+class ClusterError(EinweaveError, RuntimeError):
+    """A scheduler cannot be reached, or its workers cannot do the work."""
+
+
 def warn(message: str) -> None:
     """Issue a RuntimeWarning at the line of the user's code that called einweave."""
     frame, level = inspect.currentframe(), 1

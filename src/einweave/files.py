@@ -20,7 +20,7 @@ LARGEST_FILE_BYTES = 256 << 20
 def read_text(path: FilePath) -> str:
     """The text of a file, which is gzipped if its name ends in .gz."""
     not_text = FileError(f"{path} is not UTF-8 text; save it as that, or if gzipped name it .gz")
-    opener: Any = gzip.open if _as_path(path).suffix.lower() == ".gz" else open
+    opener: Any = gzip.open if as_path(path).suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
             text: str = file.read(LARGEST_FILE_BYTES + 1)
@@ -50,20 +50,40 @@ def read_json_object(path: FilePath) -> dict[str, Any]:
     return document
 
 
-def write_whole(path: FilePath, contents: bytes) -> None:
-    """Replace a file in one step, so that nobody sees half of it and a failure loses nothing."""
+def write_whole(path: FilePath, *contents: bytes, is_durable: bool = False) -> None:
+    """Replace a file in one step, so that nobody sees half of it and a failure loses nothing.
+
+    Nor does a power cut, if `is_durable`: the new file is on the disk before it takes the name.
+    """
     # The draft goes beside a link's target, and takes the old file's permissions.
-    target = Path(os.path.realpath(_as_path(path)))
-    draft = target.parent / f".{os.urandom(8).hex()}.part"
+    target = Path(os.path.realpath(as_path(path)))
+    draft = target.parent / _draft_name(target, os.urandom(8).hex())
     try:
-        draft.write_bytes(contents)
+        with draft.open("wb") as file:
+            file.writelines(contents)
+            if is_durable:
+                file.flush()
+                os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror}") from None
+    finally:
         with contextlib.suppress(OSError):
             draft.unlink()
-        raise FileError(f"cannot write {path}: {error.strerror}") from None
+
+
+def remove_drafts(path: Path) -> None:
+    """Those that a process left when it was killed while writing this file."""
+    target = Path(os.path.realpath(path))
+    with contextlib.suppress(OSError):
+        for draft in target.parent.glob(_draft_name(target, "*")):
+            draft.unlink()
+
+
+def _draft_name(target: Path, unique: str) -> str:
+    return f".{zlib.crc32(os.fsencode(target.name)):08x}.{unique}.part"
 
 
 def check_can_write(path: Path, source: Path) -> None:
@@ -77,7 +97,7 @@ def check_can_write(path: Path, source: Path) -> None:
         raise FileError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _as_path(path: FilePath) -> Path:
+def as_path(path: FilePath) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise FileError(f"{path!r:.60} is not a file name; pass a string or a Path")
     return Path(path)

@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 THREADS_VARIABLE = "EINWEAVE_THREADS"
+BLAS_THREADS_VARIABLES = "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"
 MOST_THREADS = 4096
 DIGEST_BYTES = 32
 
@@ -35,7 +36,7 @@ def thread_count() -> int:
 
 def blas_thread_count() -> int:
     """The threads that BLAS is likely to use, by the settings that its makers read."""
-    settings = (os.environ.get(f"{name}_NUM_THREADS", "") for name in ("OPENBLAS", "MKL", "OMP"))
+    settings = (os.environ.get(name, "") for name in BLAS_THREADS_VARIABLES)
     return min(next((int(x) for x in settings if x.isdecimal()), 0) or MOST_THREADS, _cores())
 
 

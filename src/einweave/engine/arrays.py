@@ -107,13 +107,19 @@ def working_on(device: Device) -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext()
 
 
-def strided(shape: Shape, strides: Sequence[int], dtype: np.dtype[Any], device: Device) -> Array:
-    """An empty array that lies as another does. On the host, wide gaps take no real memory."""
+def strided(
+    shape: Shape, strides: Sequence[int], dtype: np.dtype[Any], device: Device, address: int
+) -> Array:
+    """An empty array that lies, and is aligned, as one at this address would be.
+
+    On the host, wide gaps take no real memory.
+    """
     reaches = [(n - 1) * stride // dtype.itemsize for n, stride in zip(shape, strides, strict=True)]
     before, xp = -sum(x for x in reaches if x < 0), library(device)
     with working_on(device):
-        memory = xp.empty(1 + sum(map(abs, reaches)), dtype)
-        return xp.lib.stride_tricks.as_strided(memory[before:], shape, tuple(strides))
+        memory = xp.empty(WIDEST_LOAD_BYTES + sum(map(abs, reaches)), dtype)[before:]
+        shift = (address - address_of(memory)) % WIDEST_LOAD_BYTES // dtype.itemsize
+        return xp.lib.stride_tricks.as_strided(memory[shift:], shape, tuple(strides))
 
 
 def address_of(array: Array) -> int:

@@ -155,7 +155,7 @@ def bind(
 ) -> Binding:
     """Schedule the steps. The limit sets what they spend on speed, and they may need more."""
     device, arithmetic, walk = contraction.device, arrays.coding.arithmetic, arrays.walk
-    partial_bytes = _partial_bytes(sliced, arrays)
+    partial_bytes = partial_bytes_of(sliced, arrays)
     loops = Loops(sliced, span or _span(sliced, arrays, device, partial_bytes))
     accesses = [port.access for port in ports]
     small = min(LARGEST_PARCELLED_BYTES, PARCEL_SHARE * limit_bytes / len(ports))
@@ -198,7 +198,7 @@ def bind(
     )
 
 
-def _partial_bytes(sliced: SlicedTree, arrays: Arrays) -> int:
+def partial_bytes_of(sliced: SlicedTree, arrays: Arrays) -> int:
     """The size of what ranges add up: a block of the result, or all of the gradients."""
     if not (walk := arrays.walk):
         return sliced.elements[-1] * arrays.coding.arithmetic.element_bytes

@@ -3,7 +3,8 @@
 import math
 
 from einweave.engine.device import Device
-from einweave.units import parse_bytes
+from einweave.errors import MemoryLimitError
+from einweave.units import format_bytes, parse_bytes
 
 MemoryLimit = int | float | str | None
 
@@ -18,10 +19,24 @@ def stated_limit(limit: MemoryLimit, device: Device) -> float:
 
 def default_limit(device: Device, promised_bytes: int) -> int:
     """Most of what is free, once a result of so many bytes has been written."""
-    left = max(0, int(PLANNED_SHARE * (device.free_bytes() - promised_bytes)))
+    return most_of(device.free_bytes() - promised_bytes)
+
+
+def most_of(free_bytes: int) -> int:
+    left = max(0, int(PLANNED_SHARE * free_bytes))
     dropped = max(0, left.bit_length() - SIGNIFICANT_BITS)
     return left >> dropped << dropped
 
 
 def is_free(size_bytes: int, device: Device) -> bool:
     return device.surely_has(size_bytes) or size_bytes <= USABLE_SHARE * device.free_bytes()
+
+
+def require(size_bytes: int, device: Device) -> None:
+    """For a run whose slices are settled, and which therefore cannot be planned again."""
+    if not is_free(size_bytes, device):
+        raise MemoryLimitError(
+            f"the plan needs {format_bytes(size_bytes)} on {device}, where"
+            f" {format_bytes(device.free_bytes())} is free; free some, or plan with a lower"
+            " memory_limit"
+        )

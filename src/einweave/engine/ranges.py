@@ -8,7 +8,7 @@ and a total's arrays are all that it takes to stop and go on later.
 import abc
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,7 +19,9 @@ from einweave.engine.contraction import Contraction
 from einweave.engine.copier import Copier
 from einweave.engine.device import CPU
 from einweave.engine.execution import Execution
+from einweave.engine.job import Job
 from einweave.engine.sums import Sum
+from einweave.network import Label, Shape
 from einweave.semiring import Array
 
 
@@ -87,10 +89,10 @@ class Sweep(NamedTuple):
 class Venue(Protocol):
     """Runs sweeps somewhere else, or keeps a record of them."""
 
-    def admit(self, contraction: Contraction, binding: Binding) -> Binding:
-        """The binding that the next sweep is to use, once it is known that it can run."""
+    def admit(self, job: Job, binding: Binding) -> Binding:
+        """The binding that the next sweep is to use."""
 
-    def run(self, sweep: Sweep) -> None: ...
+    def run(self, job: Job, sweep: Sweep) -> None: ...
 
 
 def run_here(sweep: Sweep, kept: Any = None, after_each: Callable[[], None] = lambda: None) -> Any:
@@ -113,32 +115,31 @@ class Blocks(Source):
     def __init__(self, work: Work, kept: Any, is_quiet: bool) -> None:
         self._binding = binding = work.binding
         self._components = binding.arrays.coding.arithmetic.operations.element_shape
-        self._scratch = None if binding.loops.is_cut else self._new_scratch()
         self.execution = Execution(binding, work.inputs, kept, is_quiet)
 
     def partials(self, numbers: range, hint: Array | None) -> Iterator[Partial]:
         loops = self._binding.loops
         for slices in map(loops.range_at, numbers):
             shape = self._binding.box_shape(slices)
-            if self._scratch is None:
+            if loops.is_cut:
                 (raw,) = self.execution.run(slices).values()
                 values = raw.reshape(-1, *self._components)[: math.prod(shape)]
             else:
-                values = self._scratch[(*map(slice, shape), ...)]
-                self.execution.blocks.aim(values, loops.box(slices))
+                values = self._room_for(box := loops.box(slices), (*shape, *self._components))
+                self.execution.blocks.aim(values, box)
                 self.execution.run(slices)
             yield Partial(moved(values, CPU))
 
-    def _new_scratch(self) -> Array:
-        """Room for the largest box. Kernels that write in place must find the result's strides."""
-        binding, (access, labels, *_) = self._binding, self._binding.ports[0]
-        home, dtype = binding.arrays.home, binding.arrays.result.dtype
-        shape = (*binding.box_shape(binding.loops.range_at(0)), *self._components)
+    def _room_for(self, box: Mapping[Label, slice], shape: Shape) -> Array:
+        """Kernels that write in place must find the strides that the whole result has."""
+        (access, labels, *_), arrays = self._binding.ports[0], self._binding.arrays
+        dtype, element_bytes = arrays.result.dtype, arrays.coding.arithmetic.element_bytes
         if access.is_staged:
-            return library(home).empty(shape, dtype)
-        element_bytes = binding.arrays.coding.arithmetic.element_bytes
+            return library(arrays.home).empty(shape, dtype)
         strides = [access.strides[label] * element_bytes for label in labels]
-        return strided(shape, strides + [dtype.itemsize] * len(self._components), dtype, home)
+        strides += [dtype.itemsize] * len(self._components)
+        corner = sum(box[label].start * access.strides[label] for label in box.keys() & labels)
+        return strided(shape, strides, dtype, arrays.home, corner * element_bytes)
 
 
 class Result(Total):

@@ -152,7 +152,7 @@ class Runner:
         """
         binding = self.binding(like)
         if self.venue:
-            return work(self.venue.admit(self.job.contraction, binding))
+            return work(self.venue.admit(self.job, binding))
         device, needed = binding.device, binding.needs.peak_bytes
         promised_bytes = fresh_bytes if binding.arrays.home == device == CPU else 0
         if not memory.is_free(needed - kept_bytes + promised_bytes, device):
@@ -191,7 +191,7 @@ class Runner:
 
     def _execute(self, operands: list[Array], result: Array, binding: Binding) -> Binding:
         if self.venue:
-            self.venue.run(self._sweep(operands, result, binding))
+            self.venue.run(self.job, self._sweep(operands, result, binding))
             return binding
         constants = [operands[position] for position in binding.sliced.constants]
         addresses = list(map(arrays.address_of, constants))

@@ -6,6 +6,10 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from einweave.cluster.checkpoint import Checkpoint
+from einweave.cluster.planning import plan_for
+from einweave.cluster.site import Site
+from einweave.cluster.workers import Client
 from einweave.engine.arrays import Form
 from einweave.engine.device import Device
 from einweave.engine.dtypes import Casting, as_dtype
@@ -19,6 +23,7 @@ from einweave.engine.planning import (
     settle_contraction,
 )
 from einweave.errors import ArgumentTypeError, MemoryLimitError, ShapeError
+from einweave.files import FilePath
 from einweave.frontend.libraries import Library, library_for
 from einweave.frontend.planned import Plan
 from einweave.frontend.request import Request
@@ -40,6 +45,8 @@ def plan(
     seed: int = 0,
     slices: Mapping[Any, int] | None = None,
     constants: Iterable[int] = (),
+    client: Client | None = None,
+    checkpoint: FilePath | Checkpoint | None = None,
 ) -> Plan:
     """Plan a contraction, to inspect it or to run it many times.
 
@@ -54,6 +61,9 @@ def plan(
     `slices` maps labels to block lengths, and the search slices more if `memory_limit` needs it.
     `constants` lists the operands that stay the same from call to call, whose part of the work is
     then done once.
+
+    With a Dask `client`, the plan is sliced for that cluster's workers and runs on them. With a
+    `checkpoint` file, its runs are saved there as they go, and the same calls take them up again.
     """
     began = time.monotonic()
     equation, operands = split_arguments(arguments)
@@ -67,7 +77,10 @@ def plan(
     library = library_for(operands)
     forms, home, has_data = _forms_or_shapes(library, operands, options)
     request = library.adapted(Request(equation, options), forms)
+    site = Site.of(client, checkpoint)
     with library.hosting(request, home):
+        if site:
+            return Plan(plan_for(site, equation, forms, home, request.options, began), site)
         return Plan(_planned(request, forms, home, has_data, began))
 
 

@@ -6,7 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from einweave.cluster.checkpoint import Checkpoint
+from einweave.cluster.site import Site
+from einweave.cluster.workers import Client
 from einweave.engine import arrays
+from einweave.engine.binding import Binding
 from einweave.engine.device import Device
 from einweave.engine.job import Job
 from einweave.engine.options import checked_positions
@@ -24,8 +28,8 @@ from einweave.semiring import Array, Semiring
 class Plan:
     """A contraction's order, slices, layouts and memory. Make one with `einweave.plan`."""
 
-    def __init__(self, planned: Planned) -> None:
-        self._job, self._arrays, self._runner = planned.job, planned.arrays, Runner(planned)
+    def __init__(self, planned: Planned, site: Site | None = None) -> None:
+        self._job, self._arrays, self._runner = planned.job, planned.arrays, Runner(planned, site)
         self._request = Request.of(self._runner)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,8 +61,7 @@ class Plan:
     @functools.cached_property
     def cost(self) -> Cost:
         """What a run takes, on operands like those that were planned for."""
-        steps = self._job.step_costs
-        binding = None if self._job.contraction.is_empty else self._runner.binding(self._arrays)
+        steps, binding = self._job.step_costs, self._binding()
         return Cost(
             sum(step.multiply_adds for step in steps),
             max(step.elements_made for step in steps),
@@ -66,6 +69,18 @@ class Plan:
             binding.needs.peak_bytes if binding else 0,
             binding.seconds if binding else 0.0,
         )
+
+    def on(
+        self, client: Client | None = None, checkpoint: FilePath | Checkpoint | None = None
+    ) -> "Plan":
+        """The same order and slices, and so the same bits, on a cluster or under a checkpoint.
+
+        With neither, it runs in this process and keeps no checkpoint.
+        """
+        return Plan(Planned(self._job, self._arrays, self._binding()), Site.of(client, checkpoint))
+
+    def _binding(self) -> Binding | None:
+        return None if self._job.contraction.is_empty else self._runner.binding(self._arrays)
 
     def save(self, path: FilePath) -> None:
         """Write the plan as JSON. It holds no operands, and every later einweave will read it."""

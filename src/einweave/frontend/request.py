@@ -13,6 +13,7 @@ from einweave.engine.device import CPU, Device, named_device
 from einweave.engine.job import Options
 from einweave.engine.planning import expected_arrays, limit_here, plan_job, settle_contraction
 from einweave.engine.runner import Runner
+from einweave.errors import ArgumentError
 from einweave.gpu import runtime
 from einweave.gradients.walk import Tape, gradients, record
 from einweave.network import Equation, Label
@@ -101,6 +102,10 @@ class Request(NamedTuple):
 
     def batched(self, forms: Sequence[Form], positions: Collection[int]) -> "Request":
         """Many of these at once, along a new first axis of the result and of some operands."""
+        if self.runner and self.runner.venue:
+            raise ArgumentError(
+                "a plan with a client or a checkpoint cannot be batched; give the batch a label"
+            )
         contraction, options = self.contraction(forms), self.options
         number = {label: i for i, label in enumerate(contraction.network.sizes)}
 

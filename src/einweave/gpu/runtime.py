@@ -65,6 +65,11 @@ def gpus_in_use() -> list[int]:
     return list(_found)
 
 
+def bus_id(index: int) -> str:
+    """Names a GPU alike in every process of a machine, whichever ones each can see."""
+    return str(cupy().cuda.Device(index).pci_bus_id)
+
+
 def _read_properties(index: int) -> Properties:
     cuda = cupy().cuda
     try:

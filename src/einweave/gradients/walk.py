@@ -65,12 +65,7 @@ def gradients(
         def backward(binding: Binding | None) -> list[Array]:
             if binding and (binding.is_joined or runner.venue):
                 read = None if derivative is Derivative.LINEAR else result
-                work, total = (
-                    Work(contraction, binding, [read, *operands, cotangent]),
-                    Gradients(binding),
-                )
-                (runner.venue.run if runner.venue else run_here)(Sweep(work, Walks, total))
-                return total.finished()
+                return _in_ranges(runner, Work(contraction, binding, [read, *operands, cotangent]))
             totals = [xp.zeros(operands[i].shape, dtype) for i in wanted]
             if binding:
                 made = kept if binding is recorded else None
@@ -86,6 +81,15 @@ def gradients(
             totals = backward(None)
         is_rounded = result_dtype != contraction.dtypes.result
         return [total.astype(result_dtype) if is_rounded else total for total in totals]
+
+
+def _in_ranges(runner: Runner, work: Work) -> list[Array]:
+    sweep = Sweep(work, Walks, total := Gradients(work.binding))
+    if runner.venue:
+        runner.venue.run(runner.job, sweep)
+    else:
+        run_here(sweep)
+    return total.finished()
 
 
 def _forward(runner: Runner, operands: list[Array], home: Device, wanted: tuple[int, ...]) -> Tape:

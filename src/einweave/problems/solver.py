@@ -10,9 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
+from einweave.cluster.checkpoint import Checkpoint
+from einweave.cluster.site import Site
+from einweave.cluster.workers import Client
 from einweave.engine.device import CPU, named_device
 from einweave.engine.memory import MemoryLimit, stated_limit
 from einweave.errors import ArgumentTypeError
+from einweave.files import FilePath
 from einweave.frontend.plan import plan
 from einweave.frontend.planned import Plan, runner_of
 from einweave.frontend.report import Cost
@@ -28,6 +32,8 @@ class Options(TypedDict, total=False):
     memory_limit: MemoryLimit
     time_limit: float | None
     seed: int
+    client: Client | None
+    checkpoint: FilePath | Checkpoint | None
 
 
 class Seconds(NamedTuple):
@@ -60,9 +66,11 @@ class Solver:
             raise ArgumentTypeError(
                 f"there is no option {min(unknown)!r}; see {', '.join(Options.__annotations__)}"
             )
-        if options.get("device") != "auto":
+        site = Site.of(options.get("client"), options.get("checkpoint"))
+        if options.get("device") != "auto" and options.get("client") is None:
             named_device(options.get("device"), CPU).require()  # before what may be a long search
-        self._options = options
+        # All of a task's plans share one checkpoint.
+        self._options: Options = {**options, "checkpoint": site.checkpoint if site else None}
         self._orders: dict[Equation, dict[str, Any]] = {}
         self._latest: tuple[object, Plan] | None = None
         self._costliest: tuple[Cost, str] | None = None

@@ -1,0 +1,141 @@
+"""Plans for a site: for its workers' device and memory, or as its checkpoint has it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from einweave.cluster.records import Order
+from einweave.cluster.site import Site
+from einweave.cluster.spreading import spread
+from einweave.cluster.workers import Client, count_workers, least_free_bytes
+from einweave.engine import memory
+from einweave.engine.arrays import Form
+from einweave.engine.binding import Arrays
+from einweave.engine.contraction import Contraction
+from einweave.engine.device import (
+    CPU,
+    GPU_START_SECONDS,
+    Device,
+    Gpu,
+    named_device,
+    quicker_device,
+    seconds_to_gain,
+)
+from einweave.engine.fitting import Fitter
+from einweave.engine.job import Options
+from einweave.engine.options import checked_blocks
+from einweave.engine.planning import (
+    Planned,
+    expected_arrays,
+    limit_here,
+    plan_job,
+    settle_contraction,
+)
+from einweave.errors import DeviceError, MemoryLimitError
+from einweave.network import Equation
+from einweave.search import SlicedTree
+from einweave.units import format_bytes, parse_bytes
+
+# A worker holds a block of the result as it is made, as its task's outcome, and as it is sent.
+RESULT_COPIES = 4
+
+
+def plan_for(
+    site: Site,
+    equation: str | Equation,
+    forms: Sequence[Form],
+    home: Device,
+    options: Options,
+    began: float,
+) -> Planned:
+    shapes, dtypes = tuple(x.shape for x in forms), tuple(x.dtype for x in forms)
+    is_auto = options.device == "auto"
+    settled = options._replace(device=None) if is_auto else options
+    contraction = settle_contraction(equation, shapes, dtypes, home, settled)
+    begun = site.checkpoint.planned(contraction) if site.checkpoint else None
+    workers = 1 if site.client is None else count_workers(site.client)
+    if is_auto:
+        device = named_device(begun[0].device, home) if begun else _quicker(site, contraction, home)
+        contraction = replace(contraction, device=device)
+
+    arrays = expected_arrays(contraction, forms, home)
+    if site.client is None:
+        limit_bytes = limit_here(contraction, options, home, has_out=False)
+    else:
+        limit_bytes = _limit_on(site.client, contraction, arrays, options)
+    if begun:
+        return _as_begun(contraction, arrays, options, limit_bytes, *begun)
+
+    # Workers have no result to write in, so its block is planned as if it needed a copy.
+    sizing = (
+        arrays
+        if site.client is None
+        else arrays._replace(result=arrays.result._replace(alignment=0))
+    )
+    job = plan_job(contraction, sizing, options, limit_bytes, began).job
+    if contraction.is_empty:
+        return Planned(job, arrays)
+    room = Fitter(contraction, sizing, limit_bytes, job.fixed, job.objective).room(limit_bytes)
+    rates, element_bytes = job.objective.device, arrays.coding.arithmetic.element_bytes
+    job = replace(job, sliced=spread(job.sliced, job.fixed, room, rates, workers, element_bytes))
+    binding = job.bind(arrays)
+    return Planned(replace(job, sliced=binding.sliced), arrays, binding)
+
+
+def _quicker(site: Site, contraction: Contraction, home: Device) -> Device:
+    network, arithmetic = contraction.network, contraction.narrowest_coding.arithmetic
+    if site.client is None:
+        return quicker_device(network, arithmetic, home)
+    if not arithmetic.is_native:
+        return CPU
+    try:
+        least_free_bytes(site.client, Gpu(0))
+    except DeviceError:
+        return CPU
+    if isinstance(home, Gpu):
+        return home
+    return Gpu(0) if seconds_to_gain(network, arithmetic) > GPU_START_SECONDS else CPU
+
+
+def _limit_on(client: Client, contraction: Contraction, arrays: Arrays, options: Options) -> float:
+    """Most of what the smallest worker has beside its operands, or the stated limit if less."""
+    free_bytes = least_free_bytes(client, contraction.device)
+    if arrays.home == contraction.device:
+        free_bytes -= sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays.operands)
+    if free_bytes <= 0:
+        raise MemoryLimitError(
+            "the smallest worker has no room for the operands; give it more memory"
+        )
+    if options.memory_limit is not None:
+        stated_bytes = parse_bytes(options.memory_limit, lambda: free_bytes)
+        if stated_bytes <= memory.USABLE_SHARE * free_bytes:
+            return stated_bytes
+    beside_result = free_bytes - (RESULT_COPIES - 1) * contraction.result_bytes
+    return memory.most_of(max(beside_result, free_bytes // RESULT_COPIES))
+
+
+def _as_begun(
+    contraction: Contraction,
+    arrays: Arrays,
+    options: Options,
+    limit_bytes: float,
+    order: Order,
+    sliced: SlicedTree,
+) -> Planned:
+    asked = checked_blocks(options.slices, contraction.network)
+    following = options._replace(optimize=order.path, slices=None)
+    job = plan_job(contraction, arrays, following, math.inf).job
+    job = replace(
+        job,
+        options=job.options._replace(slices={x: n for x, n in sliced.blocks.items() if x in asked}),
+        sliced=replace(sliced, constants=job.sliced.constants),
+        limit_bytes=order.limit_bytes,
+    )
+    binding = job.bind(arrays)
+    if options.memory_limit is not None and binding.needs.peak_bytes > limit_bytes:
+        raise MemoryLimitError(
+            f"the checkpoint's plan needs {format_bytes(binding.needs.peak_bytes, at_least=True)}"
+            f" and memory_limit is {format_bytes(int(limit_bytes))}; raise the limit, or start"
+            " over with another file"
+        )
+    return Planned(job, arrays, binding)

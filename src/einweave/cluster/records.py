@@ -1,0 +1,136 @@
+"""The file of a checkpoint: a line with the version, a line of JSON, raw arrays, and a SHA-256.
+
+The JSON has a table of plans, and a record of each sweep that has begun. The arrays are those of
+each record in turn, in C order. The digest is of all that comes before it.
+"""
+
+import hashlib
+import json
+import math
+import re
+import stat
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from einweave.errors import FileError
+from einweave.files import write_whole
+from einweave.units import format_bytes
+
+VERSION = 1
+LARGEST_BYTES = 4 << 30  # The file is held in memory, and written whole.
+DIGEST_BYTES = 32
+_HEADING = re.compile(rb"einweave checkpoint ([1-9][0-9]{0,8})\n")
+
+
+class Order(NamedTuple):
+    """A plan, as far as its contraction does not say. Labels are numbered."""
+
+    path: tuple[tuple[int, ...], ...]
+    slices: tuple[tuple[int, ...], ...]  # each label with its block length
+    largest_held: float
+    limit_bytes: float
+    device: str
+
+
+class Record(NamedTuple):
+    # Digests, each of more than the last. Together they say what the sweep computes.
+    network: str
+    contraction: str
+    sweep: str
+    inputs: str
+    planned: Order
+    order: Order  # as it runs: a reverse walk may need more slices than were planned
+    span: int
+    joined: int
+    state: list[bytes]
+
+
+def write_records(path: Path, records: list[Record]) -> None:
+    plans: dict[Order, int] = {}
+    sweeps = [
+        {
+            **record._asdict(),
+            "planned": plans.setdefault(record.planned, len(plans)),
+            "order": plans.setdefault(record.order, len(plans)),
+            "state": list(map(len, record.state)),
+        }
+        for record in records
+    ]
+    table = [{key: None if x == math.inf else x for key, x in y._asdict().items()} for y in plans]
+    contents = json.dumps({"plans": table, "sweeps": sweeps}, separators=(",", ":"))
+    parts = [f"einweave checkpoint {VERSION}\n{contents}\n".encode()]
+    parts += (array for record in records for array in record.state)
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    write_whole(path, *parts, digest.digest(), is_durable=True)
+
+
+def read_records(path: Path) -> list[Record]:
+    """None if there is no such file yet."""
+    if (stored := _read(path)) is None:
+        return []
+    heading = _HEADING.match(stored)
+    if not heading:
+        raise FileError(f"{path} is not a checkpoint; name another file, or delete this one")
+    if (version := int(heading[1])) > VERSION:
+        raise FileError(
+            f"{path} has format version {version} and this einweave reads up to {VERSION};"
+            " upgrade einweave"
+        )
+    if hashlib.sha256(memoryview(stored)[:-DIGEST_BYTES]).digest() != stored[-DIGEST_BYTES:]:
+        raise damaged(path)
+    try:
+        return _parsed(stored, heading.end())
+    except (ValueError, TypeError, LookupError, RecursionError):
+        raise damaged(path) from None
+
+
+def damaged(path: Path) -> FileError:
+    return FileError(
+        f"the checkpoint {path} is damaged; restore a copy, or delete it to start over"
+    )
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise FileError(f"{path} is not a plain file; name another for the checkpoint")
+        if status.st_size > 2 * LARGEST_BYTES:
+            raise FileError(f"{path} is not a checkpoint: it has {format_bytes(status.st_size)}")
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _parsed(stored: bytes, start: int) -> list[Record]:
+    stop = stored.index(b"\n", start) + 1
+    contents = json.loads(stored[start:stop])
+    plans, records = [_order(**plan) for plan in contents["plans"]], []
+    for sweep in contents["sweeps"]:
+        state = []
+        for size in sweep["state"]:
+            start, stop = stop, stop + size
+            state.append(stored[start:stop])
+        orders = {key: plans[sweep[key]] for key in ("planned", "order")}
+        records.append(record := Record(**{**sweep, **orders, "state": state}))
+        _whole([record.span - 1, record.joined])
+        if not all(isinstance(digest, str) for digest in record[:4]):
+            raise TypeError
+    if stop != len(stored) - DIGEST_BYTES:
+        raise ValueError
+    return records
+
+
+def _order(path: Any, slices: Any, largest_held: Any, limit_bytes: Any, device: Any) -> Order:
+    held, limit = (math.inf if x is None else _whole([x])[0] for x in (largest_held, limit_bytes))
+    return Order(tuple(map(_whole, path)), tuple(map(_whole, slices)), held, limit, str(device))
+
+
+def _whole(values: Any) -> tuple[int, ...]:
+    if not all(type(value) is int and value >= 0 for value in values):
+        raise ValueError
+    return tuple(values)

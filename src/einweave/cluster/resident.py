@@ -1,0 +1,103 @@
+"""What lives on a cluster while a sweep runs.
+
+The shipment travels in a worker plugin, which Dask hands once to every worker, present or future.
+Tasks then depend on nothing, so any worker can take any of them and none has anything to lose.
+"""
+
+import asyncio
+import importlib
+import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from distributed import SchedulerPlugin, WorkerPlugin, get_worker
+
+from einweave.cluster.shipment import Shipment
+from einweave.cluster.workers import version_error
+from einweave.engine import memory
+from einweave.engine.binding import Binding
+from einweave.engine.ranges import Partial, Source
+from einweave.errors import ClusterError, DeviceError, MemoryLimitError
+from einweave.semiring import Array
+
+
+class Finished(NamedTuple):
+    partials: list[Partial]
+    seconds: float
+
+
+def run_ranges(name: str, start: int, stop: int, hint: Array | None) -> Finished:
+    """The task. `name` is that of its sweep's plugin."""
+    worker = get_worker()
+    try:
+        resident: Any = worker.plugins[name]
+        finished: Finished = resident.run(range(start, stop), hint)
+    except (DeviceError, MemoryLimitError) as error:
+        raise type(error)(f"the worker at {worker.address}: {error}") from None
+    return finished
+
+
+class Resident(WorkerPlugin):  # type: ignore[misc]
+    """Keeps a sweep's operands, kernels and arena on a worker from one task to the next."""
+
+    def __init__(self, version: str, shipment: bytes) -> None:
+        self._version, self._shipment = version, shipment
+        self._source: Source | None = None
+        self._binding: Binding | None = None
+        self._is_over = False
+
+    def setup(self, worker: Any) -> None:
+        self._address = worker.address
+        # One arena serves one task at a time, and a thread has its own current GPU.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="einweave-ranges")
+
+    async def teardown(self, worker: Any) -> None:
+        self._is_over = True
+        await asyncio.wrap_future(self._thread.submit(self._close))
+        self._thread.shutdown(wait=False)
+
+    def run(self, numbers: range, hint: Array | None) -> Finished:
+        return self._thread.submit(self._run, numbers, hint).result()
+
+    def _run(self, numbers: range, hint: Array | None) -> Finished:
+        source = self._source = self._source or self._open()
+        began, partials = time.perf_counter(), []
+        for values, claims in source.partials(numbers, hint):
+            partials.append(Partial(values.copy(), claims))
+            if self._is_over:
+                raise ClusterError("the run was stopped")
+        return Finished(partials, time.perf_counter() - began)
+
+    def _open(self) -> Source:
+        # A worker that joins midway has not been checked, and may not understand the shipment.
+        if (version := importlib.import_module("einweave").__version__) != self._version:
+            raise version_error(f"the worker at {self._address}", version, self._version)
+        shipment: Shipment = pickle.loads(self._shipment)
+        work = shipment.unpacked()
+        memory.require(work.binding.needs.peak_bytes, work.binding.device)
+        source = shipment.source(work, None, True)
+        self._binding, self._shipment = work.binding, b""
+        return source
+
+    def _close(self) -> None:
+        if self._source and self._binding:
+            device, peak_bytes = self._binding.device, self._binding.needs.peak_bytes
+            self._source.close()
+            self._source = self._binding = None
+            device.give_back(peak_bytes)
+
+
+class Lease(SchedulerPlugin):  # type: ignore[misc]
+    """Frees the workers of a sweep whose client dies. Otherwise Dask would keep it for good."""
+
+    def __init__(self, name: str, client: str) -> None:
+        self.name, self._client = name, client
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self._client:
+            scheduler.remove_plugin(self.name)
+            if self.name in scheduler.worker_plugins:
+                self._ending = asyncio.create_task(
+                    scheduler.unregister_worker_plugin(None, self.name)
+                )

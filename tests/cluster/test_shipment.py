@@ -1,0 +1,97 @@
+"""Partials made from a shipment, in any order and anywhere, join to the bits of a plain run."""
+
+import contextlib
+import pickle
+
+import cloudpickle
+import numpy as np
+import pytest
+
+import einweave as ew
+from einweave.cluster.shipment import Shipment
+from einweave.engine.planning import Planned
+from einweave.engine.ranges import Partial
+from tests.cluster import jobs
+from tests.reference import CASES
+
+
+class Scrambled:
+    """A venue whose two sources take the ranges in a random order, and know nothing else."""
+
+    def __init__(self, seed):
+        self.rng, self.refusals = np.random.default_rng(seed), 0
+
+    def admit(self, job, binding):
+        return binding
+
+    def run(self, job, sweep):
+        total, sent = sweep.total, cloudpickle.dumps(Shipment.of(sweep))
+        with contextlib.ExitStack() as stack:
+            sources = [sweep.source(pickle.loads(sent).unpacked(), None, True) for _ in range(2)]
+            for source in sources:
+                stack.callback(source.close)
+
+            def make(number, hint=None):
+                ((values, claims),) = self.rng.choice(sources).partials(
+                    range(number, number + 1), hint
+                )
+                return Partial(values.copy(), claims)
+
+            numbers = self.rng.permutation(total.binding.loops.ranges).tolist()
+            partials = {number: make(number) for number in numbers}
+            while not total.is_complete:
+                if not total.join(partials[total.joined]):
+                    self.refusals += 1
+                    assert total.join(make(total.joined, total.hint(total.joined)))
+
+
+def at(venue, plan):
+    return ew.Plan(Planned(plan._job, plan._arrays), venue)
+
+
+def check_scrambled(job, seed):
+    plan, venue = job.plan(), Scrambled(seed)
+    got = job.run(at(venue, plan))
+    job.check(got)
+    assert jobs.bits(got) == jobs.bits(job.run(plan))
+    return venue
+
+
+@pytest.mark.parametrize("seed", range(len(CASES)))
+def test_every_semiring(seed, device, ranges_of):
+    ranges_of([1, 2, 3, 7, 99][seed % 5])
+    check_scrambled(jobs.contraction(seed, device), seed)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_gradients(seed, device, ranges_of):
+    ranges_of([1, 2, 3, 7, 99][seed % 5])
+    check_scrambled(jobs.gradient(seed, device), seed)
+
+
+@pytest.mark.parametrize("span", [1, 5])
+def test_tied_optima_go_to_the_first_slice_that_has_them(span, device, ranges_of):
+    ranges_of(span)
+    assert check_scrambled(jobs.ties(span, device), span).refusals
+
+
+def test_broadcast_operands_travel_unexpanded_and_labels_not_at_all(ranges_of):
+    ranges_of(2)
+    row, column = (type("Local", (), {"__reduce__": None})() for _ in range(2))
+    x = np.broadcast_to(np.arange(6.0), (200_000, 6))
+    plan, sizes = ew.plan(x, [row, column], [], slices={column: 1}), []
+
+    class Weighing(Scrambled):
+        def run(self, job, sweep):
+            sizes.append(len(cloudpickle.dumps(Shipment.of(sweep))))
+            super().run(job, sweep)
+
+    assert at(Weighing(0), plan)(x) == 200_000 * 15
+    assert sizes[0] < 10_000
+
+
+def test_a_diagonal_result_and_out_in_another_dtype(ranges_of):
+    ranges_of(2)
+    a, out = np.arange(20, dtype="i4").reshape(4, 5), np.full((4, 4), -1.0)
+    at(Scrambled(0), ew.plan("ij->ii", a, slices={"i": 3, "j": 1}))(a, out=out)
+    np.testing.assert_array_equal(out, np.diag(a.sum(1)))
