@@ -6,7 +6,10 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import einweave as ew
+from einweave.frontend.planned import runner_of
+from einweave.gradients.sampling import Lottery, draw_terms
 from tests.gradients.test_gradients import SEMIRINGS, naive_gradients
+from tests.problems.reference import assert_drawn_from
 from tests.reference import CASES, draw_operands, random_network, restrided
 
 COMPLETE = "ab,ac,ad,bc,bd,cd->"
@@ -103,6 +106,22 @@ def ties(seed, device):
 
     options = {"semiring": "max-plus", "device": device, "slices": {"i": 4, "j": 1}}
     return Job(("ij,jk->ik", a, b), options, lambda x: x.gradient(a, b, cotangent=weights), check)
+
+
+def draws(seed, device):
+    rng = np.random.default_rng(seed)
+    a, b = rng.random((5, 4)) ** 2, rng.random((4, 3)) ** 2
+    terms = a[:, :, None] * b
+
+    def run(plan):
+        states = draw_terms(runner_of(plan), [a, b], Lottery(np.divide, terms.sum(), 2000, seed))
+        return [np.transpose([states[label] for label in "ijk"])]
+
+    def check(got):
+        for some in (got[0], got[0][:500]):  # Their order must be random too.
+            assert_drawn_from(some, dict(np.ndenumerate(terms)))
+
+    return Job(("ij,jk->", a, b), {"device": device, "slices": {"i": 2, "j": 1}}, run, check)
 
 
 def long_sum(device="cpu"):

@@ -16,6 +16,8 @@ import einweave as ew
 from einweave.cluster import checkpoint, records
 from einweave.engine.execution import Execution
 from einweave.errors import FileError
+from einweave.frontend.planned import runner_of
+from einweave.gradients.sampling import Lottery, draw_terms
 from einweave.schedule import loops
 from tests.cluster import jobs
 from tests.reference import CASES
@@ -93,6 +95,14 @@ def test_gradients_resume(seed, device, file, fuse, ranges_of, monkeypatch):
 def test_a_descent_resumes_among_ties(device, file, fuse, ranges_of):
     ranges_of(1)
     check_resumes(jobs.ties(0, device), file, fuse)
+
+
+def test_samples_resume_but_not_with_another_seed(device, file, fuse, ranges_of):
+    ranges_of(1)
+    check_resumes(job := jobs.draws(0, device), file, fuse)
+    _, *operands = job.arguments
+    with pytest.raises(FileError, match="another job"):
+        draw_terms(runner_of(job.plan(checkpoint=file)), operands, Lottery(np.divide, 1, 2000, 1))
 
 
 def test_no_saved_range_is_run_again(file, fuse, ranges_of):

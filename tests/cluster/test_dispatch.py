@@ -94,7 +94,7 @@ def check_same_bits(job, client):
 def each_kind_of_job(device):
     yield from (jobs.contraction(seed, device) for seed in (10, 13, 17, 61, 63, 66, 69, 73, 75))
     yield from (jobs.gradient(seed, device) for seed in range(3))
-    yield jobs.ties(0, device)
+    yield from (jobs.ties(0, device), jobs.draws(0, device))
 
 
 def test_one_worker_gives_the_bits_of_one_process(device):

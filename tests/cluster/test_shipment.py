@@ -75,6 +75,11 @@ def test_tied_optima_go_to_the_first_slice_that_has_them(span, device, ranges_of
     assert check_scrambled(jobs.ties(span, device), span).refusals
 
 
+def test_samples(device, ranges_of):
+    ranges_of(2)
+    check_scrambled(jobs.draws(0, device), 0)
+
+
 def test_broadcast_operands_travel_unexpanded_and_labels_not_at_all(ranges_of):
     ranges_of(2)
     row, column = (type("Local", (), {"__reduce__": None})() for _ in range(2))

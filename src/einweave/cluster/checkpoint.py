@@ -10,6 +10,8 @@ import math
 import time
 from collections.abc import Callable
 
+import numpy as np
+
 from einweave.cluster import records, values
 from einweave.cluster.numbering import Numbering
 from einweave.cluster.records import Order, Record
@@ -67,15 +69,16 @@ class Checkpoint:
     def resume(self, job: Job, sweep: Sweep) -> Callable[[], None]:
         """Restore the sweep's total. Gives the function to call whenever that has moved on."""
         (contraction, binding, inputs), total = sweep.work, sweep.total
+        settings = [np.array(sweep.settings, object)] if sweep.settings else []
         key = (
             _sweep_digest(contraction, binding),
-            values.digest_of(x for x in inputs if x is not None),
+            values.digest_of(x for x in (*inputs, *settings) if x is not None),
         )
         if record := self._records.get(key):
             self._restore(record, sweep)
             self._unclaimed.discard(key)
         else:
-            self._check_is_new("other operands")
+            self._check_is_new("other operands or samples")
             self._check_size(sweep)
             planned = _order(job.sliced, job.limit_bytes, str(contraction.device))
             orders = planned, _order_of(binding)

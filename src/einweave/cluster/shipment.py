@@ -14,7 +14,7 @@ from einweave.engine.arrays import address_of, library, moved, strided, working_
 from einweave.engine.binding import Arrays, bind, ports_for
 from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, Device, Gpu
-from einweave.engine.ranges import Source, Sweep, Work
+from einweave.engine.ranges import Opener, Sweep, Work
 from einweave.network import Shape
 from einweave.search import SlicedTree
 from einweave.semiring import Array
@@ -45,7 +45,7 @@ class _Packed(NamedTuple):
 
 
 class Shipment(NamedTuple):
-    source: type[Source]
+    source: Opener
     contraction: Contraction
     sliced: SlicedTree
     arrays: Arrays

@@ -29,7 +29,7 @@ class Partial(NamedTuple):
     """What one range found, on the host. Its source may reuse the memory for the next."""
 
     values: Array
-    claims: Array | None = None  # of a descent: the outputs that it followed
+    claims: Array | None = None  # the outputs that a descent followed, or the times of draws
 
 
 class Work(NamedTuple):
@@ -46,14 +46,14 @@ class Source(abc.ABC):
     execution: Execution
 
     @abc.abstractmethod
-    def __init__(self, work: Work, kept: Any, is_quiet: bool) -> None: ...
-
-    @abc.abstractmethod
     def partials(self, numbers: range, hint: Array | None) -> Iterator[Partial]:
         """`hint` is what the total said of the first of these ranges."""
 
     def close(self) -> None:
         self.execution.close()
+
+
+Opener = Callable[[Work, Any, bool], Source]  # also takes `kept` and `is_quiet`, for its execution
 
 
 class Total(abc.ABC):
@@ -82,8 +82,9 @@ class Sweep(NamedTuple):
     """One pass over all of a binding's slices."""
 
     work: Work
-    source: type[Source]
+    source: Opener
     total: Total
+    settings: tuple[int, ...] = ()  # whatever else the source was given that changes its partials
 
 
 class Venue(Protocol):

@@ -171,6 +171,13 @@ class Runner:
             )
         return smaller.within_memory(like, work, fresh_bytes)
 
+    def sweep(self, sweep: Sweep, kept: Any = None) -> Any:
+        """Complete its total. Only a plain run keeps what is made of constants, and returns it."""
+        if not self.venue:
+            return run_here(sweep, kept)
+        self.venue.run(self.job, sweep)
+        return None
+
     def _plan_again(
         self, like: Arrays, cause: str, most_bytes: float, promised_bytes: int
     ) -> "Runner":
@@ -190,9 +197,6 @@ class Runner:
         return smaller
 
     def _execute(self, operands: list[Array], result: Array, binding: Binding) -> Binding:
-        if self.venue:
-            self.venue.run(self.job, self._sweep(operands, result, binding))
-            return binding
         constants = [operands[position] for position in binding.sliced.constants]
         addresses = list(map(arrays.address_of, constants))
         # Taking what is kept leaves it to this thread alone.
@@ -201,17 +205,14 @@ class Runner:
             last.kept if last and last.binding is binding and last.addresses == addresses else None
         )
         del last
-        if binding.is_joined:
-            kept = run_here(self._sweep(operands, result, binding), kept)
+        if binding.is_joined or self.venue:
+            work = Work(self.job.contraction, binding, [None, *operands])
+            kept = self.sweep(Sweep(work, Blocks, Result(binding, result)), kept)
         else:
             kept = execute(binding, [result, *operands], kept)
         if constants:
             self._constants = _Constants(binding, addresses, constants, kept)
         return binding
-
-    def _sweep(self, operands: list[Array], result: Array, binding: Binding) -> Sweep:
-        work = Work(self.job.contraction, binding, [None, *operands])
-        return Sweep(work, Blocks, Result(binding, result))
 
 
 def _remember(memo: dict[Any, Any], key: Any, value: Any) -> Any:

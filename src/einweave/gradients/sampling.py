@@ -4,13 +4,15 @@ A draw starts at the root. At every step it has a state for each label that was 
 states for those that were summed, by the shares of that one element's terms. Draws that reach the
 same element read its terms once.
 
-Slices, and the pieces of a long sum, come one after another. Each takes a draw over from those
-before it with its share of all that has been seen so far (Chao, 1982).
+The pieces of a long sum come one after another, and each takes a draw over from those before it
+with its share of all that has been seen so far (Chao, 1982). Slices cannot wait for each other. So
+each yields terms as a Poisson process whose rate is its share, and the earliest are the draws.
 """
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -19,8 +21,10 @@ from einweave.engine import results
 from einweave.engine.arrays import Form, moved
 from einweave.engine.binding import Arrays, Binding
 from einweave.engine.device import CPU
-from einweave.engine.execution import Reverse, execute
+from einweave.engine.execution import Execution, Reverse
+from einweave.engine.ranges import Partial, Source, Sweep, Total, Work
 from einweave.engine.runner import Runner
+from einweave.errors import ArgumentError
 from einweave.gradients.choices import FEW, values_at
 from einweave.network import Label
 from einweave.schedule.loops import Slice
@@ -28,6 +32,9 @@ from einweave.schedule.reverse import Walk
 from einweave.schedule.step import Buffer
 from einweave.semiring import Array
 from einweave.semiring.derivatives import Derivative
+
+# The slices together yield so many more terms than draws that they fall short once in 10^14 runs.
+ROUNDING_MARGIN, SPARE_DEVIATIONS, SPARE_TERMS = 1.02, 8, 24
 
 States = dict[Label, Array]  # for each label, its position in every draw
 # What part of a total a term is, from 0 to 1. Both are as a semiring's functions take them.
@@ -50,43 +57,87 @@ def draw_terms(runner: Runner, operands: list[Array], lottery: Lottery) -> State
     """For host operands, in a dtype that kernels compute in as it is."""
     contraction = runner.job.contraction
     signatures, _, coding = runner.inspect(operands, CPU)
-    result = results.new_result(contraction, "C", CPU)
-    form, walk = Form.dense(result.shape, result.dtype), Walk(Derivative.CHOICE, ())
+    form = Form.dense(contraction.result_shape, contraction.dtypes.result)
 
     def draw(binding: Binding) -> States:
-        drawing = _Drawing(binding, lottery)
-        execute(binding, [result, *operands], None, Reverse(descend=drawing))
-        return drawing.states
+        work, total = Work(contraction, binding, [None, *operands]), _Draws(binding, lottery.draws)
+        settings = int(lottery.draws), int(lottery.seed)
+        runner.sweep(Sweep(work, functools.partial(_Drawing, lottery), total, settings))
+        return total.finished()
 
-    like = Arrays(cast(Any, signatures), form, coding, CPU, walk=walk)
+    like = Arrays(cast(Any, signatures), form, coding, CPU, walk=Walk(Derivative.CHOICE, ()))
     return runner.within_memory(like, draw, fresh_bytes=0)
 
 
-class _Drawing:
-    def __init__(self, binding: Binding, lottery: Lottery) -> None:
+class _Draws(Total):
+    """The earliest terms so far. Each is a column, with a state for each label."""
+
+    def __init__(self, binding: Binding, draws: int) -> None:
+        super().__init__(binding)
+        self._labels = binding.sliced.tree.network.sizes
+        self._times = np.full(draws, math.inf)
+        self._states = np.zeros((len(self._labels), draws), np.int32)
+
+    def join(self, partial: Partial) -> bool:
+        states, times = partial
+        if times is not None and times.size:
+            draws, all_times = self._times.size, np.concatenate([self._times, times])
+            is_kept = np.zeros(all_times.size, bool)
+            is_kept[all_times.argsort(kind="stable")[:draws]] = True
+            leaving, coming = ~is_kept[:draws], is_kept[draws:]
+            self._times[leaving], self._states[:, leaving] = times[coming], states[:, coming]
+        self.joined += 1
+        return True
+
+    def state(self) -> list[Array]:
+        return [self._times, self._states]
+
+    def finished(self) -> States:
+        if np.isinf(self._times).any():
+            raise ArgumentError("the terms do not add up to the total; draw in a wider dtype")
+        order = self._times.argsort(kind="stable")
+        for row in self._states:
+            row[:] = row[order]
+        return dict(zip(self._labels, self._states, strict=True))
+
+
+class _Drawing(Source):
+    def __init__(self, lottery: Lottery, work: Work, kept: Any, is_quiet: bool) -> None:
+        contraction, binding, (_, *operands) = work
         self._binding, self._lottery, self._tree = binding, lottery, binding.sliced.tree
         self._operations = binding.arrays.coding.arithmetic.operations
-        self._random, self._seen = np.random.default_rng(lottery.seed), 0.0
         self._extents = dict(self._tree.network.sizes)  # within the present slice
-        self.states = {label: np.zeros(lottery.draws, np.int32) for label in self._extents}
+        self._found: list[Partial] = []
+        result = results.new_result(contraction, "C", CPU)
+        self.execution = Execution(binding, [result, *operands], kept, is_quiet)
 
-    def __call__(
-        self, buffers: Mapping[Buffer, Array], blocks: Sequence[Array], now: Slice
-    ) -> None:
+    def partials(self, numbers: range, hint: Array | None) -> Iterator[Partial]:
+        for number in numbers:
+            self._random = np.random.default_rng([self._lottery.seed, number])
+            self._found = [Partial(np.empty((len(self._extents), 0), np.int32), np.empty(0))]
+            self.execution.run(self._binding.loops.range_at(number), Reverse(descend=self._draw))
+            states, times = zip(*self._found, strict=True)
+            yield Partial(np.concatenate(states, axis=1), np.concatenate(times))
+
+    def _draw(self, buffers: Mapping[Buffer, Array], blocks: Sequence[Array], now: Slice) -> None:
         for label, block in now.blocks.items():
             self._extents[label] = len(range(self._tree.network.sizes[label])[block])
-        share = self._shares([self._tensors(buffers, -1)[0].values[:1]], self._lottery.total)
-        if not (share := float(share[0])):
+        (share,) = self._shares([self._tensors(buffers, -1)[0].values[:1]], self._lottery.total)
+        draws, piece = self._lottery.draws, self._binding.piece
+        horizon = ROUNDING_MARGIN * draws + SPARE_DEVIATIONS * math.sqrt(draws) + SPARE_TERMS
+        arrivals = self._random.poisson(horizon * min(share, 1) if share > 0 else 0)
+        if not (times := np.sort(self._random.random(arrivals))[:draws]).size:
             return
-        self._seen += share
-        tensors, piece = None, self._binding.piece
-        for first in range(0, self._lottery.draws, piece):
-            chances = self._random.random(min(piece, self._lottery.draws - first))
-            if (taken := first + np.flatnonzero(chances < share / self._seen)).size:
-                tensors = tensors or self._tensors(buffers)
-                self._descend(tensors, taken)
-                for label, block in now.blocks.items():
-                    self.states[label][taken] += block.start
+        states, tensors = (
+            np.zeros((len(self._extents), times.size), np.int32),
+            self._tensors(buffers),
+        )
+        self._states = dict(zip(self._extents, states, strict=True))
+        for first in range(0, times.size, piece):
+            self._descend(tensors, np.arange(first, min(first + piece, times.size)))
+        for label, block in now.blocks.items():
+            self._states[label] += block.start
+        self._found.append(Partial(states, times))
 
     def _tensors(self, buffers: Mapping[Buffer, Array], first: int = 0) -> list[_Tensor]:
         @functools.cache
@@ -110,10 +161,10 @@ class _Drawing:
             at = np.zeros((1 + len(factors), draws.size), np.int64)
             for label in kept:
                 strides = [x.strides.get(label, 0) for x in (tensors[made], *factors)]
-                at += np.outer(strides, self.states[label][draws])
+                at += np.outer(strides, self._states[label][draws])
             terms = self._choose(tensors[made], factors, summed, at)
             for label in summed:
-                terms, self.states[label][draws] = np.divmod(terms, self._extents[label])
+                terms, self._states[label][draws] = np.divmod(terms, self._extents[label])
 
     def _choose(
         self, made: _Tensor, factors: list[_Tensor], summed: list[Label], at: Array

@@ -10,7 +10,7 @@ from einweave.engine.contraction import Contraction
 from einweave.engine.device import Device
 from einweave.engine.dtypes import can_cast
 from einweave.engine.execution import execute
-from einweave.engine.ranges import Sweep, Work, run_here
+from einweave.engine.ranges import Sweep, Work
 from einweave.engine.runner import Runner
 from einweave.errors import ArgumentTypeError, ShapeError
 from einweave.gradients.ranges import Gradients, Walks
@@ -65,7 +65,9 @@ def gradients(
         def backward(binding: Binding | None) -> list[Array]:
             if binding and (binding.is_joined or runner.venue):
                 read = None if derivative is Derivative.LINEAR else result
-                return _in_ranges(runner, Work(contraction, binding, [read, *operands, cotangent]))
+                work = Work(contraction, binding, [read, *operands, cotangent])
+                runner.sweep(Sweep(work, Walks, total := Gradients(binding)))
+                return total.finished()
             totals = [xp.zeros(operands[i].shape, dtype) for i in wanted]
             if binding:
                 made = kept if binding is recorded else None
@@ -81,15 +83,6 @@ def gradients(
             totals = backward(None)
         is_rounded = result_dtype != contraction.dtypes.result
         return [total.astype(result_dtype) if is_rounded else total for total in totals]
-
-
-def _in_ranges(runner: Runner, work: Work) -> list[Array]:
-    sweep = Sweep(work, Walks, total := Gradients(work.binding))
-    if runner.venue:
-        runner.venue.run(runner.job, sweep)
-    else:
-        run_here(sweep)
-    return total.finished()
 
 
 def _forward(runner: Runner, operands: list[Array], home: Device, wanted: tuple[int, ...]) -> Tape:

@@ -83,8 +83,7 @@ class Solver:
 
     @property
     def limit_bytes(self) -> float:
-        device = named_device(self.statistics.device, CPU)
-        return stated_limit(self._options.get("memory_limit"), device)
+        return stated_limit(self._options.get("memory_limit"), CPU)
 
     def contract(
         self,
