@@ -13,6 +13,7 @@ from einweave.errors import (
     EinweaveError,
     IntegerOverflowError,
     MemoryLimitError,
+    RunLimitError,
     ShapeError,
 )
 from einweave.frontend.einsum import einsum
@@ -40,6 +41,7 @@ __all__ = [
     "Network",
     "PathOptimizer",
     "Plan",
+    "RunLimitError",
     "Semiring",
     "ShapeError",
     "Tensor",

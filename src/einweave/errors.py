@@ -32,6 +32,10 @@ class MemoryLimitError(EinweaveError, MemoryError):
     """A plan needs more memory than it may use."""
 
 
+class RunLimitError(EinweaveError, RuntimeError):
+    """The best order that was found would take too long."""
+
+
 class DeviceError(EinweaveError, RuntimeError):
     """A device is absent or unusable, or arrays are on different devices."""
 

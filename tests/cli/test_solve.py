@@ -1,5 +1,7 @@
+import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 from decimal import Decimal
@@ -89,6 +91,15 @@ def test_bad_flags_exit_with_2_and_one_message(pentagon, flags, message, capsys)
     output, errors = capsys.readouterr()
     assert (output, errors.count("\n")) == ("", 1)
     assert message in errors or "driver" in errors
+
+
+def test_a_problem_too_wide_is_refused_with_its_cost(tmp_path, capsys):
+    edges = itertools.combinations(range(80), 2)
+    (tmp_path / "complete").write_text("".join(f"{u} {v}\n" for u, v in edges))
+    assert main(["solve", "max-cut", str(tmp_path / "complete"), "--time-limit", "0.2"]) == 2
+    assert re.search(
+        r"too wide: .* 2\^8\d.* multiply-adds, about .* years", capsys.readouterr().err
+    )
 
 
 def test_a_missing_file_exits_with_2(tmp_path, capsys):

@@ -33,6 +33,7 @@ class Options(NamedTuple):
     seed: int = 0
     slices: Mapping[Label, int] | None = None
     constants: Any = ()
+    run_limit: float | None = None
 
 
 @dataclass(frozen=True)

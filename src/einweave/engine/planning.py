@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,12 +24,12 @@ from einweave.engine.dtypes import settle
 from einweave.engine.fitting import Fitter
 from einweave.engine.job import Job, Options
 from einweave.engine.options import checked_blocks, checked_positions
-from einweave.errors import ArgumentError, MemoryLimitError, ShapeError
+from einweave.errors import ArgumentError, MemoryLimitError, RunLimitError, ShapeError
 from einweave.network import Equation, Shape, bind
-from einweave.search import Search, to_path
+from einweave.search import Search, SlicedTree, to_path
 from einweave.search.joint import find_sliced_tree
-from einweave.semiring import Semiring, Values, choose_coding, element_shape
-from einweave.units import parse_bytes
+from einweave.semiring import Arithmetic, Semiring, Values, choose_coding, element_shape
+from einweave.units import format_count, format_seconds, parse_bytes
 
 
 class Planned(NamedTuple):
@@ -107,13 +107,13 @@ def plan_job(
         constants=frozenset(checked_positions("constants", options.constants, len(network.inputs))),
     )
 
-    binding = None
+    binding, vet = None, _vetting(contraction, arithmetic, options.run_limit)
     if contraction.is_empty or (limit_bytes == math.inf and not fixed):
         sliced = search.order({})
     else:
         fitter = Fitter(contraction, arrays, limit_bytes, fixed, search.objective)
         binding = fitter.try_quickly(search)
-        sliced = find_sliced_tree(search, fixed, fitter.room(limit_bytes))
+        sliced = find_sliced_tree(search, fixed, fitter.room(limit_bytes), vet)
         if binding:
             with contextlib.suppress(MemoryLimitError):
                 fitted = fitter.fit(sliced, is_settled=False)
@@ -121,13 +121,36 @@ def plan_job(
         elif sliced.blocks or options.memory_limit is not None:
             binding = fitter.fit(sliced, is_settled=False)
         sliced = binding.sliced if binding else sliced
+    vet(sliced)
 
     # To plan again, an iterator must not be read twice, nor an optimiser be kept alive.
-    options = options._replace(slices=fixed, constants=search.constants)
+    options = options._replace(slices=fixed, constants=search.constants, run_limit=None)
     if not search.is_free:
         options = options._replace(optimize=to_path(sliced.tree))
     job = Job(contraction, options, search.objective, sliced, limit_bytes)
     return Planned(job, arrays, binding)
+
+
+def _vetting(
+    contraction: Contraction, arithmetic: Arithmetic, run_limit: float | None
+) -> Callable[[SlicedTree], None]:
+    if run_limit is not None and not (isinstance(run_limit, int | float) and run_limit > 0):
+        raise ArgumentError(f"run_limit is {run_limit!r:.60}; use seconds above zero, or None")
+
+    def vet(sliced: SlicedTree) -> None:
+        if run_limit is None:
+            return
+        costs = sliced.step_costs(contraction.device.rates(arithmetic))
+        if (seconds := sum(cost.seconds for cost in costs)) > run_limit:
+            work = format_count(sum(cost.multiply_adds for cost in costs))
+            raise RunLimitError(
+                f"the network is too wide: the best order found takes {work} multiply-adds, about"
+                f" {format_seconds(seconds)} on {contraction.device}, and the limit is"
+                f" {format_seconds(run_limit)}; if that is close, search for longer, or give it"
+                " more memory or a quicker device"
+            )
+
+    return vet
 
 
 def _without_components(shapes: Sequence[Shape], semiring: Semiring) -> Sequence[Shape]:

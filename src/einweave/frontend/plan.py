@@ -45,6 +45,7 @@ def plan(
     seed: int = 0,
     slices: Mapping[Any, int] | None = None,
     constants: Iterable[int] = (),
+    run_limit: float | None = None,
     client: Client | None = None,
     checkpoint: FilePath | Checkpoint | None = None,
 ) -> Plan:
@@ -56,7 +57,8 @@ def plan(
 
     `optimize` is "auto", "greedy", "optimal", "anneal", a path or an opt_einsum optimiser.
     `minimize` is "time", "multiply-adds" or "memory". Without `time_limit`, in seconds, the same
-    `seed` always gives the same order.
+    `seed` always gives the same order. An order predicted to run for more than `run_limit` seconds
+    on one device is refused as soon as it is found.
 
     `slices` maps labels to block lengths, and the search slices more if `memory_limit` needs it.
     `constants` lists the operands that stay the same from call to call, whose part of the work is
@@ -72,7 +74,7 @@ def plan(
         components = element_shape(semiring)
         operands = [(*map(network.sizes.get, term), *components) for term in network.inputs]
         dtype = "float64" if dtype is None else dtype
-    searching = optimize, minimize, time_limit, seed, slices, constants
+    searching = optimize, minimize, time_limit, seed, slices, constants, run_limit
     options = Options(semiring, dtype, casting, order, device, memory_limit, *searching)
     library = library_for(operands)
     forms, home, has_data = _forms_or_shapes(library, operands, options)

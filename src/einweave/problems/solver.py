@@ -15,6 +15,7 @@ from einweave.cluster.site import Site
 from einweave.cluster.workers import Client
 from einweave.engine.device import CPU, named_device
 from einweave.engine.memory import MemoryLimit, stated_limit
+from einweave.engine.progress import ENDLESS_SECONDS
 from einweave.errors import ArgumentTypeError
 from einweave.files import FilePath
 from einweave.frontend.plan import plan
@@ -22,7 +23,11 @@ from einweave.frontend.planned import Plan, runner_of
 from einweave.frontend.report import Cost
 from einweave.gradients.sampling import Lottery, Share, States, draw_terms
 from einweave.network import Equation
+from einweave.search.budget import HOPELESS_RUN_SECONDS
 from einweave.semiring import Array, Semiring
+
+# One device's time that is refused even with a cluster or a checkpoint: a year on a thousand.
+PREPARED_SECONDS = 1000 * ENDLESS_SECONDS
 
 
 class Options(TypedDict, total=False):
@@ -71,6 +76,7 @@ class Solver:
             named_device(options.get("device"), CPU).require()  # before what may be a long search
         # All of a task's plans share one checkpoint.
         self._options: Options = {**options, "checkpoint": site.checkpoint if site else None}
+        self._run_limit = PREPARED_SECONDS if site else HOPELESS_RUN_SECONDS
         self._orders: dict[Equation, dict[str, Any]] = {}
         self._latest: tuple[object, Plan] | None = None
         self._costliest: tuple[Cost, str] | None = None
@@ -128,7 +134,8 @@ class Solver:
         if self._latest and self._latest[0] == key:
             return self._latest[1]
         arguments = [part for pair in zip(operands, equation.inputs, strict=True) for part in pair]
-        options: dict[str, Any] = {**self._options, **self._orders.get(equation, {})}
+        options: dict[str, Any] = {**self._options, "run_limit": self._run_limit}
+        options |= self._orders.get(equation, {})
         with self._timing("plan"):
             planned = plan(*arguments, equation.output, semiring=semiring, **options)
         self._orders[equation] = {"optimize": planned.path, "device": planned.device}

@@ -4,7 +4,7 @@ Annealing moves both at once. The other methods cannot, so for a few operands th
 turn: the best tree for a slice is often not the best for the whole.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from einweave.network import Label
@@ -22,12 +22,18 @@ NEGLIGIBLE_SHARE = 1 / 16
 LEAST_TREES = 3
 
 
-def find_sliced_tree(search: Search, fixed: Mapping[Label, int], room: Room) -> SlicedTree:
-    """The cheapest found that fits the room, or else the smallest. It has the `fixed` blocks."""
+def find_sliced_tree(
+    search: Search, fixed: Mapping[Label, int], room: Room, vet: Callable[[SlicedTree], object]
+) -> SlicedTree:
+    """The cheapest found that fits the room, or else the smallest. It has the `fixed` blocks.
+
+    `vet` may refuse the first tree, since choosing blocks for a hopeless one takes long.
+    """
     terms = *search.network.inputs, search.network.output
     copied = max((search.network.elements(terms[i]) for i in room.staged), default=0)
     outer_share = float(copied > NEGLIGIBLE_SHARE * room.elements)
     first = search.order(fixed, SHARE_FOR_ONE_STEP * room.elements, outer_share)
+    vet(replace(first, blocks={}))
     if not first.blocks and sum(first.elements) <= room.elements:
         return first
     best = choose_blocks(first, fixed, room, search.objective)
