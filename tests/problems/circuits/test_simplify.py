@@ -21,7 +21,7 @@ def parsed(qubits, text):
 
 def labels_left(circuit):
     network = simplify(circuit_network(circuit.gates, dict.fromkeys(range(circuit.qubits), "0")))
-    return len({label for factor in network.factors for label in factor.labels})
+    return len({label for operand in network.operands for label in operand.labels})
 
 
 @pytest.mark.parametrize(

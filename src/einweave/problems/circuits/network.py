@@ -14,13 +14,13 @@ OPEN = "*"
 _BASIS = dict(zip("01", np.eye(2, dtype=complex), strict=True))
 
 
-class Factor(NamedTuple):
+class Operand(NamedTuple):
     labels: tuple[int, ...]
     tensor: Array
 
 
 class CircuitNetwork(NamedTuple):
-    factors: list[Factor]
+    operands: list[Operand]
     output: tuple[int, ...]
 
 
@@ -28,11 +28,13 @@ def circuit_network(gates: Iterable[Gate], ends: Mapping[int, str]) -> CircuitNe
     """`ends` says whether each qubit ends in "0" or "1", or is left open."""
     unused = itertools.count()
     wires = {qubit: next(unused) for qubit in ends}
-    factors = [Factor((label,), _BASIS["0"]) for label in wires.values()]
+    operands = [Operand((label,), _BASIS["0"]) for label in wires.values()]
     for gate in gates:
         incoming = [wires[qubit] for qubit in gate.qubits]
         outgoing = [next(unused) for _ in gate.qubits]
-        factors.append(Factor((*outgoing, *incoming), gate.tensor))
+        operands.append(Operand((*outgoing, *incoming), gate.tensor))
         wires.update(zip(gate.qubits, outgoing, strict=True))
-    factors += [Factor((wires[qubit],), _BASIS[end]) for qubit, end in ends.items() if end != OPEN]
-    return CircuitNetwork(factors, tuple(wires[q] for q, end in ends.items() if end == OPEN))
+    operands += [
+        Operand((wires[qubit],), _BASIS[end]) for qubit, end in ends.items() if end != OPEN
+    ]
+    return CircuitNetwork(operands, tuple(wires[q] for q, end in ends.items() if end == OPEN))

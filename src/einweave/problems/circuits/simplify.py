@@ -1,9 +1,9 @@
 """Shrinks a circuit's network by rules that need its values, which the search never sees.
 
-- Where a factor's zeros tie one label to another, or to a constant, the label is replaced
+- Where an operand's zeros tie one label to another, or to a constant, the label is replaced
   throughout. So diagonal gates and controls share labels, swaps and flips vanish, and basis states
   pass through classical gates.
-- Two factors merge if their product has no more labels than the larger. That may show new ties.
+- Two operands merge if their product has no more labels than the larger. That may show new ties.
 
 Neither rule can raise the treewidth. They are the diagonal, antidiagonal, column and rank
 simplifications of Gray and Kourtis, "Hyper-optimized tensor network contraction" (2021).
@@ -15,32 +15,32 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from einweave.problems.circuits.network import CircuitNetwork, Factor
+from einweave.problems.circuits.network import CircuitNetwork, Operand
 from einweave.problems.circuits.zeros import ties, without_noise
 from einweave.semiring import Array
 
-MOST_PARTNERS = 8  # tried for each label, since a control's may sit on thousands of factors
+MOST_PARTNERS = 8  # tried for each label, since a control's may sit on thousands of operands
 SMALLEST_ELEMENT = 2.0**-400  # that a merge may make. The product of two cannot underflow.
 
 
 def simplify(network: CircuitNetwork) -> CircuitNetwork:
     """A network with the same value and the same output."""
-    factors = _Factors(network)
+    operands = _Operands(network)
     # Ties go first, because a merge can bury one.
-    while factors.to_tie or factors.to_merge:
-        queue = factors.to_tie or factors.to_merge
-        if (key := queue.popleft()) not in factors.live:
+    while operands.to_tie or operands.to_merge:
+        queue = operands.to_tie or operands.to_merge
+        if (key := queue.popleft()) not in operands.live:
             continue
-        if queue is factors.to_merge:
-            factors.merge(key)
-        elif factors.live[key].tensor.any():
-            factors.tie(key)
+        if queue is operands.to_merge:
+            operands.merge(key)
+        elif operands.live[key].tensor.any():
+            operands.tie(key)
         else:
-            zeros = [Factor((label,), np.zeros(2, complex)) for label in network.output]
-            return network._replace(factors=zeros or [Factor((), np.zeros((), complex))])
-    tensors = [factor for factor in factors.live.values() if factor.labels]
-    scalars = _gathered(factor.tensor for factor in factors.live.values() if not factor.labels)
-    return network._replace(factors=[*tensors, *scalars])
+            zeros = [Operand((label,), np.zeros(2, complex)) for label in network.output]
+            return network._replace(operands=zeros or [Operand((), np.zeros((), complex))])
+    tensors = [operand for operand in operands.live.values() if operand.labels]
+    scalars = _gathered(operand.tensor for operand in operands.live.values() if not operand.labels)
+    return network._replace(operands=[*tensors, *scalars])
 
 
 def smallest_element(tensor: Array) -> float:
@@ -48,18 +48,18 @@ def smallest_element(tensor: Array) -> float:
     return float(abs(tensor).min(initial=1, where=tensor != 0))
 
 
-class _Factors:
-    """The factors so far. One that changes gets a new key, and waits for both rules again."""
+class _Operands:
+    """The operands so far. One that changes gets a new key, and waits for both rules again."""
 
     def __init__(self, network: CircuitNetwork) -> None:
-        self.live: dict[int, Factor] = {}
+        self.live: dict[int, Operand] = {}
         self.to_tie: deque[int] = deque()
         self.to_merge: deque[int] = deque()
         self._holders: defaultdict[int, dict[int, None]] = defaultdict(dict)  # as ordered sets
         self._open = set(network.output)
         self._keys = itertools.count()
-        for factor in network.factors:
-            self._add(factor)
+        for operand in network.operands:
+            self._add(operand)
 
     def tie(self, key: int) -> None:
         labels, tensor = self.live[key]
@@ -84,15 +84,15 @@ class _Factors:
                 continue
             if len(group) == 1 and len(kept) == len(labels):
                 continue
-            magnitudes = _contracted([Factor(x, abs(tensor)) for x, tensor in parts], kept)
+            magnitudes = _contracted([Operand(x, abs(tensor)) for x, tensor in parts], kept)
             if smallest_element(magnitudes) >= SMALLEST_ELEMENT:
                 for each in group:
                     self._remove(each)
-                self._add(Factor(kept, without_noise(_contracted(parts, kept), magnitudes)))
+                self._add(Operand(kept, without_noise(_contracted(parts, kept), magnitudes)))
                 return
 
     def _groups(self, key: int) -> Iterator[set[int]]:
-        """A factor alone, since it may have a label to itself, then with each neighbour."""
+        """An operand alone, since it may have a label to itself, then with each neighbour."""
         yield {key}
         for label in self.live[key].labels:
             for other in itertools.islice(reversed(self._holders[label]), MOST_PARTNERS):
@@ -100,43 +100,43 @@ class _Factors:
                     yield {key, other}
 
     def _reluctance(self, label: int) -> tuple[bool, int]:
-        """Of two tied labels, the one to replace is not open, and sits on fewer factors."""
+        """Of two tied labels, the one to replace is not open, and sits on fewer operands."""
         return label in self._open, len(self._holders[label])
 
-    def _add(self, factor: Factor) -> None:
+    def _add(self, operand: Operand) -> None:
         key = next(self._keys)
-        self.live[key] = factor
+        self.live[key] = operand
         self.to_tie.append(key)
-        for label in factor.labels:
+        for label in operand.labels:
             self._holders[label][key] = None
 
-    def _remove(self, key: int) -> Factor:
-        factor = self.live.pop(key)
-        for label in factor.labels:
+    def _remove(self, key: int) -> Operand:
+        operand = self.live.pop(key)
+        for label in operand.labels:
             del self._holders[label][key]
-        return factor
+        return operand
 
 
-def _substituted(factor: Factor, label: int, other: int | None, flip: int) -> Factor:
-    """The factor with `other ^ flip` in the place of `label`, or just `flip` if no other."""
-    labels, tensor = factor
+def _substituted(operand: Operand, label: int, other: int | None, flip: int) -> Operand:
+    """The operand with `other ^ flip` in the place of `label`, or just `flip` if no other."""
+    labels, tensor = operand
     axis = labels.index(label)
     rest = tuple(x for x in labels if x not in (label, other))
     if other is None:
-        return Factor(rest, tensor.take(flip, axis))
+        return Operand(rest, tensor.take(flip, axis))
     tensor = np.flip(tensor, axis) if flip else tensor
     if other in labels:
-        return Factor((*rest, other), tensor.diagonal(0, axis, labels.index(other)))
-    return Factor((*labels[:axis], other, *labels[axis + 1 :]), tensor)
+        return Operand((*rest, other), tensor.diagonal(0, axis, labels.index(other)))
+    return Operand((*labels[:axis], other, *labels[axis + 1 :]), tensor)
 
 
-def _contracted(factors: list[Factor], kept: tuple[int, ...]) -> Array:
+def _contracted(operands: list[Operand], kept: tuple[int, ...]) -> Array:
     small: defaultdict[int, int] = defaultdict(lambda: len(small))  # NumPy's labels stop at 52.
-    arguments = [x for labels, tensor in factors for x in (tensor, [small[x] for x in labels])]
+    arguments = [x for labels, tensor in operands for x in (tensor, [small[x] for x in labels])]
     return np.einsum(*arguments, [small[label] for label in kept])
 
 
-def _gathered(scalars: Iterable[Array]) -> list[Factor]:
+def _gathered(scalars: Iterable[Array]) -> list[Operand]:
     """The scalars, multiplied together as far as is safe."""
     products = [1 + 0j]
     for scalar in map(complex, scalars):
@@ -144,4 +144,4 @@ def _gathered(scalars: Iterable[Array]) -> list[Factor]:
             products[-1] *= scalar
         else:
             products.append(scalar)
-    return [Factor((), np.array(product)) for product in products]
+    return [Operand((), np.array(product)) for product in products]

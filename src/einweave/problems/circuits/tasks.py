@@ -106,9 +106,9 @@ def expectation(
 
 def _contract(solver: Solver, gates: Iterable[Gate], ends: Mapping[int, str]) -> tuple[Array, int]:
     """The amplitudes, and the power of two that multiplies them."""
-    factors, output = simplify(circuit_network(gates, ends))
-    equation = Equation(tuple(factor.labels for factor in factors), output)
-    tensors = [np.array(factor.tensor, order="C") for factor in factors]
+    operands, output = simplify(circuit_network(gates, ends))
+    equation = Equation(tuple(operand.labels for operand in operands), output)
+    tensors = [np.array(operand.tensor, order="C") for operand in operands]
     result = solver.contract(equation, tensors)
     if abs(result).max() > 2.0**SAFE_EXPONENT:
         return result, 0
