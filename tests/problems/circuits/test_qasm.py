@@ -105,6 +105,7 @@ REFUSALS = [
     ("OPENQASM 3.0;", "expected version 2.0"),
     ("foo q[0];", "'foo' is not defined.*declare it above"),
     ("h q[2];", "out-of-range"),
+    ("qreg none[0]; cx none,q;", "registers differ in size"),
     ("cx q[0],q[0];", "duplicate qubits"),
     ("rx(1,2) q[0];", "takes 1 parameter"),
     ("rx q[0];", "'rx' takes parameters"),

@@ -72,7 +72,9 @@ class Outline:
             case "barrier":
                 self._count(number, sum(self._widths(rest)) if rest.strip() else self._bits["qreg"])
             case _ if word not in ("OPENQASM", "include", "opaque"):
-                repeats = max(self._widths(rest), default=1)
+                repeats, *others = set(self._widths(rest)) or {1}
+                if others:  # The parser lets this pass if one register is empty.
+                    raise self.error(number, "the registers differ in size; name single qubits")
                 self._count(number, repeats * self._called(number, word, rest).gates)
                 self.origins += [number] * repeats
 
