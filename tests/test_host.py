@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from einweave import host
@@ -43,3 +47,19 @@ def test_amounts_of_memory_are_read_as_people_write_them(amount, count):
 def test_amounts_are_printed_in_their_natural_unit():
     assert [*map(format_bytes, (1023, 48 << 20))] == ["1023 B", "48 MiB"]
     assert [*map(format_seconds, (2.5e-6, 0.25, 7200))] == ["2.5 us", "250 ms", "2 h"]
+
+
+def test_processes_that_fill_one_cache_at_once_all_get_whole_code(tmp_path):
+    script = (
+        "import numpy as np, einweave as ew; x = np.arange(4096.0).reshape(64, 64);"
+        "assert (ew.einsum('ij,jk', x, x, semiring='min-plus') == x[:, :1] + x[0]).all()"
+    )
+    settings = os.environ | {"EINWEAVE_CACHE": str(tmp_path)}
+    # As on a home folder that machines with different CPUs share.
+    kinds = ["", "", "portable"]
+    for _ in ("empty", "filled"):
+        children = [
+            subprocess.Popen([sys.executable, "-c", script], env=settings | {"EINWEAVE_VECTORS": x})
+            for x in kinds
+        ]
+        assert [child.wait() for child in children] == [0] * len(kinds)

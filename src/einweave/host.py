@@ -1,15 +1,17 @@
-"""What this machine offers: threads, and a folder for compiled kernels."""
+"""What this machine offers: threads, memory, and a folder for compiled kernels."""
 
 import collections
 import contextlib
 import functools
 import hashlib
+import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TypeVar
 
+from einweave import control_groups
 from einweave.errors import ArgumentError, FileError
 from einweave.files import write_whole
 
@@ -23,7 +25,7 @@ DIGEST_BYTES = 32
 
 
 def thread_count() -> int:
-    """The threads to use: EINWEAVE_THREADS, or else every core that this process may run on."""
+    """The threads to use: EINWEAVE_THREADS, or else this process's cores, within its quota."""
     setting = os.environ.get(THREADS_VARIABLE)
     if not setting:
         return _cores()
@@ -41,7 +43,20 @@ def blas_thread_count() -> int:
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _quota())
+
+
+@functools.cache
+def _quota() -> int:
+    return math.ceil(min(control_groups.core_quotas(), default=MOST_THREADS))
+
+
+def free_bytes() -> int:
+    """How much more memory this process can have before it swaps or its container kills it."""
+    import psutil
+
+    return int(min([psutil.virtual_memory().available, *control_groups.memory_headroom()]))
 
 
 def parallel_map(

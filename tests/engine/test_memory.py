@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import einweave as ew
-from einweave import host_memory, terminal
+from einweave import host, terminal
 from einweave.cpu import program
 from einweave.engine import cache, execution
 from tests.memory import check_random_limit, peak_on_host, smallest_limit
@@ -181,7 +181,7 @@ def test_a_long_run_shows_its_progress_on_a_terminal(monkeypatch, device):
 
 
 def test_the_default_limit_is_most_of_what_is_free(monkeypatch):
-    monkeypatch.setattr(host_memory, "free_bytes", lambda: 40 * MIB)
+    monkeypatch.setattr(host, "free_bytes", lambda: 40 * MIB)
     operands, want = complete_graph(200)
     plan = ew.plan(COMPLETE, *operands)
     assert 16 * MIB < plan.cost.peak_bytes <= 32 * MIB
@@ -192,7 +192,7 @@ def test_the_default_limit_is_most_of_what_is_free(monkeypatch):
 def test_a_plan_that_finds_less_memory_than_it_needs_plans_again_once(monkeypatch):
     operands, want = complete_graph(200)
     plan = ew.plan(COMPLETE, *operands)
-    monkeypatch.setattr(host_memory, "free_bytes", lambda: 40 * MIB)
+    monkeypatch.setattr(host, "free_bytes", lambda: 40 * MIB)
     with pytest.warns(RuntimeWarning, match="40 MiB is free; planned again for 28 MiB") as caught:
         assert plan(*operands) == want
         got, used = peak_on_host(lambda: plan(*operands))

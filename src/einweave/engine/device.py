@@ -4,7 +4,7 @@ import contextlib
 import re
 from dataclasses import dataclass
 
-from einweave import host_memory
+from einweave import host
 from einweave.cpu import rates as cpu_rates
 from einweave.cpu.interpreter import InterpretedProgram
 from einweave.errors import ArgumentError, DeviceError
@@ -32,7 +32,7 @@ class Cpu:
         pass
 
     def free_bytes(self) -> int:
-        return host_memory.free_bytes()
+        return host.free_bytes()
 
     def surely_has(self, size_bytes: int) -> bool:
         return size_bytes <= SURELY_FREE_BYTES

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from einweave import host_memory
+from einweave import host
 from einweave.errors import ArgumentError, ArgumentTypeError, MemoryLimitError, warn
 from einweave.files import FilePath
 from einweave.network import Equation
@@ -118,7 +118,7 @@ def _contract(solver: Solver, gates: Iterable[Gate], ends: Mapping[int, str]) ->
 
 
 def _require_room(open_qubits: int) -> None:
-    needed, free = np.dtype(complex).itemsize << open_qubits, host_memory.free_bytes()
+    needed, free = np.dtype(complex).itemsize << open_qubits, host.free_bytes()
     if needed > free:
         raise MemoryLimitError(
             f"the amplitudes of {open_qubits:,} open qubits take {format_bytes(needed)}, and"
