@@ -63,7 +63,7 @@ def test_the_family_examples_reach_the_kernels_that_they_are_named_for(rules):
 
     assert families("tiny") == ["Tiny" if rules is GpuRules else "Streaming"]
     assert families("streaming") == ["Streaming"]
-    assert families("tiled") == ["Tiled"]
+    assert families("tiled") == ["Tiled" if rules is GpuRules else "Blocked"]
     assert len(families("split")) >= 3
 
 
@@ -106,7 +106,9 @@ def test_random_networks_with_random_strides_match_the_definition(case, device):
 def test_blas_products_match_the_definition(equation, dtype, device):
     case, sizes = Case("sum-product", dtype), {"b": 2, "i": 171, "j": 150, "k": 165}
     rules = CpuRules if device == "cpu" else GpuRules
-    assert kernel_families(equation, sizes, case, rules) == ["MatrixProduct"]
+    # A CPU's BLAS would pack the second operand again for each b.
+    family = "Blocked" if (equation, device) == ("bij,jk->ibk", "cpu") else "MatrixProduct"
+    assert kernel_families(equation, sizes, case, rules) == [family]
     check(case, equation, sizes, device)
 
 

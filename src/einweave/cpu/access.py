@@ -20,6 +20,7 @@ class Access(enum.Enum):
     SPLAT = enum.auto()  # all at one element
     WINDOW = enum.auto()  # within one register's length: a masked move, and a permute to load
     SPREAD = enum.auto()  # anywhere: one lane at a time
+    TRANSPOSED = enum.auto()  # anywhere, but a tile's rows are side by side: a run for each lane
 
     @staticmethod
     def to_load(lanes: NDArray[np.int64], can_permute: bool) -> "Access":
@@ -66,6 +67,43 @@ def loader(vectors: Vectors, access: Access, lanes: Pointer) -> Callable[[Pointe
         return vector
 
     return gather
+
+
+def tile_loader(
+    vectors: Vectors, access: Access, lanes: Pointer, rows: list[Int]
+) -> Callable[[Pointer], list[Vector]]:
+    """As `loader`, for a vector at each of these offsets."""
+    if access is not Access.TRANSPOSED:
+        load = loader(vectors, access, lanes)
+        return lambda at: [load(at + row) for row in rows]
+    run = ir.VectorType(vectors.scalar, len(rows) * vectors.machine.width)
+
+    def load_runs(at: Pointer) -> list[Vector]:
+        runs = [(at + lanes[lane]).load(run) for lane in range(vectors.lanes)]
+        squares = [_joined(vectors, runs[row :: len(rows)]) for row in range(len(rows))]
+        return [_separate(vectors, x) for x in _transposed(vectors, squares)]
+
+    return load_runs
+
+
+def _joined(vectors: Vectors, runs: list[Value]) -> Value:
+    while len(runs) > 1:
+        both = range(2 * runs[0].type.count)
+        runs = [vectors.shuffle(x, both, y) for x, y in zip(runs[::2], runs[1::2], strict=True)]
+    return runs[0]
+
+
+def _transposed(vectors: Vectors, rows: list[Value]) -> list[Value]:
+    """Transpose the squares that lie side by side in these rows, a bit of the index at a time."""
+    width, count, rows = vectors.machine.width, rows[0].type.count, list(rows)
+    for bit in (1 << n for n in range(len(rows).bit_length() - 1)):
+        shift = bit * width
+        low = [count + i - shift if i // width & bit else i for i in range(count)]
+        high = [count + i if i // width & bit else i + shift for i in range(count)]
+        for row in (row for row in range(len(rows)) if not row & bit):
+            x, y = rows[row], rows[row + bit]
+            rows[row], rows[row + bit] = vectors.shuffle(x, low, y), vectors.shuffle(x, high, y)
+    return rows
 
 
 def storer(vectors: Vectors, access: Access, lanes: Pointer) -> Callable[[Pointer, Vector], None]:

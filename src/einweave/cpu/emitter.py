@@ -41,10 +41,11 @@ class Int:
     def compare(self, relation: str, other: "Int | int") -> Value:
         return self.builder.icmp_signed(relation, self.value, value_of(other))
 
+    def where(self, condition: Value, otherwise: "Int | int") -> "Int":
+        return Int(self.builder, self.builder.select(condition, self.value, value_of(otherwise)))
+
     def at_most(self, other: "Int | int") -> "Int":
-        return Int(
-            self.builder, self.builder.select(self.compare("<", other), self.value, value_of(other))
-        )
+        return self.where(self.compare("<", other), other)
 
 
 def value_of(number: Int | int) -> Value:
@@ -111,6 +112,11 @@ class Emitter:
         self.builder.position_at_end(block)
         self.builder.store(initial, cell)
         return cell
+
+    def array(self, length: int) -> Pointer:
+        """Integers on the stack. Ask for them before any loop."""
+        cells = self.builder.ptrtoint(self.builder.alloca(I64, length), I64)
+        return self.pointer(Int(self.builder, cells), I64)
 
     @contextmanager
     def loop(self, start: Int | int, stop: Int | int, step: int = 1) -> Iterator[Int]:

@@ -1,32 +1,38 @@
-"""Which kernel runs a step on the CPU, and how its axes are shared among the kernel's levels."""
+"""Which kernel runs a step on the CPU."""
 
+import functools
 import math
 from dataclasses import dataclass
 
+from einweave.cpu.blocks import COLUMNS, Blocked, Grower, best_lanes
+from einweave.cpu.levels import Levels
 from einweave.cpu.target import Target
-from einweave.schedule.arena import aligned
-from einweave.schedule.kernels import Streaming, Tiled
+from einweave.schedule.kernels import Streaming
 from einweave.schedule.matrix import MatrixProduct, as_matrix_product
-from einweave.schedule.nest import by_locality, halves, nest_of, reach, streaming_order, take, trips
-from einweave.schedule.program import Swap
-from einweave.schedule.split import Parts, Split, split_for_lanes, split_for_work
-from einweave.schedule.step import Geometry
+from einweave.schedule.program import Rewriting, Swap
+from einweave.schedule.rearrange import Rearrangement, cheapest_rearrangement
+from einweave.schedule.split import Parts, Split, split_for_lanes, split_for_work, split_sum
+from einweave.schedule.step import Geometry, Step, temporary
 from einweave.semiring import Arithmetic
 
 TINY_WORK = 1 << 12  # Multiply-adds that cost less than the call: one plain kernel serves them all.
+# Choosing a block takes a millisecond, and a small one is mostly edges.
+LEAST_BLOCKED_WORK, LEAST_THIN_BLOCKED_WORK, LEAST_WORKSPACE_BYTES = 1 << 17, 1 << 19, 64 << 10
 FAT_TERMS, FAT_SIDE = 32, 32  # From here up, packing is repaid.
-FAT_SCATTERED_TERMS = 256  # the same, where packing and writing go an element at a time
 BLAS_SIDE = 16  # Thinner products stream more quickly.
+# After a call, BLAS's threads spin for milliseconds on the cores that the next step needs.
+LEAST_BLAS_WORK_AMONG_OTHERS = 1 << 32
+# Copying whole tensors for BLAS pays if it does this many multiply-adds for each element.
+USES_PER_COPY, LEAST_REARRANGED_WORK = 400, 1 << 30
 # Independent of the thread count, so that the order of summation is too.
-BUSY_STREAMING_OUTPUTS, BUSY_TILED_OUTPUTS = 1 << 10, 1 << 18
-# A streamed part must stay in cache while its tile is reused; a tiled one bounds only its table.
-STREAMED_PARTS, TILED_PARTS = Parts(32, 256), Parts(1024, 1 << 16)
-STREAMING_TILE_SIDE = 4
-# A stretch of b's panels takes half of a 1 MiB second-level cache.
-STRETCH_BYTES, BLOCK_SIDE, SMALLEST_BLOCK_SIDE = 1024, 512, 64
-TASKS_PER_THREAD = 4
+BUSY_STREAMING_OUTPUTS, BUSY_BLOCKED_OUTPUTS = 1 << 10, 1 << 18
+# A streamed part must stay in cache while its tile is reused; a blocked one bounds only its table.
+STREAMED_PARTS, BLOCKED_PARTS = Parts(32, 256), Parts(1024, 1 << 16)
+TASKS_PER_THREAD, LEAST_WORK_PER_THREAD = 4, 1 << 21  # That is about as long as waking one takes.
+# Memory is set aside for this many threads however many there are, so that results repeat.
+NOMINAL_THREADS = 16
 
-Kernel = Streaming | Tiled | MatrixProduct
+Kernel = Streaming | Blocked | MatrixProduct
 
 
 @dataclass(frozen=True)
@@ -34,104 +40,79 @@ class Rules:
     target: Target
     arithmetic: Arithmetic
     workspace_bytes: float = math.inf  # for one thread's scratch
+    is_lone: bool = True  # whether the program has no other step
 
-    @property
-    def lanes(self) -> int:
-        return self.target.vector_bytes // self.arithmetic.machine.scalar.itemsize
+    @functools.cached_property
+    def levels(self) -> Levels:
+        return Levels(self.target, self.arithmetic.machine)
 
-    @property
-    def can_permute(self) -> bool:
-        return self.target.permute_for(self.arithmetic.machine.scalar.itemsize) is not None
+    def choose(self, geometry: Geometry) -> Kernel | Rewriting:
+        if self.arithmetic.suits_blas and (choice := self._for_blas(geometry)):
+            return choice
+        return (
+            self._blocked(geometry) if self._repays_packing(geometry) else self._streaming(geometry)
+        )
 
-    @property
-    def totals_in_registers(self) -> int:
-        """How many vectors of sums a tile holds: a power of two, in half of the registers."""
-        machine = self.arithmetic.machine
-        if machine.multiply_add.is_costly:
-            return 1
-        return 1 << max(1, self.target.registers // 2 // machine.width).bit_length() - 1
+    def shared_out(self, kernel: Blocked, threads: int) -> Blocked:
+        """The same sums, in smaller blocks if that is needed to keep the threads busy."""
+        if threads == 1:
+            return kernel
+        geometry, lengths, lanes = kernel
+        tasks = min(TASKS_PER_THREAD * threads, geometry.work // LEAST_WORK_PER_THREAD)
+        if kernel.tasks >= tasks:
+            return kernel
+        terms = lengths[len(geometry.kept) :]
+        return Grower(geometry, lanes, self.levels).grow(self.workspace_bytes, tasks, terms)
 
-    def register_tile(self, kernel: Tiled) -> tuple[int, int]:
-        """Rows by vectors. Few rows, as a broadcast takes an arithmetic unit on some CPUs."""
-        totals = self.totals_in_registers
-        vectors = 1 << (totals.bit_length() - 1) // 2
-        while vectors > 1 and -trips(kernel.columns) % (vectors * self.lanes) >= 2 * self.lanes:
-            vectors //= 2
-        return min(self.lanes, totals // vectors), vectors
-
-    @property
-    def stretch(self) -> int:
-        return max(FAT_TERMS, min(256, STRETCH_BYTES // self.arithmetic.element_bytes))
-
-    @property
-    def block_side(self) -> int:
-        """The side of the largest block whose panels and sums fit the workspace."""
-        side, element_bytes = BLOCK_SIDE, self.arithmetic.element_bytes
-        while side * (side + 2 * self.stretch) * element_bytes > self.workspace_bytes:
-            side //= 2
-        return side
-
-    def scratch_bytes(self, kernel: Kernel) -> int:
-        if not isinstance(kernel, Tiled):
-            return 0
-        height, vectors = self.register_tile(kernel)
-        rows = aligned(trips(kernel.rows), self.lanes)
-        columns = aligned(trips(kernel.columns), self.lanes * vectors)
-        terms = trips(kernel.terms)
-        panels = (rows + columns) * (min(terms, self.stretch) + 1)
-        sums = (rows if terms > self.stretch else height) * columns
-        return aligned((panels + sums) * self.arithmetic.element_bytes)
-
-    def choose(self, geometry: Geometry) -> Kernel | Split | Swap:
-        if self.arithmetic.suits_blas and (product := as_matrix_product(geometry, BLAS_SIDE)):
+    def _for_blas(self, geometry: Geometry) -> MatrixProduct | Swap | Rearrangement | None:
+        work = geometry.outputs * geometry.terms
+        if not self.is_lone and self.target.has_fma and work < LEAST_BLAS_WORK_AMONG_OTHERS:
+            return None
+        if (product := _as_whole_product(geometry)) or work < LEAST_REARRANGED_WORK:
             return product
-        return self._tiled(geometry) if self._is_fat(geometry) else self._streaming(geometry)
+        affordable = min(work / USES_PER_COPY, self.workspace_bytes / self.arithmetic.element_bytes)
+        copies = cheapest_rearrangement(geometry, _as_whole_product)
+        return copies if copies and copies.copied_elements <= affordable else None
 
-    def _is_fat(self, geometry: Geometry) -> bool:
-        side = min(geometry.rows, geometry.columns, self.block_side)
-        if side < FAT_SIDE or self.totals_in_registers == 1:
+    def _repays_packing(self, geometry: Geometry) -> bool:
+        if (
+            geometry.outputs * geometry.terms < LEAST_BLOCKED_WORK
+            or self.workspace_bytes < LEAST_WORKSPACE_BYTES
+            or self.arithmetic.machine.multiply_add.is_costly
+            or min(geometry.a_elements, geometry.b_elements) == 1
+        ):
             return False
-        # Where rows and columns interleave, tiles move one element at a time and streams do not.
-        lanes, _ = take(nest_of(geometry.kept), self.lanes, fill=True)
-        streams_vectors = self.can_permute and reach(lanes) < self.lanes
-        is_scattered = geometry.result_run < self.lanes and streams_vectors
-        return geometry.terms >= (FAT_SCATTERED_TERMS if is_scattered else FAT_TERMS)
+        if min(geometry.rows, geometry.columns) >= FAT_SIDE and geometry.terms >= FAT_TERMS:
+            return True
+        if geometry.outputs * geometry.terms < LEAST_THIN_BLOCKED_WORK:
+            return False
+        if geometry.b_elements > geometry.a_elements:
+            geometry = geometry.swapped()
+        if split := split_for_lanes(geometry, self.levels.lanes):
+            nowhere = temporary(0)
+            geometry = split_sum(Step(nowhere, nowhere, nowhere, geometry), split)[0].geometry
+        return not self.levels.streams_well(geometry)
 
     def _streaming(self, geometry: Geometry) -> Streaming | Split | Swap:
         if geometry.b_elements > geometry.a_elements:
             return Swap()
-        is_tiny = geometry.outputs * geometry.terms <= TINY_WORK
-        split = split_for_lanes(geometry, self.lanes) or split_for_work(
+        if geometry.outputs * geometry.terms <= TINY_WORK:
+            return self.levels.plain(geometry)
+        split = split_for_lanes(geometry, self.levels.lanes) or split_for_work(
             geometry, STREAMED_PARTS, BUSY_STREAMING_OUTPUTS
         )
-        if split and not is_tiny:
+        return split or self.levels.thin(geometry)
+
+    def _blocked(self, geometry: Geometry) -> Blocked | Split | Swap:
+        if split := split_for_work(geometry, BLOCKED_PARTS, BUSY_BLOCKED_OUTPUTS):
             return split
-        room = 1 if is_tiny else self.totals_in_registers
-        lanes, rest = take(nest_of(geometry.kept), self.lanes, fill=True)
-        columns, rest = take(rest, min(room, STREAMING_TILE_SIDE), lambda loop: loop.is_column)
-        room = min(room // trips(columns), STREAMING_TILE_SIDE)
-        rows, rest = take(by_locality(rest), room, lambda loop: loop.is_row)
-        tasks = halves(streaming_order(rest, geometry))
-        return Streaming(lanes, rows, columns, nest_of(geometry.summed), *tasks)
-
-    def _tiled(self, geometry: Geometry) -> Tiled | Split | Swap:
-        rest = nest_of(geometry.kept)
-        if next(loop for loop in rest if loop.is_row or loop.is_column).is_row:
-            return Swap()  # Vectors run along columns, so those should be the result's fastest.
-        if split := split_for_work(geometry, TILED_PARTS, BUSY_TILED_OUTPUTS):
-            return split
-        columns, rest = take(rest, self.block_side, lambda loop: loop.is_column)
-        rest = tuple(sorted(rest, key=lambda loop: loop.step * abs(loop.axis.a)))
-        rows, rest = take(rest, self.block_side, lambda loop: loop.is_row)
-        return Tiled(rows, columns, nest_of(geometry.summed), *halves(rest))
+        if (lanes := best_lanes(geometry, self.levels)) == COLUMNS:
+            return Swap()
+        return Grower(geometry, lanes, self.levels).grow(self.workspace_bytes)
 
 
-def shared_out(kernel: Kernel, threads: int) -> Kernel:
-    """The same sums, in blocks of fewer rows if that is needed to keep the threads busy."""
-    if not isinstance(kernel, Tiled) or threads == 1:
-        return kernel
-    height, all_rows = BLOCK_SIDE, trips(kernel.rows) * kernel.tasks
-    while height > SMALLEST_BLOCK_SIDE and all_rows < height * TASKS_PER_THREAD * threads:
-        height //= 2
-    rows, rest = take(kernel.rows, height)
-    return Tiled(rows, kernel.columns, kernel.terms, *halves(rest + kernel.inner + kernel.outer))
+def _as_whole_product(geometry: Geometry) -> MatrixProduct | Swap | None:
+    """BLAS packs afresh for each of a batch, so rows and columns must not be left in that."""
+    product = as_matrix_product(geometry, BLAS_SIDE)
+    is_whole = sum(not (axis.a and axis.b) for axis in geometry.kept) == 2
+    return product if is_whole else None

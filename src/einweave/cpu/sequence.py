@@ -1,65 +1,81 @@
-"""Runs many short steps in one compiled loop. A call from Python would take longer than each."""
+"""Makes many short calls of kernels in one compiled loop. From Python, each would take longer.
+
+The calls are a network's tiny steps, or those that make one block of a large step.
+"""
 
 import ctypes
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
-from einweave.cpu.emitter import ARGUMENTS, I64, Emitter, KernelFunction
+from einweave.cpu.emitter import ARGUMENTS, I64, Emitter, Int, KernelFunction, Pointer
+from einweave.cpu.frame import Frame, Table
 from einweave.cpu.target import Target, target
-from einweave.schedule.program import Address, Schedule, Stage
+from einweave.schedule.step import SCRATCH_SLOT
+from einweave.semiring import Machine
 
-RECORD_WORDS = 9  # the function, its table, its tasks, and a slot and offset for each tensor
-MOST_STEPS = 4096  # at a time, so that Ctrl-C is seen
+RECORD_WORDS = 11  # the function, its table, its tasks, and a slot and offset for four addresses
 
 
 class Sequenced(NamedTuple):
     function: KernelFunction
     table: int
     tasks: int
-    addresses: tuple[Address, ...]
+    addresses: Sequence[tuple[int, int]]  # a slot and bytes, for a, b, c and the earlier sums
 
 
-def with_short_steps_joined(
-    schedule: Schedule[Any], is_short: Callable[[Stage[Any]], bool]
-) -> Schedule[Any]:
-    """Make one stage of each run of short ones. Its launches must then run in order."""
-    stages: list[Stage[Any]] = []
-    for when, group in itertools.groupby(schedule.stages, lambda x: is_short(x) and x.when):
-        while part := list(itertools.islice(group, MOST_STEPS if when else 1)):
-            launches = tuple(launch for stage in part for launch in stage.launches)
-            stages.append(part[0]._replace(work=sum(x.work for x in part), launches=launches))
-    return replace(schedule, stages=tuple(stages))
-
-
-def run_sequence(steps: Sequence[Sequenced]) -> Callable[[int], None]:
-    """A function of the address of the slots' addresses. The steps need no scratch."""
+def records(calls: Sequence[Sequenced]) -> Table:
     rows = [
         (ctypes.cast(function, ctypes.c_void_p).value, table, tasks, *itertools.chain(*addresses))  # type: ignore[arg-type]
-        for function, table, tasks, addresses in steps
+        for function, table, tasks, addresses in calls
     ]
-    records, loop = np.array(rows, np.int64), _loop(target())
-    return lambda bases: loop(records.ctypes.data, len(records), bases, 0, 0, 0, 0)
+    return np.array(rows, np.int64)
+
+
+def run_sequence(calls: Sequence[Sequenced]) -> Callable[[int, int], None]:
+    """A function of the addresses of the slots' addresses and of scratch memory."""
+    table, loop = records(calls).T.copy(), _loop(target())
+    return lambda bases, scratch: loop(table.ctypes.data, len(calls), bases, scratch, 0, 0, 0)
+
+
+@functools.lru_cache(maxsize=64)
+def blocked_kernel(target: Target, machine: Machine) -> KernelFunction:
+    """Makes the same calls for each task. Its table has their records, and the tasks' nests."""
+    frame = Frame(target, machine, 3)
+    emitter, calls = frame.emitter, frame.nests[0]
+    bases = emitter.array(3)
+    with frame.each_task() as tensors:
+        for slot, tensor in enumerate(tensors[:3]):
+            (bases + slot).store(emitter.builder.ptrtoint(tensor.value, I64))
+        _make_calls(emitter, calls.a, calls.trips, bases, frame.scratch)
+    return emitter.compile()
 
 
 @functools.cache
 def _loop(target: Target) -> KernelFunction:
     emitter = Emitter(target)
-    first, count, table_of_bases, *_ = emitter.arguments
-    records, bases = emitter.pointer(first, I64), emitter.pointer(table_of_bases, I64)
-    kernel = ir.FunctionType(ir.VoidType(), [I64] * ARGUMENTS).as_pointer()
-    with emitter.loop(0, count) as step:
-        function, table, tasks, *places = (
-            records[step * RECORD_WORDS + i] for i in range(RECORD_WORDS)
-        )
-        tensors = [
-            bases[slot] + offset for slot, offset in zip(places[::2], places[1::2], strict=True)
-        ]
-        arguments = [*(x.value for x in tensors), table.value, I64(0), I64(0), tasks.value]
-        emitter.builder.call(emitter.builder.inttoptr(function.value, kernel), arguments)
+    table, count, bases, scratch, *_ = emitter.arguments
+    _make_calls(emitter, emitter.pointer(table, I64), count, emitter.pointer(bases, I64), scratch)
     return emitter.compile()
+
+
+def _make_calls(
+    emitter: Emitter, columns: Pointer, count: Int, bases: Pointer, scratch: Int
+) -> None:
+    kernel = ir.FunctionType(ir.VoidType(), [I64] * ARGUMENTS).as_pointer()
+
+    def base(slot: Int) -> Int:
+        is_scratch = slot.compare("==", SCRATCH_SLOT)
+        return scratch.where(is_scratch, bases[slot.where(slot.compare(">", 0), 0)])
+
+    with emitter.loop(0, count) as call:
+        function, table, tasks, *places = (columns[count * i + call] for i in range(RECORD_WORDS))
+        a, b, c, earlier = (
+            base(slot) + offset for slot, offset in zip(places[::2], places[1::2], strict=True)
+        )
+        arguments = [*(x.value for x in (a, b, c, table, earlier)), I64(0), tasks.value]
+        emitter.builder.call(emitter.builder.inttoptr(function.value, kernel), arguments)

@@ -1,16 +1,19 @@
-"""The kernel for thin steps, which are bound by memory: operands go straight to registers.
+"""The one kernel that moves and multiplies elements: operands go straight to registers.
 
 The lanes of a vector are the result's fastest elements. A task computes a small tile of such
-vectors, so that each load serves several of them.
+vectors, so that each load serves several of them. A thin step is one call of it. Other steps call
+it on packed copies of their blocks, which it also makes.
 """
 
 import functools
 import itertools
 
-from einweave.cpu.access import Access, loader, storer
+from einweave.cpu.access import Access, loader, storer, tile_loader
 from einweave.cpu.emitter import KernelFunction
 from einweave.cpu.frame import Frame
+from einweave.cpu.packing import Role
 from einweave.cpu.target import Target
+from einweave.cpu.vectors import Vectors
 from einweave.schedule.kernels import Streaming
 from einweave.semiring import Machine
 
@@ -20,28 +23,42 @@ PREFETCH_BYTES = 1024
 
 @functools.lru_cache(maxsize=1024)
 def streaming_kernel(
-    target: Target, machine: Machine, tile: tuple[int, int], accesses: tuple[Access, Access, Access]
+    target: Target,
+    machine: Machine,
+    tile: tuple[int, int],
+    accesses: tuple[Access, Access, Access],
+    role: Role,
 ) -> KernelFunction:
-    frame = Frame(target, machine, Streaming)
-    vectors = frame.vectors
+    """To continue sums, pass the earlier ones in place of scratch memory."""
+    frame = Frame(target, machine, len(Streaming._fields))
+    emitter, vectors = frame.emitter, Vectors(frame.emitter, machine)
     lanes, rows, columns, terms, _, _ = frame.nests
-    load_a, load_b = loader(vectors, accesses[0], lanes.a), loader(vectors, accesses[1], lanes.b)
-    store = storer(vectors, accesses[2], lanes.c)
     a_rows, c_rows = ([at[i] for i in range(tile[0])] for at in (rows.a, rows.c))
     b_columns, c_columns = ([at[j] for j in range(tile[1])] for at in (columns.b, columns.c))
+    load_a = tile_loader(vectors, accesses[0], lanes.a, a_rows)
+    load_b, store = loader(vectors, accesses[1], lanes.b), storer(vectors, accesses[2], lanes.c)
+    if Role.CONTINUE in role:
+        is_dense = accesses[2] is Access.DENSE
+        load_earlier = loader(vectors, Access.DENSE if is_dense else accesses[2], lanes.c)
 
-    with frame.each_task() as (a, b, c):
+    with frame.each_task() as (a, b, c, earlier):
         totals = {at: vectors.new_total() for at in itertools.product(*map(range, tile))}
-        with frame.emitter.loop(0, terms.trips) as k:
+        with emitter.loop(0, 1 if role is Role.COPY else terms.trips) as k:
             a_term, b_term = a + terms.a[k], b + terms.b[k]
-            xs = [load_a(a_term + row) for row in a_rows]
-            for row in a_rows:
-                frame.emitter.prefetch(a_term + row + PREFETCH_BYTES // machine.element_bytes)
-            ys = [load_b(b_term + column) for column in b_columns]
-            for (i, j), total in totals.items():
-                vectors.multiply_add(total, xs[i], ys[j])
+            xs = load_a(a_term)
+            if Role.PREFETCH in role and accesses[0] is not Access.TRANSPOSED:
+                for row in a_rows:
+                    emitter.prefetch(a_term + row + PREFETCH_BYTES // machine.element_bytes)
+            for j, column in enumerate(b_columns):
+                y = load_b(b_term + column)
+                for i, x in enumerate(xs):
+                    vectors.multiply_add(totals[i, j], x, y)
+                    if 2 * len(totals) * machine.width > target.registers:
+                        vectors.settle(totals[i, j])
         for (i, j), total in totals.items():
+            if Role.CONTINUE in role:
+                vectors.add(total, load_earlier(earlier + c_rows[i] + c_columns[j]))
             store(c + c_rows[i] + c_columns[j], vectors.read(total))
     if accesses[2] is Access.PAST_CACHE:
-        frame.emitter.builder.fence("seq_cst")  # Another thread may read the result next.
-    return frame.emitter.compile()
+        emitter.builder.fence("seq_cst")  # Another thread may read the result next.
+    return emitter.compile()

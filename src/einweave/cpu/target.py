@@ -14,8 +14,13 @@ class Target(NamedTuple):
     features: str
     vector_bytes: int
     registers: int
+    register_class: str  # as inline assembly names it, if that is known
     # LLVM has no portable permute with run-time indices: (bytes that one index moves, intrinsic).
     permutes: tuple[tuple[int, str], ...] = ()
+
+    @property
+    def has_fma(self) -> bool:
+        return "+fma" in self.features
 
     def permute_for(self, scalar_bytes: int) -> tuple[int, str] | None:
         return next((each for each in self.permutes if each[0] <= scalar_bytes), None)
@@ -42,9 +47,11 @@ def available_targets() -> dict[str, Target]:
         permutes = [(4, "x86.avx512.permvar.si.512"), (2, "x86.avx512.permvar.hi.512")]
         if has.get("avx512vbmi"):
             permutes.append((1, "x86.avx512.permvar.qi.512"))
-        targets["avx512"] = Target(binding.get_host_cpu_name(), has.flatten(), 64, 32, (*permutes,))
+        targets["avx512"] = Target(
+            binding.get_host_cpu_name(), has.flatten(), 64, 32, "v", (*permutes,)
+        )
     if has.get("avx2") and has.get("fma"):
-        targets["avx2"] = Target("x86-64", "+avx2,+fma", 32, 16, ((4, "x86.avx2.permd"),))
+        targets["avx2"] = Target("x86-64", "+avx2,+fma", 32, 16, "x", ((4, "x86.avx2.permd"),))
     # The architecture's baseline: SSE2 with 16 registers, or NEON with 32.
-    targets["portable"] = Target("", "", 16, 16 if has.get("sse2") else 32)
+    targets["portable"] = Target("", "", 16, *((16, "x") if has.get("sse2") else (32, "")))
     return targets

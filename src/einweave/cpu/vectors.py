@@ -5,6 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from einweave.cpu.elementary import Elementary
 from einweave.cpu.emitter import I32, Emitter, Value
 from einweave.semiring import COMPARISONS, LIBRARY_CALLS, Formula, Instruction, Machine
 
@@ -30,6 +31,11 @@ def type_suffix(kind: Any) -> str:
     return f"v{kind.count}{kind.element.intrinsic_name}"
 
 
+def scalar_type(machine: Machine) -> Any:
+    size, floats = machine.scalar.itemsize, {4: ir.FloatType(), 8: ir.DoubleType()}
+    return floats[size] if machine.scalar.kind == "f" else ir.IntType(8 * size)
+
+
 class Vectors:
     """Arithmetic on as many elements as a register has lanes."""
 
@@ -37,15 +43,14 @@ class Vectors:
         self.emitter, self.builder, self.machine = emitter, emitter.builder, machine
         size = machine.scalar.itemsize
         self.is_float, self.is_signed = machine.scalar.kind == "f", machine.scalar.kind == "i"
-        floats = {4: ir.FloatType(), 8: ir.DoubleType()}
-        self.scalar = floats[size] if self.is_float else ir.IntType(8 * size)
+        self.scalar = scalar_type(machine)
         self.lanes = emitter.target.vector_bytes // size
         self.register = ir.VectorType(self.scalar, self.lanes)
         # AMD's cores add and compare on the same units. A formula that never multiplies leaves the
         # multipliers idle, so they do its additions, as x * 1 + y with a 1 that LLVM cannot see.
         operations = {instruction.operation for instruction in machine.multiply_add.instructions}
         self._hidden_one = None
-        if self.is_float and "multiply" not in operations and "+fma" in emitter.target.features:
+        if self.is_float and "multiply" not in operations and emitter.target.has_fma:
             hide = ir.FunctionType(self.register, [self.register])
             self._hidden_one = self.builder.asm(hide, "", "=x,0", [self._constant(1)], False)
 
@@ -70,6 +75,14 @@ class Vectors:
 
     def multiply_add(self, total: Vector, a: Vector, b: Vector) -> None:
         self._update(self.machine.multiply_add, total, a + b)
+
+    def settle(self, total: Vector) -> None:
+        """Finish with a total before any later load, which LLVM would hoist until it spilled."""
+        if kind := self.emitter.target.register_class:
+            unchanged = ir.FunctionType(self.register, [self.register])
+            for cell, value in zip(total, self.read(total), strict=True):
+                value = self.builder.asm(unchanged, "", f"={kind},0,~{{memory}}", [value], True)
+                self.builder.store(value, cell)
 
     def _update(self, formula: Formula, total: Vector, inputs: Vector) -> None:
         def emit(instruction: Instruction, arguments: list[Value]) -> Value:
@@ -108,6 +121,9 @@ class Vectors:
             return builder.select(*arguments)
         if operation in COMPARISONS:
             return self._compare(COMPARISONS[operation], *arguments)
+        if operation in ("exp", "log", "log1p"):
+            functions = Elementary(builder, self.register, self.machine.scalar)
+            return getattr(functions, operation)(*arguments)
         if operation in LIBRARY_CALLS:
             return self._call_each_lane(operation, *arguments)
         if operation == "add" and self._hidden_one:

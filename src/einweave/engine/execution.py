@@ -65,7 +65,7 @@ class Execution:
             blocks.point(now)
             stages, shown = schedule.due(now.level, now.facts), {}
             for index in self._watch.over(now, list(stages)) if self._watch else stages:
-                when, _, _, move = schedule.stages[index]
+                when, _, _, move, _ = schedule.stages[index]
                 if when.level > last_level:
                     break
                 if not move:

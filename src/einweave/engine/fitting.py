@@ -27,7 +27,7 @@ DEAREST_SPEED = 2  # But not if that makes the run so many times longer.
 MARGINS = (0.995, 0.99, 0.97, 0.93, 0.85, 0.7, 0.5, 0.5, 0.25, 0.25, 0.1, 0.1)
 TIGHTEST_BYTES = 1024  # Below this, slices only add bookkeeping.
 # A limit under this much, and so much more for each operand, may be lost to bookkeeping alone.
-DOUBTFUL_BYTES, DOUBTFUL_BYTES_PER_OPERAND, LEAST_BYTES_PER_OPERAND = 256 << 10, 512, 120
+DOUBTFUL_BYTES, DOUBTFUL_BYTES_PER_OPERAND, LEAST_BYTES_PER_OPERAND = 256 << 10, 768, 120
 QUICKLY_BOUND_OPERANDS = 1000  # Finding the smallest plan for these takes under a second.
 # Starting on a new run of memory takes as long as this many bytes do, in place and over the bus.
 RUN_BYTES, STREAMED_RUN_BYTES = 64, 512

@@ -1,4 +1,4 @@
-"""The two families of kernel that both devices have, as the nests of their levels."""
+"""The two plainest families of kernel, as the nests of their levels."""
 
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ class Streaming(NamedTuple):
 
 
 class Tiled(NamedTuple):
-    """For fat steps. Each task is a matrix product of rows by columns."""
+    """For a GPU's fat steps. Each task is a matrix product of rows by columns."""
 
     rows: Nest
     columns: Nest

@@ -104,6 +104,11 @@ def by_locality(nest: Nest) -> Nest:
     return tuple(sorted(nest, key=lambda x: x.step * min(abs(x.axis.a) or x.axis.c, x.axis.c)))
 
 
+def following(tensor: str, nest: Nest) -> Nest:
+    """Order loops as one tensor lies, after those that do not move in it."""
+    return tuple(sorted(nest, key=lambda loop: loop.step * abs(getattr(loop.axis, tensor))))
+
+
 def streaming_order(nest: Nest, geometry: Geometry) -> Nest:
     """Order loops by locality, after those that reuse what was just read of a large operand."""
     a_room, b_room = (

@@ -80,6 +80,7 @@ class Stage(NamedTuple, Generic[Kernel]):
     work: int
     launches: tuple[Launch[Kernel], ...] = ()
     move: Move | None = None
+    strands: tuple[int, ...] = ()  # how many launches each has, if they may run side by side
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from einweave.search.slicing import CALL_LEVEL
 
 # A run supplies one base address per slot. What is made of constants outlasts it, in the second.
 ARENA_SLOT, KEPT_SLOT, RESULT_SLOT, FIRST_OPERAND_SLOT = range(4)
+SCRATCH_SLOT = -1  # Each of a CPU's threads has its own.
 # Work is counted in multiply-adds, with this many more for writing each output.
 WORK_PER_OUTPUT = 8
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einweave.errors import ArgumentTypeError
-from einweave.semiring.formula import Formula
+from einweave.semiring.formula import Formula, Instruction
 from einweave.semiring.trace import Tracer, literal, scalar_of
 
 Operation = Callable[[Any, Any], Any]
@@ -79,6 +79,13 @@ class Machine:
     def unary(self) -> "Machine":
         """For steps on one tensor. Multiplying by one instead would spoil a complex infinity."""
         return Machine(self.zero, self.add, self.add)
+
+    @functools.cached_property
+    def copying(self) -> "Machine":
+        """Keeps the last term as it is. All semirings with elements of this type share it."""
+        inputs = tuple(Instruction("input", literal=self.width + i) for i in range(self.width))
+        keep = Formula(self.scalar, inputs, tuple(range(self.width)))
+        return Machine((0,) * self.width, keep, keep)
 
     def __hash__(self) -> int:
         return self._hash
