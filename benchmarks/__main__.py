@@ -9,6 +9,7 @@ parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("--only", choices=["cpu", "gpu"])
 parser.add_argument("--threads", type=int, default=1, help="for einweave and its peers on the CPU")
 parser.add_argument("--graph", type=Path, action="append", default=[], help="another, for the GPU")
+parser.add_argument("--part", action="append", help="of the CPU's, as named in benchmarks/cpu.py")
 arguments = parser.parse_args()
 
 if arguments.only != "cpu":
@@ -21,4 +22,4 @@ if arguments.only != "cpu":
 if arguments.only != "gpu":
     from benchmarks import cpu
 
-    cpu.main(arguments.threads)
+    cpu.main(arguments.threads, arguments.part)

@@ -1,15 +1,28 @@
-"""The CPU kernels against cotengra with NumPy and against tropical-gemm, on equal threads."""
+"""The CPU against NumPy, torch, opt_einsum, cotengra and tropical-gemm, on equal threads."""
 
+import functools
+import math
 import os
+import statistics
+import subprocess
+import sys
 
 import numpy as np
+import opt_einsum
+import torch
 from threadpoolctl import threadpool_limits
 
 import einweave as ew
-from benchmarks import networks
+from benchmarks import networks, pairs, workloads
 from benchmarks.timing import median_seconds, report
 
-SIDE = 1536
+SIDE, RANDOM_PAIRS = 1536, 40
+PAIR_ELEMENTS, SHRINKING_BITS = 25e6, 4  # 100 MB in float32; a sixteenth of the GPU's random pairs
+
+
+def whole_numbers(shape, dtype="f4"):
+    """Small enough for every order of summation to give the same result."""
+    return np.random.default_rng(list(shape)).integers(-3, 4, shape, np.int8).astype(dtype)
 
 
 def peaks():
@@ -23,33 +36,157 @@ def peaks():
     return rates
 
 
-def network(rates, minimize):
+def network(rates):
     operands, labels = networks.sum_product_network(networks.DEMO_GRAPH)
-    plan = networks.plan(operands, labels, minimize=minimize)
+    plan = networks.plan(operands, labels)
     peer = networks.cotengra_contraction(labels, plan.path)
     np.testing.assert_allclose(plan(*operands), peer(operands), rtol=1e-4)
     runs = {"einweave": lambda: plan(*operands), "cotengra with NumPy": lambda: peer(operands)}
     floor = networks.floor_seconds(labels, plan.path, *rates)
-    report(f"200 vertices, sum-product, tree for {minimize}", median_seconds(runs, 7), floor)
+    report("200 vertices, sum-product", median_seconds(runs, 5), floor)
 
 
-def max_plus_product(rates):
+def max_plus(rates):
     import tropical_gemm
 
-    a, b = np.random.default_rng(0).normal(size=(2, SIDE, SIDE)).astype("f4")
+    a, b = whole_numbers((2, SIDE, SIDE))
+    product = functools.partial(ew.einsum, "ij,jk->ik", semiring="max-plus")
     runs = {
-        "einweave": lambda: ew.einsum("ij,jk->ik", a, b, semiring="max-plus"),
+        "einweave": lambda: product(a, b),
+        "in int16": functools.partial(product, a.astype("i2"), b.astype("i2")),
         "tropical-gemm": lambda: tropical_gemm.maxplus_matmul(a, b),
+        "OpenBLAS's sum-product": lambda: a @ b,
     }
-    np.testing.assert_array_equal(runs["einweave"]().ravel(), runs["tropical-gemm"]())
+    for name in ("einweave", "in int16"):
+        np.testing.assert_array_equal(runs[name]().ravel(), runs["tropical-gemm"]())
     report(f"max-plus {SIDE}^3, float32", median_seconds(runs, 7), SIDE**3 / rates[0])
 
 
-def main(threads):
+def products(rates):
+    for dtype in ("f4", "f8", "c8", "c16"):
+        for shape in ((256, 256), (1024, 1024), (16, 256, 256)):
+            a, b = whole_numbers((2, *shape), dtype)
+            runs = {
+                "einweave": functools.partial(ew.einsum, "...ij,...jk->...ik", a, b),
+                "NumPy": functools.partial(np.matmul, a, b),
+            }
+            np.testing.assert_array_equal(runs["einweave"](), runs["NumPy"]())
+            work = a.size * shape[-1] * a.itemsize / 4 * (2 if a.dtype.kind == "c" else 1)
+            seconds = median_seconds(runs, max(7, int(3e9 / work)))
+            report(f"product of {shape}, {a.dtype}", seconds, work / rates[0])
+
+
+def pair(equation, sizes, rates):
+    """Returns the best peer's time over einweave's. Peers may return a transposed view."""
+    terms = equation.split("->")[0].split(",")
+    operands = [whole_numbers([sizes[label] for label in term]) for term in terms]
+    tensors = list(map(torch.from_numpy, operands))
+    runs = {
+        "einweave": lambda: ew.einsum(equation, *operands),
+        "NumPy": lambda: np.einsum(equation, *operands, optimize=True),
+        "torch": lambda: torch.einsum(equation, *tensors),
+        "opt_einsum": lambda: opt_einsum.contract(equation, *operands),
+    }
+    if len(operands) == 1:  # A view would move nothing.
+        runs["NumPy"] = lambda: np.ascontiguousarray(np.einsum(equation, *operands))
+        runs["torch"] = lambda: torch.einsum(equation, *tensors).contiguous()
+        del runs["opt_einsum"]
+    np.testing.assert_array_equal(runs["einweave"](), runs["NumPy"]())
+    work, moved = math.prod(sizes.values()), pairs.elements_moved(equation, sizes)
+    if len(terms) == 2 and set(terms[0]) & set(terms[1]) & set(equation.split("->")[1]):
+        del runs["opt_einsum"]  # With a batch label it falls back on NumPy's plain loops.
+    seconds = median_seconds(runs, 5)
+    extents = "x".join(str(sizes[label]) for label in sorted(sizes))
+    report(f"{equation} {extents}", seconds, max(work / rates[0], moved / rates[1]))
+    return 1 / seconds.pop("einweave") * min(seconds.values())
+
+
+def table_of_pairs(rates):
+    cases = [("awkward", x, pairs.scaled(x, sizes, PAIR_ELEMENTS)) for x, sizes in pairs.AWKWARD]
+    cases += pairs.random_pairs(RANDOM_PAIRS, shrinking_bits=SHRINKING_BITS)
+    gains = [(kind, pair(equation, sizes, rates)) for kind, equation, sizes in cases]
+    for kind in ("awkward", *pairs.KINDS, "all"):
+        own = [gain for each, gain in gains if kind in (each, "all")]
+        print(
+            f"{kind:12} {statistics.geometric_mean(own):.2f} times as fast as the best peer, and at"
+            f" least {min(own):.2f}; {sum(gain < 1 / 1.1 for gain in own)} over 1.1 times its time"
+        )
+
+
+def physics(rates):
+    for make in (workloads.dmrg_step, workloads.peps_norm, workloads.four_index_transform):
+        for dtype in ("f8", "c16"):
+            workload(make, dtype, rates)
+
+
+def workload(make, dtype, rates):
+    """Peers follow einweave's tree, with their own planning done beforehand."""
+    terms, output, sizes = make()
+    symbol = dict(zip(sizes, map(opt_einsum.get_symbol, range(len(sizes))), strict=True))
+    *inputs, result = ("".join(map(symbol.get, term)) for term in (*terms, output))
+    equation, rng = f"{','.join(inputs)}->{result}", np.random.default_rng(0)
+    operands = [rng.random([sizes[label] for label in term]).astype(dtype) for term in terms]
+    plan, tensors = ew.plan(equation, *operands), list(map(torch.from_numpy, operands))
+    peer = opt_einsum.contract_expression(equation, *map(np.shape, operands), optimize=plan.path)
+    extents = {symbol[label]: extent for label, extent in sizes.items()}
+    tree = networks.cotengra_tree(inputs, result, extents, plan.path)
+    runs = {
+        "einweave": lambda: plan(*operands),
+        "opt_einsum": lambda: peer(*operands),
+        "torch": lambda: peer(*tensors),
+        "cotengra": lambda: tree.contract(operands),
+    }
+    np.testing.assert_allclose(runs["einweave"](), runs["opt_einsum"](), rtol=1e-10)
+    floor = plan.cost.multiply_adds / rates[0] * (8 if dtype == "c16" else 2)
+    report(f"{make.__name__}, {np.dtype(dtype)}", median_seconds(runs, 7), floor)
+
+
+def small_calls(rates, calls=1000):
+    for equation, *shapes in (
+        ("ij,jk->ik", (4, 4), (4, 4)),
+        ("abcde,cfbg->agedf", (3, 20, 5, 3, 4), (5, 6, 20, 3)),
+    ):
+        operands = [whole_numbers(shape, "f8") for shape in shapes]
+        np.testing.assert_array_equal(*(x.einsum(equation, *operands) for x in (ew, np)))
+
+        def repeated(einsum, arguments=(equation, *operands), **options):
+            return lambda: [einsum(*arguments, **options) for _ in range(calls)]
+
+        runs = {
+            "einweave": repeated(ew.einsum),
+            "NumPy": repeated(np.einsum),
+            "optimised": repeated(np.einsum, optimize=True),
+        }
+        report(f"{calls} calls of {equation}", median_seconds(runs, 9), 0)
+
+
+def start_up(rates):
+    call = "import numpy, {0}; {0}.einsum('ij,jk', *numpy.ones((2, 4, 4)))"
+    runs = {
+        name: functools.partial(
+            subprocess.run, [sys.executable, "-c", call.format(name)], check=True
+        )
+        for name in ("einweave", "numpy")
+    }
+    report("a new process and one small einsum", median_seconds(runs, 9), 0)
+
+
+PARTS = {
+    "network": network,
+    "max-plus": max_plus,
+    "products": products,
+    "physics": physics,
+    "small": small_calls,
+    "start": start_up,
+    "pairs": table_of_pairs,
+}
+
+
+def main(threads, parts):
     os.environ["EINWEAVE_THREADS"] = os.environ["RAYON_NUM_THREADS"] = str(threads)
+    torch.set_num_threads(threads)
     print(f"\nCPU, {threads} thread(s)")
     with threadpool_limits(threads):
         rates = peaks()
-        network(rates, "time")
-        network(rates, "multiply-adds")
-        max_plus_product(rates)
+        for part in parts or PARTS:
+            PARTS[part](rates)

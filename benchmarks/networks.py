@@ -60,5 +60,10 @@ def cotengra_contraction(labels, path):
     import cotengra
 
     inputs = [tuple(map(cotengra.get_symbol, term)) for term in labels]
-    sizes = {label: 2 for term in inputs for label in term}
-    return cotengra.ContractionTree.from_path(inputs, (), sizes, path=path).contract
+    return cotengra_tree(inputs, (), {label: 2 for term in inputs for label in term}, path).contract
+
+
+def cotengra_tree(inputs, output, sizes, path):
+    import cotengra
+
+    return cotengra.ContractionTree.from_path(inputs, output, sizes, path=path)

@@ -1,5 +1,6 @@
 """Single contractions in awkward layouts, as equations and the extents of their labels."""
 
+import itertools
 import math
 import random
 
@@ -29,12 +30,22 @@ KINDS = {
 # On an H100, these give floors from 0.1 to 3 ms.
 LEAST_ELEMENTS, MOST_ELEMENTS, MOST_MULTIPLY_ADDS = 8e7, 4e8, 7e10
 LOWEST_RANK, HIGHEST_RANK = 2, 8
+BULK_BITS = 18  # A group at least this large is the one that shrinks for a CPU.
 
 
-def random_pairs(count, seed=0):
+def random_pairs(count, seed=0, shrinking_bits=0):
     """So many (kind, equation, extents), the kinds in turn."""
-    rng, kinds = random.Random(seed), list(KINDS)
-    return [(kind, *_draw(rng, kind)) for kind in (kinds[i % len(kinds)] for i in range(count))]
+    rng, kinds = random.Random(seed), itertools.islice(itertools.cycle(KINDS), count)
+    return [(kind, *_draw(rng, kind, shrinking_bits)) for kind in kinds]
+
+
+def scaled(equation, sizes, elements):
+    """The extents times the largest factor that moves at most so many elements."""
+    for percent in range(100, 0, -1):
+        smaller = {label: round(extent * percent / 100) for label, extent in sizes.items()}
+        if elements_moved(equation, smaller) <= elements:
+            return smaller
+    raise ValueError(f"{equation} cannot shrink to {elements} elements")
 
 
 def elements_moved(equation, sizes):
@@ -42,11 +53,12 @@ def elements_moved(equation, sizes):
     return sum(math.prod(sizes[label] for label in term) for term in terms)
 
 
-def _draw(rng, kind):
+def _draw(rng, kind, shrinking_bits):
+    scale = 2**shrinking_bits
     while True:
         labels, sizes, tensors = iter("abcdefghijklmnop"), {}, {}
         for group, (least, most) in KINDS[kind].items():
-            bits = rng.uniform(least, most)
+            bits = rng.uniform(least, most) - shrinking_bits * (least >= BULK_BITS)
             count = rng.randint(1, 8 if kind == "permutation" else min(4, math.ceil(bits / 2)))
             shares = [rng.uniform(1, 3) for _ in range(count)]
             for share, label in zip(shares, labels, strict=False):
@@ -59,8 +71,8 @@ def _draw(rng, kind):
         if (
             a != c
             and all(LOWEST_RANK <= len(term) <= HIGHEST_RANK for term in (a, b, c) if term)
-            and LEAST_ELEMENTS <= elements_moved(equation, sizes) <= MOST_ELEMENTS
-            and math.prod(sizes.values()) <= MOST_MULTIPLY_ADDS
+            and LEAST_ELEMENTS <= scale * elements_moved(equation, sizes) <= MOST_ELEMENTS
+            and scale * math.prod(sizes.values()) <= MOST_MULTIPLY_ADDS
         ):
             return equation, sizes
 
