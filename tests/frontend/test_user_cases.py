@@ -7,6 +7,7 @@ import operator
 import os
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
@@ -88,7 +89,9 @@ def isolated(case):
 def _isolate(case):
     if "memory" in case.__name__ and not os.access("/proc/self/clear_refs", os.W_OK):
         pytest.skip("needs Linux's resettable peak resident size")
-    child(case.__name__)
+    # A process's first compilation pages in LLVM, so the warm-up must find nothing cached.
+    with tempfile.TemporaryDirectory() as empty:
+        child(case.__name__, **({"EINWEAVE_CACHE": empty} if "memory" in case.__name__ else {}))
 
 
 def within(limit_bytes, equation, *operands, **options):

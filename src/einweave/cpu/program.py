@@ -3,6 +3,7 @@
 import functools
 from array import array as Integers
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from einweave.cpu.levels import Levels
 from einweave.cpu.packing import Packing
 from einweave.cpu.rules import NOMINAL_THREADS, Kernel, Rules
 from einweave.cpu.sequence import RECORD_WORDS
-from einweave.cpu.stages import in_stages, may_take_threads
+from einweave.cpu.stages import in_stages, may_take_threads, mixes_pools
 from einweave.cpu.target import target
 from einweave.schedule.arena import ALIGNMENT, aligned
 from einweave.schedule.kernels import Streaming
@@ -25,6 +26,9 @@ from einweave.schedule.runs import BOOKKEEPING_BYTES, Allowance, Needs, Run
 from einweave.schedule.step import ARENA_SLOT, FIRST_OPERAND_SLOT, Step, Transfer
 from einweave.semiring import Arithmetic, Array
 
+# After a call, BLAS's threads spin for milliseconds on the cores that ours need. With fused
+# multiply-adds our kernel is nearly as quick, so only this much work makes up for that.
+LEAST_MIXED_BLAS_WORK = 1 << 32
 BOOKKEEPING_BYTES_PER_SLOT, BOOKKEEPING_BYTES_PER_THREAD = 256, 4096
 
 _Launch = Callable[[int, int, int, "_CpuRun"], None]  # the addresses of a, b and c
@@ -40,10 +44,12 @@ class CpuProgram:
         operands: int,
         allowance: Allowance,
     ) -> None:
-        is_lone = sum(isinstance(step, Step) for step in steps) == 1
-        self.rules = Rules(target(), arithmetic, allowance.workspace_bytes, is_lone)
+        self.rules = Rules(target(), arithmetic, allowance.workspace_bytes)
         self.slots = FIRST_OPERAND_SLOT + operands
-        chosen = choose_kernels(steps, self.rules.choose)
+        chosen = list(choose_kernels(steps, self.rules.choose))
+        if self.rules.target.has_fma and mixes_pools(chosen):
+            self.rules = replace(self.rules, least_blas_work=LEAST_MIXED_BLAS_WORK)
+            chosen = list(choose_kernels(steps, self.rules.choose))
         self.schedule, self._strand_bytes = in_stages(chosen, self.rules)
 
         # Threads that pack need scratch each, so only as many do as the limit allows.

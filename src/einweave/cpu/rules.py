@@ -20,8 +20,6 @@ TINY_WORK = 1 << 12  # Multiply-adds that cost less than the call: one plain ker
 LEAST_BLOCKED_WORK, LEAST_THIN_BLOCKED_WORK, LEAST_WORKSPACE_BYTES = 1 << 17, 1 << 19, 64 << 10
 FAT_TERMS, FAT_SIDE = 32, 32  # From here up, packing is repaid.
 BLAS_SIDE = 16  # Thinner products stream more quickly.
-# After a call, BLAS's threads spin for milliseconds on the cores that the next step needs.
-LEAST_BLAS_WORK_AMONG_OTHERS = 1 << 32
 # Copying whole tensors for BLAS pays if it does this many multiply-adds for each element.
 USES_PER_COPY, LEAST_REARRANGED_WORK = 400, 1 << 30
 # Independent of the thread count, so that the order of summation is too.
@@ -40,7 +38,7 @@ class Rules:
     target: Target
     arithmetic: Arithmetic
     workspace_bytes: float = math.inf  # for one thread's scratch
-    is_lone: bool = True  # whether the program has no other step
+    least_blas_work: int = 0
 
     @functools.cached_property
     def levels(self) -> Levels:
@@ -66,7 +64,7 @@ class Rules:
 
     def _for_blas(self, geometry: Geometry) -> MatrixProduct | Swap | Rearrangement | None:
         work = geometry.outputs * geometry.terms
-        if not self.is_lone and self.target.has_fma and work < LEAST_BLAS_WORK_AMONG_OTHERS:
+        if work < self.least_blas_work:
             return None
         if (product := _as_whole_product(geometry)) or work < LEAST_REARRANGED_WORK:
             return product

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from einweave.cpu.rules import LEAST_WORK_PER_THREAD, NOMINAL_THREADS, Kernel, Rules
 from einweave.schedule.kernels import Streaming
+from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.program import Schedule, Stage, assemble
 from einweave.schedule.step import ARENA_SLOT, Buffer, Step, Transfer
 from einweave.schedule.strands import find_strands, in_scratch
@@ -55,6 +56,13 @@ def may_take_threads(stage: Stage[Kernel], rules: Rules) -> bool:
     if len(stage.launches) != 1:
         return bool(stage.strands)
     return not _is_short(stage.launches[0].kernel, stage.work, rules)
+
+
+def mixes_pools(chosen: Iterable[Chosen | Transfer]) -> bool:
+    """Whether BLAS has some of the work, and our own kernels have enough to wake threads."""
+    steps = [x for x in chosen if not isinstance(x, Transfer)]
+    ours = [step.geometry.work for step, kernel in steps if not isinstance(kernel, MatrixProduct)]
+    return len(ours) < len(steps) and sum(ours) >= LEAST_THREADS_WORTH * LEAST_WORK_PER_THREAD
 
 
 def _is_short(kernel: Kernel, work: int, rules: Rules) -> bool:
