@@ -1,6 +1,7 @@
 """Runs on real worker processes, which come and go."""
 
 import contextlib
+import importlib
 import os
 import signal
 import subprocess
@@ -13,7 +14,7 @@ import psutil
 import pytest
 
 import einweave as ew
-from einweave.cluster import dispatch, tasks, workers
+from einweave.cluster import dispatch, shipment, tasks, workers
 from einweave.cluster.connection import local_cluster, visible_gpus
 from einweave.engine.ranges import Result
 from tests.cluster import jobs
@@ -136,22 +137,18 @@ def test_a_worker_may_be_killed_and_another_join_midway(client, at_range):
     assert jobs.bits(got) == jobs.bits(job.run(plan.on()))
 
 
-def test_each_worker_is_sent_the_plan_once_and_binds_it_once(client):
-    def count_binds():
-        from einweave.cluster.shipment import Shipment
+def test_each_worker_unpacks_once_a_call_and_schedules_once_a_plan(client):
+    def uses():
+        hits, misses, *_ = importlib.import_module(name)._bound.cache_info()
+        return np.array([hits + misses, misses])
 
-        def unpacked(self, unpacked=Shipment.unpacked):
-            Shipment.count += 1
-            return unpacked(self)
-
-        Shipment.count, Shipment.unpacked = 0, unpacked
-
-    job, before = jobs.long_sum(), tasks_run(client)
-    client.run(count_binds)
-    job.check(job.run(job.plan(client=client)))
-    counts = client.run(lambda: sys.modules["einweave.cluster.shipment"].Shipment.count)
-    assert list(counts.values()) == [1, 1]
-    assert sum(tasks_run(client).values()) - sum(before.values()) > 90
+    job, name = jobs.long_sum(), shipment.__name__
+    plan = job.plan(client=client, optimize=[(0, 1)] * 5)
+    before, tasks_before = client.run(uses), tasks_run(client)
+    for _ in range(2):
+        job.check(job.run(plan))
+    assert [(x - before[worker]).tolist() for worker, x in client.run(uses).items()] == [[2, 1]] * 2
+    assert sum(tasks_run(client).values()) - sum(tasks_before.values()) > 100
 
 
 def test_2_to_the_30_slices_keep_few_tasks_on_the_scheduler(client, at_range):
@@ -226,7 +223,7 @@ def test_errors_name_the_cause(client, monkeypatch):
     big = np.full(2, 2**15 - 2, "i2")
     with pytest.raises(ew.IntegerOverflowError):
         ew.plan("i,i", big, big, semiring="max-plus", client=client)(big, big)
-    monkeypatch.setattr(dispatch, "LARGEST_SHIPMENT_BYTES", 500)
+    monkeypatch.setattr(shipment, "LARGEST_BYTES", 500)
     with pytest.raises(ValueError, match="a cluster takes up to 500 B"):
         ew.plan("i->", x, client=client)(x)
 

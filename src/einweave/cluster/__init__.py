@@ -1,4 +1,4 @@
 """Ranges of slices on Dask's workers, and checkpoints of what they have added up.
 
-Only `dispatch` and `resident` import Dask, and they are imported only for a run on a cluster.
+`dispatch`, `resident` and `shipment` need Dask, and are imported only for a run on a cluster.
 """

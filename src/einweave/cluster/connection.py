@@ -16,34 +16,37 @@ CONNECT_SECONDS = 5
 LOOPBACK = "127.0.0.1"
 _THREAD_VARIABLES = host.THREADS_VARIABLE, *host.BLAS_THREADS_VARIABLES
 _NO_DASHBOARD = {"host": LOOPBACK, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+# A terminal sends it to every process, and it is for the client to stop the workers.
+_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[Client]:
-    distributed = _distributed()
+    with _dask() as distributed, _connect(distributed, address.strip()) as client:
+        yield client
+
+
+def _connect(distributed: Any, address: str) -> Client:
     try:
-        distributed.comm.get_address_host_port(address.strip())
+        distributed.comm.get_address_host_port(address)
     except (ValueError, TypeError):
         raise ArgumentError(
             f"{address!r:.80} is not a scheduler's address; use one such as tcp://HOST:8786"
         ) from None
     try:
-        client = distributed.Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
+        _greet(distributed, address)
+        return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except Exception as error:
+        cause = str(error) or f"no answer in {CONNECT_SECONDS} s"
         raise ClusterError(
-            f"cannot reach a scheduler at {address} ({error}); check the address, and that"
+            f"cannot reach a scheduler at {address} ({cause}); check the address, and that"
             " dask scheduler is running there"
         ) from None
-    with client:
-        yield client
 
 
 @contextlib.contextmanager
 def local_cluster(workers: int, gpus: list[str]) -> Iterator[Client]:
     """Single-threaded workers, which share out the cores and take the GPUs in turn."""
-    distributed = _distributed()
-    import dask
-
     is_stated = bool(os.environ.get(host.THREADS_VARIABLE))
     threads = host.thread_count() if is_stated else max(1, host.thread_count() // workers)
     settings = {
@@ -54,14 +57,16 @@ def local_cluster(workers: int, gpus: list[str]) -> Iterator[Client]:
     def worker(number: int) -> dict[str, Any]:
         visible = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {}
         # Plans keep their own memory limit, and Dask's would only pause them.
-        options = {"nthreads": 1, "memory_limit": 0, "env": visible}
+        options = {"nthreads": 1, "memory_limit": 0, "env": visible, "preload": [_IGNORE_CTRL_C]}
         quiet = {"silence_logs": logging.CRITICAL, **_NO_DASHBOARD}
         return {"cls": distributed.Nanny, "options": options | quiet}
 
-    scheduler = {"cls": distributed.Scheduler, "options": {"port": 0, **_NO_DASHBOARD}}
-    with contextlib.ExitStack() as stack:
+    with _dask() as distributed, contextlib.ExitStack() as stack:
+        import dask
+
         stack.callback(_restore_environment, dict(os.environ))  # Dask sets the workers' in ours.
         stack.enter_context(dask.config.set(settings))
+        scheduler = {"cls": distributed.Scheduler, "options": {"port": 0, **_NO_DASHBOARD}}
         try:
             specifications = {number: worker(number) for number in range(workers)}
             cluster = distributed.SpecCluster(specifications, scheduler, silence_logs=False)
@@ -78,7 +83,20 @@ def visible_gpus() -> list[str]:
     return [x.strip() for x in names.split(",")][:count] if names else [*map(str, range(count))]
 
 
-def _distributed() -> Any:
+def _greet(distributed: Any, address: str) -> None:
+    """A client's timeout ends once the port is open, and it then waits for an answer for ever."""
+    import asyncio
+
+    async def greet() -> None:
+        security = distributed.Security().get_connection_args("client")
+        await (await distributed.comm.connect(address, **security)).close()
+
+    asyncio.run(asyncio.wait_for(greet(), CONNECT_SECONDS))
+
+
+@contextlib.contextmanager
+def _dask() -> Iterator[Any]:
+    """Its `distributed`, kept quiet: what goes wrong is raised, and logs would add tracebacks."""
     try:
         import distributed
     except ImportError as error:
@@ -86,10 +104,11 @@ def _distributed() -> Any:
             f'a cluster needs Dask, which did not load ({error}); run pip install ".[cluster]" in'
             " einweave's folder"
         ) from None
-    # What goes wrong is raised, and Dask's log would only add tracebacks to it.
-    for name in ("distributed", "tornado", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
-    return distributed
+    logging.disable(logging.CRITICAL)
+    try:
+        yield distributed
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _restore_environment(saved: dict[str, str]) -> None:

@@ -11,27 +11,24 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import cloudpickle
 from distributed import KilledWorker
 
 from einweave.cluster.resident import Finished, Lease, Resident, run_ranges
-from einweave.cluster.shipment import Shipment
+from einweave.cluster.shipment import Shipment, pickled
 from einweave.cluster.tasks import Sizer
 from einweave.cluster.workers import Client, own_version, reaching
 from einweave.engine.progress import Progress
 from einweave.engine.ranges import Partial, Sweep, Total
-from einweave.errors import ArgumentError, ArgumentTypeError, ClusterError, warn
-from einweave.units import format_bytes
+from einweave.errors import ClusterError, warn
 
 # For each worker: one task at work and one at hand, and so many with those that wait to be joined.
 SUBMITTED_TASKS, UNJOINED_TASKS = 2, 8
 HEADCOUNT_SECONDS = 1.0
-LARGEST_SHIPMENT_BYTES = 1 << 30  # It passes through the scheduler, in one message.
 DELIVERY_TRIES = 3
 
 
 def run_on(client: Client, sweep: Sweep, after_each: Callable[[], None]) -> None:
-    shipment, total = _pickled(Shipment.of(sweep)), sweep.total
+    shipment, total = pickled(Shipment.of(sweep)), sweep.total
     loops = total.binding.loops
     with (
         reaching(client),
@@ -50,22 +47,6 @@ def run_on(client: Client, sweep: Sweep, after_each: Callable[[], None]) -> None
                     break
             after_each()
             progress.show(loops.range_at(total.joined).start, f" on {window.workers:,} worker(s)")
-
-
-def _pickled(shipment: Shipment) -> bytes:
-    if shipment.size_bytes > LARGEST_SHIPMENT_BYTES:
-        raise ArgumentError(
-            f"every worker gets all of the operands, and these take"
-            f" {format_bytes(shipment.size_bytes)}; a cluster takes up to"
-            f" {format_bytes(LARGEST_SHIPMENT_BYTES)}, so contract them in parts or on one machine"
-        )
-    try:
-        return bytes(cloudpickle.dumps(shipment))
-    except Exception as error:
-        raise ArgumentTypeError(
-            f"the semiring or an operand's objects cannot be sent to workers ({error});"
-            " make them fit for cloudpickle"
-        ) from None
 
 
 @contextlib.contextmanager

@@ -4,20 +4,36 @@ The order of a sum can depend on the strides and alignment of what it reads. So 
 kernels use where it lies is laid out on the worker as it was on the client.
 """
 
+import functools
+import pickle
 from dataclasses import replace
 from typing import NamedTuple
 
+import cloudpickle
 import numpy as np
 
 from einweave.cluster.numbering import Numbering
 from einweave.engine.arrays import address_of, library, moved, strided, working_on
-from einweave.engine.binding import Arrays, bind, ports_for
+from einweave.engine.binding import Arrays, Binding, bind, ports_for
 from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, Device, Gpu
 from einweave.engine.ranges import Opener, Sweep, Work
+from einweave.errors import ArgumentError, ArgumentTypeError
 from einweave.network import Shape
 from einweave.search import SlicedTree
 from einweave.semiring import Array
+from einweave.units import format_bytes
+
+LARGEST_BYTES = 1 << 30  # The operands pass through the scheduler, in one message.
+MOST_PLANS = 4  # that a worker keeps ready for another call
+
+
+class _Plan(NamedTuple):
+    contraction: Contraction
+    sliced: SlicedTree
+    arrays: Arrays
+    limit_bytes: float
+    span: int
 
 
 class _Packed(NamedTuple):
@@ -46,44 +62,57 @@ class _Packed(NamedTuple):
 
 class Shipment(NamedTuple):
     source: Opener
-    contraction: Contraction
-    sliced: SlicedTree
-    arrays: Arrays
-    limit_bytes: float
-    span: int
+    plan: bytes
     inputs: list[_Packed | None]
 
     @staticmethod
     def of(sweep: Sweep) -> "Shipment":
         contraction, binding, inputs = sweep.work
         numbering = Numbering(contraction.network)
-        packed = {id(x): _Packed.of(x) for x in inputs if x is not None}  # Operands often repeat.
-        return Shipment(
-            sweep.source,
+        plan = _Plan(
             numbering.contraction(contraction),
             numbering.sliced(binding.sliced),
             binding.arrays,
             binding.limit_bytes,
             binding.loops.span,
-            [packed.get(id(x)) for x in inputs],
         )
-
-    @property
-    def size_bytes(self) -> int:
-        return sum({id(x): int(x.values.nbytes) for x in self.inputs if x}.values())
+        packed = {id(x): _Packed.of(x) for x in inputs if x is not None}  # Operands often repeat.
+        size_bytes = sum(int(x.values.nbytes) for x in packed.values())
+        if size_bytes > LARGEST_BYTES:
+            raise ArgumentError(
+                f"every worker gets all of the operands, and these take {format_bytes(size_bytes)};"
+                f" a cluster takes up to {format_bytes(LARGEST_BYTES)}, so contract them in parts"
+                " or on one machine"
+            )
+        return Shipment(sweep.source, pickled(plan), [packed.get(id(x)) for x in inputs])
 
     def unpacked(self) -> Work:
-        """On a worker, whose GPU is the first that it can see."""
-        device: Device = CPU if self.contraction.device == CPU else Gpu(0)
-        device.require()
-        home = device if self.arrays.home == self.contraction.device else CPU
-        ports = ports_for(self.contraction, self.arrays)
-        contraction = replace(self.contraction, device=device)
-        arrays = self.arrays._replace(home=home)
-        binding = bind(contraction, self.sliced, arrays, ports, self.limit_bytes, self.span)
-        with working_on(home):
+        contraction, binding = _bound(self.plan)
+        with working_on(home := binding.arrays.home):
             inputs = [
                 packed and packed.unpacked(home, not port.access.is_staged)
-                for packed, port in zip(self.inputs, ports, strict=False)
+                for packed, port in zip(self.inputs, binding.ports, strict=False)
             ]
         return Work(contraction, binding, inputs)
+
+
+def pickled(value: object) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise ArgumentTypeError(
+            f"the semiring or an operand's objects cannot be sent to workers ({error});"
+            " make them fit for cloudpickle"
+        ) from None
+
+
+@functools.lru_cache(maxsize=MOST_PLANS)
+def _bound(plan: bytes) -> tuple[Contraction, Binding]:
+    """On a worker, whose GPU is the first that it can see. The client's arrays decide the ports."""
+    contraction, sliced, arrays, limit_bytes, span = pickle.loads(plan)
+    device: Device = CPU if contraction.device == CPU else Gpu(0)
+    device.require()
+    ports = ports_for(contraction, arrays)
+    arrays = arrays._replace(home=device if arrays.home == contraction.device else CPU)
+    contraction = replace(contraction, device=device)
+    return contraction, bind(contraction, sliced, arrays, ports, limit_bytes, span)
