@@ -57,6 +57,7 @@ class Estimate(NamedTuple):
     slices: int
     price: float
     seconds: float
+    first_seconds: float  # of a slice that finds nothing held
     peak: float  # in elements
     excess: float  # the sum over steps of the share by which they overflow the room
     crowd: Floats  # each tensor's size if it is live at the peak, and otherwise zero
@@ -140,17 +141,21 @@ class Model:
         runs = np.cumprod([1.0] * FIRST_LOOP_LEVEL + counts, dtype=np.float64)
         runs[0] = 0
 
-        seconds, step_prices = self._times(_power(average), _power(work), runs, levels, is_joined)
+        seconds, first, step_prices = self._times(
+            _power(average), _power(work), runs, levels, is_joined
+        )
         slices, ragged = math.prod(counts), sum(sizes[x] % blocks[x] > 0 for x in order)
         price = seconds if self._objective.prices is self._objective.device else step_prices.sum()
         price *= (1 + TOLL) ** (math.log2(slices) + ragged)
         memory = self._memory(elements, levels, is_joined)
-        return Estimate({x: blocks[x] for x in order}, slices, price, seconds, *memory, step_prices)
+        return Estimate(
+            {x: blocks[x] for x in order}, slices, price, seconds, first, *memory, step_prices
+        )
 
     def _times(
         self, elements: Floats, work: Floats, runs: Floats, levels: Indices, is_joined: bool
-    ) -> tuple[float, Floats]:
-        """The seconds of a run, and each step's price by the objective."""
+    ) -> tuple[float, float, Floats]:
+        """The seconds of a run and of its first slice, and each step's price by the objective."""
         rates, steps = self._objective.device, slice(self._operands, None)
         moved = np.bincount(self._lineage.parents[:-1], elements[:-1])[steps] + elements[steps]
         moved[-1] += JOINED_BLOCKS * elements[-1] * is_joined
@@ -162,7 +167,8 @@ class Model:
         copies = staged[self._is_staged[: self._operands]].sum() / self.room.staged_per_second
         # The first block comes before any kernel can start, so overlap is never complete.
         seconds = math.hypot(kernels, copies) if self.room.overlaps else kernels + copies
-        return seconds, step_seconds if self._objective.prices is rates else work * runs[-1]
+        step_prices = step_seconds if self._objective.prices is rates else work * runs[-1]
+        return seconds, (once + rates.seconds_per_step).sum(), step_prices
 
     def _memory(
         self, elements: Floats, levels: Indices, is_joined: bool
