@@ -1,0 +1,206 @@
+"""What workers gain, what a task costs, and what a crash loses.
+
+python -m benchmarks.cluster speed [WORKERS ...]   single-thread workers; 0 is this process alone
+python -m benchmarks.cluster tasks                 the scheduler's and the client's time for each
+python -m benchmarks.cluster kills                 SIGKILL at random moments, and the restart
+python -m benchmarks.cluster sycamore FOLDER       one GPU worker, beside the same plan run directly
+"""
+
+import argparse
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import einweave as ew
+from benchmarks import networks
+from einweave import host
+from einweave.cluster import checkpoint, tasks
+from einweave.cluster.connection import local_cluster, visible_gpus
+from einweave.cluster.records import read_records
+from einweave.engine import binding, ranges
+from einweave.units import format_count, format_seconds
+
+SYCAMORE = "sycamore_n53_m20_s0_e0_pABCDCDAB.json"
+LONG_JOB, SHORT_JOB = 276, 250  # vertices
+
+
+def timed(call):
+    began = time.perf_counter()
+    return call(), time.perf_counter() - began
+
+
+def graph_job(vertices, **options):
+    """A random cubic graph's independence polynomial at one point, in float32."""
+    rng = np.random.default_rng(vertices)
+    edges = set()
+    while len(edges) < 3 * vertices // 2:
+        pairs = rng.permutation(np.arange(vertices).repeat(3)).reshape(-1, 2).tolist()
+        edges = {(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]}
+    operands = [np.array([1, x], "f4") for x in rng.uniform(0.2, 0.4, vertices)]
+    operands += [np.array([[1, 1], [1, 0]], "f4")] * len(edges)
+    labels = [*((vertex,) for vertex in range(vertices)), *sorted(edges)]
+    return networks.plan(operands, labels, memory_limit="2 GiB", **options), operands
+
+
+def on_one_thread():
+    """BLAS reads its setting as it loads, so this starts the benchmark again if it must."""
+    settings = dict.fromkeys([host.THREADS_VARIABLE, *host.BLAS_THREADS_VARIABLES], "1")
+    if not settings.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | settings)
+
+
+def speed(arguments):
+    on_one_thread()
+    with local_cluster(1, []) as client:
+        plan, operands = graph_job(LONG_JOB, client=client)
+    print(*str(plan).splitlines()[:3], sep="\n")
+    for workers in arguments.workers:
+        with local_cluster(workers, []) as client:
+            placed = plan.on(client if workers else None)
+            value, seconds = timed(lambda placed=placed: placed(*operands))
+        print(f"{workers} worker(s): {seconds:.1f} s, {float(value).hex()}", flush=True)
+
+
+def task_cost(arguments):
+    """Tasks of one trivial slice each. The scheduler and the client share this process."""
+    binding.RANGE_SECONDS = binding.LARGEST_BOX_BYTES = 0
+    tasks.MOST_RANGES, x = 1, np.ones(2000)
+    with local_cluster(1, []) as client:
+        plan = ew.plan("i->", x, slices={"i": 1}, client=client)
+        began = time.process_time()
+        _, seconds = timed(lambda: plan(x))
+        own_seconds = time.process_time() - began
+    print(f"A task takes {1e3 * seconds / x.size:.1f} ms in all,", end=" ")
+    print(f"and {1e3 * own_seconds / x.size:.1f} ms of the scheduler's and the client's CPU")
+
+
+def victim(arguments):
+    """Prints the answer, and logs the moment at which any process begins each range."""
+    on_one_thread()
+    log = arguments.folder / "log"
+
+    def install_log():
+        def partials(self, numbers, hint, partials=ranges.Blocks.partials):
+            for number in numbers:
+                with log.open("a") as file:
+                    print(number, time.monotonic(), file=file)
+                yield from partials(self, range(number, number + 1), hint)
+
+        ranges.Blocks.partials = partials
+
+    with local_cluster(arguments.workers, []) as client:
+        install_log()
+        client.run(install_log)
+        site = {"client": client if arguments.workers else None}
+        plan, operands = graph_job(SHORT_JOB, checkpoint=arguments.folder / "file", **site)
+        print(float(plan(*operands)).hex())
+
+
+def kills(arguments):
+    def start(folder, workers):
+        command = [sys.executable, "-m", "benchmarks.cluster", "victim", folder, str(workers)]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+
+    def seconds_lost(folder, killed_at):
+        """Since the first work that the checkpoint lacks was begun."""
+        saved = max((x.joined for x in read_records(folder / "file")), default=0)
+        lines = (folder / "log").read_text().splitlines() if (folder / "log").exists() else []
+        begun = [float(at) for number, at in map(str.split, lines) if int(number) >= saved]
+        return saved, max(0, killed_at - min(begun, default=killed_at))
+
+    rng, whole, worst = np.random.default_rng(0), {}, 0
+    for workers in (0, 2):
+        with tempfile.TemporaryDirectory() as folder:
+            whole[workers] = timed(lambda: start(folder, workers).communicate()[0])  # noqa: B023
+    want = whole[0][0]
+    assert want and whole[2][0] == want
+    for trial in range(arguments.trials):
+        workers = 2 * (trial % 2)
+        moment = rng.uniform(0.1, 0.95) * whole[workers][1]
+        with tempfile.TemporaryDirectory() as folder:
+            with start(folder, workers) as process:
+                time.sleep(moment)
+                is_running, killed_at = process.poll() is None, time.monotonic()
+                process.kill()
+            saved, lost = seconds_lost(Path(folder), killed_at)
+            assert start(folder, workers).communicate()[0] == want
+        worst = max(worst, lost)
+        print(
+            f"{workers} workers, {'killed at' if is_running else 'done before'} {moment:4.1f} s:"
+            f" {saved:3} ranges saved, {lost:.2f} s lost, the same bits",
+            flush=True,
+        )
+    print(f"At most {worst:.2f} s lost; the interval is {checkpoint.INTERVAL_SECONDS:g} s")
+
+
+def sycamore(arguments):
+    """The first slices of the whole plan, as a plan of their own, on random tensors."""
+    network, device = ew.Network.load(arguments.folder / SYCAMORE), arguments.device
+    options = {"dtype": "complex64", "device": device, "memory_limit": arguments.memory_limit}
+    whole = ew.plan(network, time_limit=arguments.time_limit, **options)
+    print(*str(whole).splitlines()[:3], sep="\n", flush=True)
+    slices = math.prod(network.sizes[label] // block for label, block in whole.slices.items())
+    rng = np.random.default_rng(0)
+
+    def first_slices(loops):
+        """The outer loops are held at their first round, and so many of the inner ones go on."""
+        outer = [*whole.slices][: len(whole.slices) - loops]
+        part = ew.Network(network.inputs, (), {**network.sizes, **dict.fromkeys(outer, 1)})
+        shapes = [[part.sizes[label] for label in term] for term in part.inputs]
+        phases = [np.exp(2j * np.pi * rng.random(shape)) for shape in shapes]
+        # These sizes keep every tensor of the tree near one.
+        operands = [(x / x.size**0.25).astype("c8") for x in phases]
+        plan = ew.plan(part, *operands, optimize=whole.path, slices=whole.slices, **options)
+        return plan, operands
+
+    def second_call(plan, operands):
+        plan(*operands)  # Kernels load in the first.
+        return timed(lambda: plan(*operands))[1]
+
+    one, its_operands = first_slices(0)
+    alone = second_call(one, its_operands)
+    loops = max(1, round(math.log2(arguments.seconds / alone)))
+    plan, operands = first_slices(loops)
+    want, direct = timed(lambda: plan(*operands))
+    print(f"Directly:    1 slice in {alone:.3f} s, {2**loops} in {direct:.3f} s", flush=True)
+    with local_cluster(1, visible_gpus()[:1] if device == "gpu" else []) as client:
+        alone = second_call(one.on(client), its_operands)
+        got, remote = timed(lambda: plan.on(client)(*operands))
+    print(f"On a worker: 1 slice in {alone:.3f} s, {2**loops} in {remote:.3f} s")
+    print(f"The worker takes {remote / direct:.3f} times as long, and gives {got} for {want}")
+    print(
+        f"One slice of {format_count(slices)} takes {1e3 * direct / 2**loops:.1f} ms, and so all of"
+        f" them {format_seconds(slices * direct / 2**loops)}"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.cluster", None, __doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    commands = parser.add_subparsers(required=True)
+
+    def command(name, run):
+        (subparser := commands.add_parser(name)).set_defaults(run=run)
+        return subparser.add_argument
+
+    command("speed", speed)("workers", type=int, nargs="*", default=[0, 1, 2])
+    command("tasks", task_cost)
+    command("kills", kills)("--trials", type=int, default=20)
+    add = command("victim", victim)
+    add("folder", type=Path)
+    add("workers", type=int)
+    add = command("sycamore", sycamore)
+    add("folder", type=Path)
+    add("--device", default="gpu", choices=["cpu", "gpu"])
+    add("--memory-limit", default="16 GiB")
+    add("--time-limit", type=float, default=3, help="of the search")
+    add("--seconds", type=float, default=4.5, help="about how long each of the two runs is to take")
+    arguments = parser.parse_args()
+    arguments.run(arguments)
