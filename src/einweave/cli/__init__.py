@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ GC_ALLOCATIONS = 1_000_000  # between collections
 def command() -> int:
     """The whole process. Collecting cycles would only rescan Numba, for a fifth of a short run."""
     gc.set_threshold(GC_ALLOCATIONS)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can spell every vertex.
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = main()
     gc.freeze()
     return status

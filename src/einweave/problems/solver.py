@@ -138,10 +138,11 @@ class Solver:
         options |= self._orders.get(equation, {})
         with self._timing("plan"):
             planned = plan(*arguments, equation.output, semiring=semiring, **options)
+            cost = planned.cost
         self._orders[equation] = {"optimize": planned.path, "device": planned.device}
         self._latest = key, planned
-        if not self._costliest or planned.cost.seconds > self._costliest[0].seconds:
-            self._costliest = planned.cost, planned.device
+        if not self._costliest or cost.seconds > self._costliest[0].seconds:
+            self._costliest = cost, planned.device
         return planned
 
     @contextlib.contextmanager

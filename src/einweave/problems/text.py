@@ -67,7 +67,7 @@ def words_of(line: Line) -> list[str]:
 
 def as_number(word: str) -> int | Fraction | None:
     """The exact value of a decimal number, as an int if it is whole. Anything else gives None."""
-    if not _NUMBER.fullmatch(word):
+    if not _NUMBER.fullmatch(word := word.replace("\N{MINUS SIGN}", "-")):
         return None
     if word.lstrip("+-").isdigit():
         return int(word)

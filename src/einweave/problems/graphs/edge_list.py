@@ -42,6 +42,10 @@ def _weight(file: TextFile, row: Row) -> Weight:
     return weight
 
 
+def _is_number(field: str) -> bool:
+    return as_number(field) is not None
+
+
 def _as_vertex(field: str) -> Vertex:
     number = as_number(field)
     return number if isinstance(number, int) else field
@@ -51,18 +55,20 @@ def _check_columns(file: TextFile, rows: list[Row]) -> None:
     for line, fields in rows:
         if not 2 <= len(fields) <= 3 or not all(fields):
             raise file.error(line, "expected two vertex names, and at most a weight after them")
-        if len(fields) != len(rows[0].fields) or any(as_number(x) is None for x in fields[2:]):
+        if any(" " in x and all(map(_is_number, x.split())) for x in fields):
+            raise file.error(line, "expected one kind of separator, and decimal points, not commas")
+        if len(fields) != len(rows[0].fields) or not all(map(_is_number, fields[2:])):
             raise file.error(
                 line,
-                "a third column must be the edge's weight, such as 2 or -0.5, on every line or on"
-                " none; separate names that hold spaces with commas",
+                "a third column must be the edge's weight, in plain digits with any decimal point,"
+                " on every line or on none; separate names that hold spaces with commas",
             )
         if any(x.count(a) != x.count(b) for x in fields for a, b in ("()", "[]", "{}")):
             raise file.error(line, "a name has an unmatched bracket; write edges as plain '1 2'")
     for column in (0, 1) if len(rows[0].fields) == 3 else ():
         word, *others = {fields[column] for _, fields in rows}
-        between_numbers = all(as_number(fields[1 - column]) is not None for _, fields in rows)
-        if not others and as_number(word) is None and between_numbers:
+        between_numbers = all(_is_number(fields[1 - column]) for _, fields in rows)
+        if not others and not _is_number(word) and between_numbers:
             raise file.error(
                 rows[0].line,
                 f"every line has {word[:20]!r}, which is hardly a vertex; write edges as plain"
