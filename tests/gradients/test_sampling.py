@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,7 @@ from einweave.engine import binding
 from einweave.frontend.planned import runner_of
 from einweave.gradients import sampling
 from einweave.gradients.sampling import Lottery, draw_terms
+from tests.memory import peak_on_host
 from tests.problems.reference import assert_drawn_from
 
 SIZES = {"a": 5, "b": 4, "c": 7, "d": 3}
@@ -23,3 +26,14 @@ def test_terms_are_drawn_by_their_shares(equation, slices, device, monkeypatch):
     states = draw_terms(runner_of(plan), operands, Lottery(np.divide, plan(*operands), 3000, 0))
     terms = dict(np.ndenumerate(np.einsum(equation + "abcd", *operands)))
     assert_drawn_from(np.transpose([states[label] for label in "abcd"]), terms)
+
+
+def test_drawing_keeps_the_limit():
+    terms = ["".join(pair) for pair in itertools.combinations("abcdefg", 2)]
+    operands, limit = list(np.random.default_rng(0).random((len(terms), 9, 9))), 1 << 20
+    plan = ew.plan(f"{','.join(terms)}->", *operands, memory_limit=limit)
+    arguments = runner_of(plan), operands, Lottery(np.divide, plan(*operands), 5000, 0)
+    draw_terms(*arguments)  # to compile
+    states, peak = peak_on_host(lambda: draw_terms(*arguments))
+    assert plan.slices
+    assert peak <= limit + sum(each.nbytes for each in states.values())

@@ -22,6 +22,7 @@ from einweave.frontend.plan import plan
 from einweave.frontend.planned import Plan, runner_of
 from einweave.frontend.report import Cost
 from einweave.gradients.sampling import Lottery, Share, States, draw_terms
+from einweave.gradients.walk import gradients, record
 from einweave.network import Equation
 from einweave.search.budget import HOPELESS_RUN_SECONDS
 from einweave.semiring import Array, Semiring
@@ -112,6 +113,19 @@ class Solver:
         with self._timing("run"):
             return planned.gradient(*operands, wrt=wanted)
 
+    def contract_with_gradient(
+        self,
+        equation: Equation,
+        operands: Sequence[Array],
+        semiring: str | Semiring,
+        wanted: Iterable[int],
+    ) -> tuple[Array, list[Array]]:
+        """For a semiring whose walk makes the result on its way."""
+        runner, arrays = runner_of(self._plan(equation, operands, semiring)), list(operands)
+        with self._timing("run"):
+            result, tape = record(runner, arrays, CPU, wanted := tuple(wanted))
+            return result, gradients(runner, arrays, CPU, None, wanted, tape)
+
     def draw(
         self,
         equation: Equation,
@@ -138,6 +152,7 @@ class Solver:
         options |= self._orders.get(equation, {})
         with self._timing("plan"):
             planned = plan(*arguments, equation.output, semiring=semiring, **options)
+        with self._timing("run"):  # The cost takes a schedule, which the run then has.
             cost = planned.cost
         self._orders[equation] = {"optimize": planned.path, "device": planned.device}
         self._latest = key, planned

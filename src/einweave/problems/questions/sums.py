@@ -1,6 +1,6 @@
 """The sum of exp(score) over all assignments, as a logarithm, and each state's share of it.
 
-Plain sums of products are some fifty times quicker than log-sum-exp, so they go first, on tables
+Plain sums of products are many times quicker than log-sum-exp, so they go first, on tables
 scaled so that their result proves whether they could be trusted. Each variable belongs to the first
 table that has it, and a table is divided by its largest sum over its own variables. Like the
 conditional probabilities that they resemble, the tables of any part of the network then sum to at
@@ -52,9 +52,9 @@ def shares(solver: Solver, model: Model) -> tuple[float, list[Array] | None]:
         log = log_scale + math.log(total)
     else:
         tables = model.tables(model.scores)
-        if (log := float(solver.contract(equation, tables, LOGARITHMIC.semiring))) == FORBIDDEN:
+        total, parts = solver.contract_with_gradient(equation, tables, LOGARITHMIC.semiring, homes)
+        if (log := float(total)) == FORBIDDEN:
             return log, None
-        parts = list(solver.gradient(equation, tables, LOGARITHMIC.semiring, homes))
     marginals = [np.ones(1)] * len(model.extents)
     for (table, axes), part in zip(homes.items(), parts, strict=True):
         for axis in axes:
