@@ -6,6 +6,7 @@ import functools
 import hashlib
 import math
 import os
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -57,6 +58,16 @@ def free_bytes() -> int:
     import psutil
 
     return int(min([psutil.virtual_memory().available, *control_groups.memory_headroom()]))
+
+
+def surely_free_bytes() -> int:
+    """A small share of what was free this second. Asking may take as long as filling 20 MB."""
+    return _free_bytes_in(int(time.monotonic())) // 64
+
+
+@functools.lru_cache(maxsize=1)
+def _free_bytes_in(second: int) -> int:
+    return free_bytes()
 
 
 def parallel_map(

@@ -201,14 +201,14 @@ def test_a_plan_that_finds_less_memory_than_it_needs_plans_again_once(monkeypatc
 
 
 def test_a_failed_allocation_releases_the_caches_and_plans_again(monkeypatch):
-    allocate = program._aligned_bytes
+    allocate = program.aligned_block
 
     def scarce(count):
         if count > 20 * MIB:
             raise MemoryError
         return allocate(count)
 
-    monkeypatch.setattr(program, "_aligned_bytes", scarce)
+    monkeypatch.setattr(program, "aligned_block", scarce)
     operands, want = complete_graph(150)
     ew.einsum("i->", np.ones(3), semiring="max-plus")
     with pytest.warns(RuntimeWarning, match="could not be allocated on cpu.*planned again"):

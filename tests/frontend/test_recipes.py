@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import einweave as ew
-from einweave.frontend.recipes import recipe_for
+from einweave.frontend.recipes import SMALL_ELEMENTS, recipe_for
 from tests.reference import Case, draw_operands, random_network, restrided
 
 DTYPES = "?", "i1", "u8", "f4", "f8", "c8"
@@ -49,6 +49,32 @@ def test_large_products_in_every_layout(order):
         case.check(got, equation, operands)
         assert got.flags[order]
     assert cooked
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_mid_sized_work_in_any_order_of_axes(dtype):
+    rng, case, cooked = np.random.default_rng(0), Case("sum-product", dtype), 0
+    for _ in range(150):
+        sizes = dict(zip("ijk", map(int, rng.permutation([3, 130, 170])), strict=True))
+        *inputs, output = (
+            "".join(
+                x
+                for x in (rng.permutation([*"ijk"]) if rng.random() < 0.2 else "ijk")
+                if rng.random() < 0.7
+            )
+            for _ in range(rng.integers(2, 4))
+        )
+        equation = f"{','.join(inputs)}->{''.join(x for x in output if x in ''.join(inputs))}"
+        order = rng.choice([*"CCF"])
+        operands = [np.array(x, order=order) for x in draw_operands(case, rng, equation, sizes)]
+        is_large = max(x.size for x in operands) > SMALL_ELEMENTS
+        cooked += is_large and recipe_for(equation, operands, "K", True) is not None
+        got = ew.einsum(equation, *operands)
+        case.check(np.asarray(got), equation, operands)
+        assert isinstance(got, np.ndarray) == (not equation.endswith("->"))
+        assert not any(np.shares_memory(got, x) for x in operands)
+        assert got.flags["C" if all(x.flags.c_contiguous for x in operands) else "F"]
+    assert cooked > 15
 
 
 def test_overflow_is_as_silent_as_in_the_engine():

@@ -69,8 +69,8 @@ class Compiled:
         return Compiled(function_for, table, kernel.tasks, work, threads)
 
     @staticmethod
-    def blocked(packing: Packing, threads: int) -> "Compiled":
-        blocked, levels, machine = packing.blocked, packing.levels, packing.levels.machine
+    def blocked(packing: Packing, levels: Levels, threads: int) -> "Compiled":
+        blocked, machine = packing.blocked, levels.machine
         kinds = {call[:2] for call in packing.calls}
         functions = {kind: compiled_kernel(*kind, levels) for kind in kinds}
         tables = {kernel: frame.build_table(kernel, levels.lanes) for kernel, _ in kinds}

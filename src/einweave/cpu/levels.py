@@ -1,6 +1,7 @@
 """Shares a step's axes among the streaming kernel's levels: lanes, a register tile and tasks."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from einweave.cpu.target import Target
@@ -25,6 +26,7 @@ MOST_TILE_ROWS, MOST_TILE_COLUMNS = 4, 6  # Each takes an integer register for i
 COSTLY_TOTALS = 4  # So many long formulas hide each other's latency, and still compile quickly.
 BUSY_TOTALS = 8  # A tile with fewer waits for each sum's last term.
 PER_ROW, PER_COLUMN = 0.5, 0.1  # What a tile's loads cost, in multiply-adds of a vector.
+LARGE_SHARE = 32  # An operand so many times larger than the result is read in order.
 LEAST_FILL = 0.7
 TRANSPOSED_ROWS = 16, 8, 4, 2
 
@@ -63,9 +65,13 @@ class Levels:
         room = 1 << max(1, self.registers // 2).bit_length() - 1
         if self.machine.multiply_add.is_costly:
             room = min(room, COSTLY_TOTALS)
-        columns, rest = take(rest, min(room, THIN_TILE_SIDE), lambda loop: loop.is_column)
-        rows, rest = self._rows(lanes, by_locality(rest), room // trips(columns))
-        tasks = halves(streaming_order(rest, geometry))
+        columns, rest = _tile_side(rest, room, lambda loop: loop.is_column)
+        is_mostly_a = geometry.a_elements >= LARGE_SHARE * geometry.outputs
+        rest = following("a", rest) if is_mostly_a else by_locality(rest)
+        rows, rest = self._rows(lanes, rest, room // trips(columns))
+        if not rows + columns:  # Nothing is shared, but a task's offsets still serve several.
+            rows, rest = _tile_side(rest, room, lambda _: True)
+        tasks = halves(rest if is_mostly_a else streaming_order(rest, geometry))
         return Streaming(lanes, rows, columns, nest_of(geometry.summed), *tasks)
 
     def fat(self, geometry: Geometry, follows: str) -> Streaming:
@@ -123,4 +129,11 @@ class Levels:
                 repeated = -along.trips % run
                 if run <= min(room, self.lanes, along.trips) and 3 * repeated <= along.trips:
                     return take(rest, run, lambda loop: loop is along, fill=True)
-        return take(rest, min(room, THIN_TILE_SIDE), lambda loop: loop.is_row)
+        return _tile_side(rest, room, lambda loop: loop.is_row)
+
+
+def _tile_side(nest: Nest, room: int, where: Callable[[Loop], bool]) -> tuple[Nest, Nest]:
+    """Repeating some work at a ragged edge is better than having no tile."""
+    room = min(room, THIN_TILE_SIDE)
+    even = take(nest, room, where)
+    return even if even[0] else take(nest, room, where, fill=True)

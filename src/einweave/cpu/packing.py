@@ -34,6 +34,7 @@ class Role(enum.Flag):
     MULTIPLY = 0
     PREFETCH = enum.auto()  # a, which comes from memory
     CONTINUE = enum.auto()  # earlier sums
+    BATCH = enum.auto()  # in the tile's rows, each of which then has its own b
     COPY = enum.auto()  # a's bits
 
 

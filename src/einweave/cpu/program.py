@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from einweave import host
 from einweave.cpu import blas, frame
 from einweave.cpu.blocks import Blocked
@@ -18,7 +16,7 @@ from einweave.cpu.rules import NOMINAL_THREADS, Kernel, Rules
 from einweave.cpu.sequence import RECORD_WORDS
 from einweave.cpu.stages import in_stages, may_take_threads, mixes_pools
 from einweave.cpu.target import target
-from einweave.schedule.arena import ALIGNMENT, aligned
+from einweave.schedule.arena import ALIGNMENT, aligned, aligned_block
 from einweave.schedule.kernels import Streaming
 from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.program import Address, choose_kernels
@@ -107,9 +105,9 @@ class CpuProgram:
             if isinstance(kernel, MatrixProduct):
                 dtype = self.rules.arithmetic.dtype
                 return functools.partial(blas.multiply_matrices, kernel, dtype)
-            if isinstance(kernel, Blocked):
-                return Compiled.blocked(self._packing(kernel, self.threads), self.threads)
             own = Levels(levels.target, levels.machine.unary) if is_unary else levels
+            if isinstance(kernel, Blocked):
+                return Compiled.blocked(self._packing(kernel, self.threads), own, self.threads)
             return Compiled.streaming(kernel, table(kernel), own, self.threads)
 
         launches = {}
@@ -127,8 +125,8 @@ class _CpuRun(Run):
         self._launches, self._dtype = program.launches, program.rules.arithmetic.dtype
         schedule, scratch_bytes = program.schedule, program.scratch_bytes
         self.has_constants = kept is not None
-        self.kept = _aligned_bytes(schedule.kept_bytes) if kept is None else kept
-        arena = _aligned_bytes(schedule.arena_bytes + program.threads * scratch_bytes)
+        self.kept = aligned_block(schedule.kept_bytes) if kept is None else kept
+        arena = aligned_block(schedule.arena_bytes + program.threads * scratch_bytes)
         self._blocks = arena, self.kept
         self.bases = Integers("q", bytes(8 * program.slots))
         for slot, block in enumerate(self._blocks):
@@ -147,13 +145,3 @@ class _CpuRun(Run):
         bases = self.bases
         launch, ((a, a_offset), (b, b_offset), (c, c_offset)) = self._launches[stage]
         launch(bases[a] + a_offset, bases[b] + b_offset, bases[c] + c_offset, self)
-
-
-_NO_BYTES = np.empty(0, np.uint8)
-
-
-def _aligned_bytes(count: int) -> Array:
-    if not count:
-        return _NO_BYTES
-    block = np.empty(count + ALIGNMENT, np.uint8)
-    return block[aligned(block.ctypes.data) - block.ctypes.data :]

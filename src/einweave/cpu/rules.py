@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from einweave.cpu.blocks import COLUMNS, Blocked, Grower, best_lanes
-from einweave.cpu.levels import Levels
+from einweave.cpu.levels import THIN_TILE_SIDE, Levels
 from einweave.cpu.target import Target
 from einweave.schedule.kernels import Streaming
 from einweave.schedule.matrix import MatrixProduct, as_matrix_product
@@ -18,7 +18,8 @@ from einweave.semiring import Arithmetic
 TINY_WORK = 1 << 12  # Multiply-adds that cost less than the call: one plain kernel serves them all.
 # Choosing a block takes a millisecond, and a small one is mostly edges.
 LEAST_BLOCKED_WORK, LEAST_THIN_BLOCKED_WORK, LEAST_WORKSPACE_BYTES = 1 << 17, 1 << 19, 64 << 10
-FAT_TERMS, FAT_SIDE = 32, 32  # From here up, packing is repaid.
+FAT_TERMS, FAT_SIDE = 32, 16  # From here up, packing is repaid.
+LONG_ROW, LONG_SUM = 256, 1024
 BLAS_SIDE = 16  # Thinner products stream more quickly.
 # Copying whole tensors for BLAS pays if it does this many multiply-adds for each element.
 USES_PER_COPY, LEAST_REARRANGED_WORK = 400, 1 << 30
@@ -77,8 +78,11 @@ class Rules:
             geometry.outputs * geometry.terms < LEAST_BLOCKED_WORK
             or self.workspace_bytes < LEAST_WORKSPACE_BYTES
             or self.arithmetic.machine.multiply_add.is_costly
-            or min(geometry.a_elements, geometry.b_elements) == 1
         ):
+            return False
+        if _has_many_streams(geometry) or _has_many_streams(geometry.swapped()):
+            return True
+        if min(geometry.a_elements, geometry.b_elements) == 1:
             return False
         if min(geometry.rows, geometry.columns) >= FAT_SIDE and geometry.terms >= FAT_TERMS:
             return True
@@ -96,10 +100,17 @@ class Rules:
             return Swap()
         if geometry.outputs * geometry.terms <= TINY_WORK:
             return self.levels.plain(geometry)
-        split = split_for_lanes(geometry, self.levels.lanes) or split_for_work(
+        split = self._split_for_lanes(geometry) or split_for_work(
             geometry, STREAMED_PARTS, BUSY_STREAMING_OUTPUTS
         )
         return split or self.levels.thin(geometry)
+
+    def _split_for_lanes(self, geometry: Geometry) -> Split | None:
+        """A long run of terms gives a whole tile its lanes, and is read in one stream."""
+        is_long = any(axis.a == 1 and axis.extent >= LONG_SUM for axis in geometry.summed[:1])
+        shares_b = geometry.b_elements > 1 and geometry.rows * geometry.columns > 1
+        vectors = THIN_TILE_SIDE if is_long and not shares_b else 1
+        return split_for_lanes(geometry, vectors * self.levels.lanes)
 
     def _blocked(self, geometry: Geometry) -> Blocked | Split | Swap:
         if split := split_for_work(geometry, BLOCKED_PARTS, BUSY_BLOCKED_OUTPUTS):
@@ -114,3 +125,9 @@ def _as_whole_product(geometry: Geometry) -> MatrixProduct | Swap | None:
     product = as_matrix_product(geometry, BLAS_SIDE)
     is_whole = sum(not (axis.a and axis.b) for axis in geometry.kept) == 2
     return product if is_whole else None
+
+
+def _has_many_streams(geometry: Geometry) -> bool:
+    """Whether a long sum runs across a's long rows. The hardware prefetches only a few."""
+    has_long_rows = any(axis.a == 1 and axis.extent >= LONG_ROW for axis in geometry.kept[:1])
+    return has_long_rows and geometry.terms > STREAMED_PARTS.longest

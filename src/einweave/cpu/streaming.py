@@ -9,7 +9,7 @@ import functools
 import itertools
 
 from einweave.cpu.access import Access, loader, storer, tile_loader
-from einweave.cpu.emitter import KernelFunction
+from einweave.cpu.emitter import Int, KernelFunction
 from einweave.cpu.frame import Frame
 from einweave.cpu.packing import Role
 from einweave.cpu.target import Target
@@ -18,7 +18,7 @@ from einweave.schedule.kernels import Streaming
 from einweave.semiring import Machine
 
 # The hardware follows only a few streams, and a sum reads one for each of its terms.
-PREFETCH_BYTES = 1024
+PREFETCH_BYTES = 256
 
 
 @functools.lru_cache(maxsize=1024)
@@ -34,6 +34,7 @@ def streaming_kernel(
     emitter, vectors = frame.emitter, Vectors(frame.emitter, machine)
     lanes, rows, columns, terms, _, _ = frame.nests
     a_rows, c_rows = ([at[i] for i in range(tile[0])] for at in (rows.a, rows.c))
+    b_rows: list[Int | int] = [rows.b[i] if Role.BATCH in role else 0 for i in range(tile[0])]
     b_columns, c_columns = ([at[j] for j in range(tile[1])] for at in (columns.b, columns.c))
     load_a = tile_loader(vectors, accesses[0], lanes.a, a_rows)
     load_b, store = loader(vectors, accesses[1], lanes.b), storer(vectors, accesses[2], lanes.c)
@@ -50,8 +51,9 @@ def streaming_kernel(
                 for row in a_rows:
                     emitter.prefetch(a_term + row + PREFETCH_BYTES // machine.element_bytes)
             for j, column in enumerate(b_columns):
-                y = load_b(b_term + column)
                 for i, x in enumerate(xs):
+                    if i == 0 or Role.BATCH in role:
+                        y = load_b(b_term + b_rows[i] + column)
                     vectors.multiply_add(totals[i, j], x, y)
                     if 2 * len(totals) * machine.width > target.registers:
                         vectors.settle(totals[i, j])

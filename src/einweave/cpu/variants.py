@@ -21,7 +21,10 @@ def compiled_kernel(
     """`is_aligned` says that the result starts on a cache line."""
     machine = levels.machine.copying if role is Role.COPY else levels.machine
     tile, lanes = (trips(kernel.rows), trips(kernel.columns)), levels.lanes
-    if role is Role.PREFETCH and kernel.outputs * trips(kernel.terms) <= TINY_WORK:
+    is_tiny = role is Role.PREFETCH and kernel.outputs * trips(kernel.terms) <= TINY_WORK
+    if any(loop.axis.b for loop in kernel.rows):
+        role |= Role.BATCH
+    if is_tiny:
         return streaming_kernel(levels.target, machine, tile, (Access.SPREAD,) * 3, role)
     a, b, c = offsets(kernel.lanes, lanes)
     load_a, load_b = (Access.to_load(x, levels.can_permute) for x in (a, b))

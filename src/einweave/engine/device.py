@@ -35,7 +35,7 @@ class Cpu:
         return host.free_bytes()
 
     def surely_has(self, size_bytes: int) -> bool:
-        return size_bytes <= SURELY_FREE_BYTES
+        return size_bytes <= SURELY_FREE_BYTES or size_bytes <= host.surely_free_bytes()
 
     def tidying(self, own_bytes: int) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

@@ -1,6 +1,7 @@
 """The array that a result goes into: a new one, or the caller's `out`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, Device
 from einweave.engine.dtypes import can_cast
 from einweave.errors import ArgumentError, DeviceError, MemoryLimitError, ShapeError
+from einweave.schedule.arena import aligned_block
 from einweave.semiring import Array, Coding
 from einweave.units import format_bytes
+
+ALIGNED_BYTES = 8 << 20  # Kernels write a result this large faster if it starts on a cache line.
 
 
 def _check_out(contraction: Contraction, out: Array, home: Device) -> None:
@@ -43,7 +47,7 @@ def takes_result(
     )
 
 
-def new_result(contraction: Contraction, order: str, home: Device) -> Array:
+def new_result(contraction: Contraction, order: Any, home: Device) -> Array:
     if not memory.is_free(contraction.result_bytes, home):
         release_memory()
         if not memory.is_free(contraction.result_bytes, home):
@@ -52,10 +56,11 @@ def new_result(contraction: Contraction, order: str, home: Device) -> Array:
                 f" {format_bytes(home.free_bytes())} free; pass host operands, and a numpy.memmap"
                 " as out="
             )
+    shape, dtype = contraction.result_shape, contraction.dtypes.result
+    if home == CPU and contraction.result_bytes >= ALIGNED_BYTES and not dtype.hasobject:
+        return aligned_block(contraction.result_bytes).view(dtype).reshape(shape, order=order)
     with home.tidying(0):
-        return arrays.library(home).empty(
-            contraction.result_shape, contraction.dtypes.result, order
-        )
+        return arrays.library(home).empty(shape, dtype, order)
 
 
 def write_zeros(contraction: Contraction, result: Array, coding: Coding) -> None:

@@ -1,10 +1,12 @@
 """Ordinary sums of products that NumPy's own loops finish before the engine could begin.
 
-These are small contractions, and matrix products that BLAS can take as they lie. A *recipe* is the
-few NumPy calls that do one, with every axis and shape worked out beforehand.
+These are small contractions, somewhat larger ones that run straight through memory, and matrix
+products that BLAS can take as they lie. A *recipe* is the few NumPy calls that do one, with every
+axis and shape worked out beforehand.
 """
 
 import functools
+import itertools
 import math
 import string
 from collections.abc import Callable, Sequence
@@ -22,6 +24,8 @@ DTYPES = "?bBhHiIlLqQfdFD"  # The engine computes float16 in float32, and NumPy 
 SMALL_OPERANDS, SMALL_LABELS, SMALL_ELEMENTS = 12, 26, 1 << 14
 SMALL_MULTIPLY_ADDS, SMALL_WITHOUT_BLAS = 1 << 21, 1 << 15
 LOOPED_MULTIPLY_ADDS = 2048  # Up to here, transposing for a matrix product takes longer than loops.
+# NumPy keeps up with memory along runs this long, and threads gain little on so few elements.
+STRAIGHT_RUN, STRAIGHT_ELEMENTS = 32, 1 << 19
 # A product of any size is as quick either way. The engine checks memory, and sees Ctrl-C.
 BLAS_SIDE, LARGEST_PRODUCT_BYTES, MOST_PRODUCT_MULTIPLY_ADDS = 16, 16 << 20, 1 << 34
 
@@ -52,7 +56,10 @@ def recipe_for(
         product = _whole_product(network, operands, order)
         if product and (allows_large or not _may_suit_a_gpu(network, dtype)):
             return product
-    if max(map(network.elements, (*network.inputs, output))) > SMALL_ELEMENTS:
+    if terms == network.inputs and order == "C" and _runs_straight(network, operands):
+        loops = _step(network, list(terms), output, "K")  # Only this order follows memory.
+        return lambda *given: np.asarray(loops(*given), order="C")[()]
+    if max(network.elements(set(term)) for term in (*network.inputs, output)) > SMALL_ELEMENTS:
         return None
     most = SMALL_MULTIPLY_ADDS if dtype.kind in "fc" else SMALL_WITHOUT_BLAS
     return _small(network, terms != network.inputs, order, most)
@@ -67,6 +74,21 @@ def _may_suit_a_gpu(network: Network, dtype: np.dtype[Any]) -> bool:
     return seconds_to_gain(network, choose_coding(as_semiring("sum-product"), dtype).arithmetic) > 0
 
 
+def _runs_straight(network: Network, operands: Sequence[Any]) -> bool:
+    """Whether it is one pass along memory, with no sum of products, and no sum that rounds much."""
+    inputs, output, elements = network.inputs, network.output, network.elements(network.sizes)
+    longest = max((output, *(tuple(dict.fromkeys(term)) for term in inputs)), key=len)
+    is_short = elements <= SMALL_ELEMENTS * network.elements(output)
+    return (
+        elements <= STRAIGHT_ELEMENTS
+        and (len(inputs) == 1 or (len(inputs) == 2 and len(output) == len(network.sizes)))
+        and all(operand.flags.c_contiguous for operand in operands)
+        and all([x for x in longest if x in t] == [*dict.fromkeys(t)] for t in (*inputs, output))
+        and network.elements(longest[-1:]) >= STRAIGHT_RUN
+        and operands[0].dtype.char in ("fdFD" if is_short else "dD")
+    )
+
+
 def _small(network: Network, has_broadcasts: bool, order: str, most: int) -> Recipe | None:
     inputs, output = network.inputs, network.output
     if len(inputs) <= 2:
@@ -77,7 +99,7 @@ def _small(network: Network, has_broadcasts: bool, order: str, most: int) -> Rec
         tree = find_tree(network, Rates(4e9, 1e9, 2e-6), time_limit=0)
         pairs, labels = list(tree.steps), [*inputs, *tree.labels[len(inputs) : -1], output]
     work = sum(network.elements({x for tensor in pair for x in labels[tensor]}) for pair in pairs)
-    if work > most or max(map(network.elements, labels)) > SMALL_ELEMENTS:
+    if work > most or max(network.elements(set(term)) for term in labels) > SMALL_ELEMENTS:
         return None
     steps = [
         _Step(pair, _step(network, [labels[tensor] for tensor in pair], labels[made], order))
@@ -143,29 +165,52 @@ def _whole_product(network: Network, operands: Sequence[Any], order: str) -> Rec
     if is_swapped := laid[-1:] and laid[-1] not in b:
         a, b, operands = b, a, operands[::-1]
     batch, rows, columns, summed = _groups(a, b, laid)
-    sides = rows + summed + columns
     if (
-        not len(rows) == len(summed) == len(columns) == 1
-        or laid != batch + rows + columns
-        or not len(a) == len(b) == len(laid)
-        or min(map(network.sizes.__getitem__, sides)) < BLAS_SIDE
+        laid != batch + rows + columns
+        or (len(a), len(b)) != (len(batch + rows + summed), len(batch + summed + columns))
+        or not _suits_blas(network, [network.elements(x) for x in (rows, summed, columns)])
         or network.elements(output) * operands[0].itemsize > LARGEST_PRODUCT_BYTES
-        or math.prod(network.sizes.values()) > MOST_PRODUCT_MULTIPLY_ADDS
     ):
         return None
-    a_axes = list(map(a.index, batch + rows + summed))
-    b_axes = list(map(b.index, batch + summed + columns))
-    for operand, axes in zip(operands, (a_axes, b_axes), strict=True):
-        if not (operand.flags.forc and operand.itemsize in [operand.strides[i] for i in axes[-2:]]):
-            return None
+    as_left = _as_matrices(operands[0], a, batch, rows, summed)
+    as_right = _as_matrices(operands[1], b, batch, summed, columns)
+    if not (as_left and as_right):
+        return None
+    shape = [network.sizes[label] for label in laid]
 
     def run(x: Any, y: Any) -> Any:
         if is_swapped:
             x, y = y, x
-        z = _matmul(x.transpose(a_axes), y.transpose(b_axes), order="C")
-        return z if order == "C" else z.T
+        z = _matmul(as_left(x), as_right(y), order="C").reshape(shape)
+        return z[()] if order == "C" else z.T
 
     return run
+
+
+def _suits_blas(network: Network, sides: list[int]) -> bool:
+    multiply_adds = math.prod(network.sizes.values())
+    if min(sides) >= BLAS_SIDE:
+        return multiply_adds <= MOST_PRODUCT_MULTIPLY_ADDS
+    largest = max(map(network.elements, (*network.inputs, network.output)))
+    is_mid_sized = SMALL_ELEMENTS < largest <= STRAIGHT_ELEMENTS
+    return is_mid_sized and sides[1] > 1 and math.prod(sides) >= BLAS_SIDE**2
+
+
+def _as_matrices(operand: Any, term: Term, batch: Term, *sides: Term) -> Recipe | None:
+    """Views arrays like this one as matrices that BLAS can read, if they need no copy for that."""
+    groups = [[term.index(label) for label in side] for side in sides]
+    strides, extents = operand.strides, operand.shape
+    neighbours = (pair for group in groups for pair in itertools.pairwise(group))
+    if not (
+        operand.flags.forc
+        and all(strides[slow] == strides[fast] * extents[fast] for slow, fast in neighbours)
+        and operand.itemsize in [strides[group[-1]] for group in groups if group]
+    ):
+        return None
+    axes = [*map(term.index, batch), *groups[0], *groups[1]]
+    shape = [extents[axis] for axis in axes[: len(batch)]]
+    shape += [math.prod(extents[axis] for axis in group) for group in groups]
+    return lambda x: x.transpose(axes).reshape(shape)
 
 
 def _groups(a: Term, b: Term, output: Term) -> tuple[Term, Term, Term, Term]:

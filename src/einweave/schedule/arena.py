@@ -4,9 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 ALIGNMENT = 128  # A GPU's cache line, and two of a CPU's.
 # Packing takes quadratic time, and only the largest tensors decide the peak.
 MOST_PACKED = 512
+
+_NO_BYTES = np.empty(0, np.uint8)
 
 
 class Lifetime(NamedTuple):
@@ -17,6 +22,14 @@ class Lifetime(NamedTuple):
 
 def aligned(size_bytes: int, alignment: int = ALIGNMENT) -> int:
     return -(-size_bytes // alignment) * alignment
+
+
+def aligned_block(size_bytes: int) -> NDArray[np.uint8]:
+    """Fresh memory on the host."""
+    if not size_bytes:
+        return _NO_BYTES
+    block = np.empty(size_bytes + ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % ALIGNMENT :][:size_bytes]
 
 
 def place(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
