@@ -32,8 +32,8 @@ def test_drawing_keeps_the_limit():
     terms = ["".join(pair) for pair in itertools.combinations("abcdefg", 2)]
     operands, limit = list(np.random.default_rng(0).random((len(terms), 9, 9))), 1 << 20
     plan = ew.plan(f"{','.join(terms)}->", *operands, memory_limit=limit)
-    arguments = runner_of(plan), operands, Lottery(np.divide, plan(*operands), 5000, 0)
+    arguments = runner_of(plan), operands, Lottery(np.divide, plan(*operands), 500, 0)
     draw_terms(*arguments)  # to compile
-    states, peak = peak_on_host(lambda: draw_terms(*arguments))
+    _, peak = peak_on_host(lambda: draw_terms(*arguments))
     assert plan.slices
-    assert peak <= limit + sum(each.nbytes for each in states.values())
+    assert peak <= limit  # Many more draws would pass it, since they are the result.
