@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -17,10 +19,20 @@ def test_the_disk_cache_compiles_once_and_again_if_it_is_damaged(tmp_path, monke
     assert host.cached_on_disk("source", lambda: b"third") == b"third"
 
 
-def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, monkeypatch):
+def test_a_cache_that_cannot_be_written_is_done_without_after_one_warning(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("EINWEAVE_CACHE", str(tmp_path / "file"))
-    assert host.cached_on_disk("source", lambda: b"code") == b"code"
+    with pytest.warns(RuntimeWarning, match="file cannot be written") as caught:
+        for source in ("one", "two"):
+            assert host.cached_on_disk(source, lambda: b"code") == b"code"
+    assert len(caught) == 1
+
+
+def test_a_user_with_no_home_does_without_a_cache(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(Path, "home", Mock(side_effect=RuntimeError))
+    with pytest.warns(RuntimeWarning, match="no home folder.*set EINWEAVE_CACHE"):
+        assert host.cached_on_disk("source", lambda: b"code") == b"code"
 
 
 def test_a_bad_thread_count_is_refused(monkeypatch):

@@ -44,6 +44,16 @@ class ClusterError(EinweaveError, RuntimeError):
     """A scheduler cannot be reached, or its workers cannot do the work."""
 
 
+def reason_for(error: BaseException) -> str:
+    """Another library's error in one line, fit to quote in one of ours."""
+    return printable(next(iter(str(error).strip().splitlines()), type(error).__name__))
+
+
+def printable(text: str) -> str:
+    """With escapes for whatever could steer a terminal."""
+    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
+
+
 def warn(message: str) -> None:
     """Issue a RuntimeWarning at the line of the user's code that called einweave."""
     frame, level = inspect.currentframe(), 1

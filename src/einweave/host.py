@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from einweave import control_groups
-from einweave.errors import ArgumentError, FileError
+from einweave.errors import ArgumentError, FileError, printable, warn
 from einweave.files import write_whole
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-THREADS_VARIABLE = "EINWEAVE_THREADS"
+THREADS_VARIABLE, CACHE_VARIABLE = "EINWEAVE_THREADS", "EINWEAVE_CACHE"
 BLAS_THREADS_VARIABLES = "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"
 MOST_THREADS = 4096
 DIGEST_BYTES = 32
@@ -112,22 +112,56 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 def cache_folder() -> Path:
     """Where compiled kernels are kept: EINWEAVE_CACHE, or else the user's cache folder."""
-    if folder := os.environ.get("EINWEAVE_CACHE"):
+    if folder := os.environ.get(CACHE_VARIABLE):
         return Path(folder)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "einweave"
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "einweave"
+    except RuntimeError:
+        raise _no_cache("this user has no home folder") from None
 
 
 def cached_on_disk(source: str, compile_source: Callable[[], bytes]) -> bytes:
     """Compile once per machine. `source` must spell out everything that the result depends on."""
-    path = cache_folder() / "kernels" / hashlib.sha256(source.encode()).hexdigest()
+    name = hashlib.sha256(source.encode()).hexdigest()
     # A cache that is missing, damaged or read-only costs time and nothing else.
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
+    with contextlib.suppress(OSError, FileError):
+        stored = _entry(name).read_bytes()
         digest, code = stored[:DIGEST_BYTES], stored[DIGEST_BYTES:]
         if digest == hashlib.sha256(code).digest():
             return code
     code = compile_source()
-    with contextlib.suppress(OSError, FileError):
+    try:
+        _store(name, code)
+    except FileError as error:
+        _warn_once(str(error))
+    return code
+
+
+def require_cache() -> None:
+    """Raise what would be a warning after compiling."""
+    name = f"trial-{os.urandom(8).hex()}"
+    _store(name, b"")
+    _entry(name).unlink()
+
+
+def _entry(name: str) -> Path:
+    return cache_folder() / "kernels" / name
+
+
+def _store(name: str, code: bytes) -> None:
+    path = _entry(name)
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, hashlib.sha256(code).digest() + code)
-    return code
+    except (OSError, FileError):
+        raise _no_cache(f"{printable(str(cache_folder()))} cannot be written") from None
+
+
+def _no_cache(cause: str) -> FileError:
+    return FileError(
+        f"{cause}, so every process compiles its kernels again; set {CACHE_VARIABLE} to a folder"
+        " that you can write"
+    )
+
+
+_warn_once = functools.lru_cache(maxsize=1)(warn)

@@ -7,10 +7,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from einweave.cli import plan, solve
+from einweave.cli import doctor, plan, solve
 from einweave.errors import EinweaveError
 
-BAD_INPUT, INTERRUPTED = 2, 130
+UNHEALTHY, BAD_INPUT, INTERRUPTED = 1, 2, 130
 GC_ALLOCATIONS = 1_000_000  # between collections
 
 
@@ -31,18 +31,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     solve.add_arguments(commands.add_parser("solve", help="solve the problem in a file exactly"))
     plan.add_arguments(commands.add_parser("plan", help="find and price an order for a network"))
-    arguments = parser.parse_args(argv)
+    doctor.add_arguments(commands.add_parser("doctor", help="check this installation"))
+    arguments, status = parser.parse_args(argv), 0
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             report = arguments.run(arguments)
+    except doctor.Unhealthy as findings:
+        report, status = str(findings), UNHEALTHY
     except EinweaveError as error:
         print(f"einweave: {error}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
     sys.stdout.write(f"{report}\n")  # In one piece, since a reader such as head may not wait.
-    return 0
+    return status
 
 
 def _show_warning(message: Warning | str, *source: object, **more: object) -> None:

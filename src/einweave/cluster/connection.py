@@ -78,7 +78,7 @@ def local_cluster(workers: int, gpus: list[str]) -> Iterator[Client]:
 
 def visible_gpus() -> list[str]:
     """This machine's usable GPUs, as CUDA_VISIBLE_DEVICES would name each."""
-    count = 0 if why_unusable(Gpu(0)) else runtime.cupy().cuda.runtime.getDeviceCount()
+    count = 0 if why_unusable(Gpu(0)) else runtime.gpu_count()
     names = os.environ.get("CUDA_VISIBLE_DEVICES")
     return [x.strip() for x in names.split(",")][:count] if names else [*map(str, range(count))]
 

@@ -32,7 +32,8 @@ def target() -> Target:
     name = os.environ.get(VECTORS_VARIABLE) or next(iter(targets))
     if name not in targets:
         raise ArgumentError(
-            f"{VECTORS_VARIABLE} is {name!r}; this CPU can run {', '.join(targets)}"
+            f"{VECTORS_VARIABLE} is {name!r}; unset it, or set it to one that this CPU can run:"
+            f" {', '.join(targets)}"
         )
     return targets[name]
 

@@ -58,7 +58,7 @@ def forms(arrays: Sequence[Array], home: Device) -> list[Form]:
 
 def is_on_gpu(value: object) -> bool:
     cupy = sys.modules.get("cupy")  # Nobody holds a CuPy array without having imported CuPy.
-    return cupy is not None and isinstance(value, cupy.ndarray)
+    return isinstance(value, getattr(cupy, "ndarray", ()))  # A broken CuPy may have none.
 
 
 def device_of(value: Any) -> Device:

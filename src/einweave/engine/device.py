@@ -8,9 +8,8 @@ from einweave import host
 from einweave.cpu import rates as cpu_rates
 from einweave.cpu.interpreter import InterpretedProgram
 from einweave.errors import ArgumentError, DeviceError
-from einweave.gpu import pool, runtime, transfer
+from einweave.gpu import libraries, pool, runtime, transfer
 from einweave.gpu import rules as gpu_rules
-from einweave.gpu.compiler import nvrtc
 from einweave.gpu.program import GpuProgram
 from einweave.network import Network
 from einweave.schedule.runs import Allowance, Program
@@ -74,7 +73,7 @@ class Gpu:
     def require(self) -> None:
         """Raise a DeviceError with the remedy, unless this GPU can run kernels."""
         runtime.properties(self.index)
-        nvrtc()
+        libraries.require()
 
     @property
     def properties(self) -> runtime.Properties:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from einweave.errors import DeviceError
-from einweave.gpu import runtime
+from einweave.gpu import remedies
 from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.step import Axis
 
@@ -28,7 +28,7 @@ def _library() -> ctypes.CDLL:
 
         return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
     except (ImportError, OSError, RuntimeError) as error:
-        raise runtime.missing_library("cuBLAS", error) from None
+        raise remedies.missing_library("cuBLAS", error) from None
 
 
 def _call(name: str, *arguments: Any) -> None:
@@ -36,6 +36,14 @@ def _call(name: str, *arguments: Any) -> None:
         raise DeviceError(
             f"cublas{name} failed with status {status}; check free memory in nvidia-smi"
         )
+
+
+def version() -> int:
+    """As 12090 for 12.9. It needs no GPU."""
+    major, minor = parts = ctypes.c_int(), ctypes.c_int()
+    for number, part in enumerate(parts):
+        _call("GetProperty", number, ctypes.byref(part))
+    return 1000 * major.value + 10 * minor.value
 
 
 class _Handle:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from einweave import host
 from einweave.errors import DeviceError
-from einweave.gpu import runtime
+from einweave.gpu import remedies, runtime
 from einweave.gpu.source import kernel_source
 from einweave.semiring import Machine
 
@@ -46,9 +46,15 @@ def nvrtc() -> Any:
         from cuda.bindings import nvrtc
 
         nvrtc.nvrtcVersion()
-    except (ImportError, RuntimeError) as error:
-        raise runtime.missing_library("NVRTC", error) from None
+    except (ImportError, OSError, RuntimeError) as error:
+        raise remedies.missing_library("NVRTC", error) from None
     return nvrtc
+
+
+def version() -> int:
+    """As 12090 for 12.9."""
+    _, major, minor = nvrtc().nvrtcVersion()
+    return int(1000 * major + 10 * minor)
 
 
 def _compile(source: str, options: list[bytes]) -> bytes:

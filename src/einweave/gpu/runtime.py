@@ -1,15 +1,14 @@
-"""Finds the GPUs and their libraries, and says what to do when something is missing."""
+"""Finds CuPy, the driver and the GPUs. What is missing or mismatched is a `DeviceError`."""
 
 import functools
 from typing import Any, NamedTuple
 
-from einweave.errors import DeviceError
+from einweave.errors import DeviceError, reason_for
+from einweave.gpu import remedies
+from einweave.gpu.remedies import OR_CPU
 
 OLDEST_CAPABILITY = 75
-_INSTALL = (
-    'run pip install ".[cuda13]" in einweave\'s folder (".[cuda12]" if nvidia-smi shows CUDA 12)'
-)
-_OR_CPU = "or run on the CPU"
+OLDEST_CUPY = 14
 
 
 class Properties(NamedTuple):
@@ -24,34 +23,54 @@ class Properties(NamedTuple):
 NOMINAL = Properties("NVIDIA H100", 90, 132, 1.98e9, 3.35e12)
 
 
-def missing_library(name: str, cause: Exception) -> DeviceError:
-    reason = next(iter(str(cause).strip().splitlines()), type(cause).__name__)
-    return DeviceError(
-        f"the GPU needs {name}, which did not load ({reason}); {_INSTALL}, {_OR_CPU}"
-    )
-
-
 @functools.cache
 def cupy() -> Any:
     """CuPy, once it is known to match the driver."""
+    module = import_cupy()
+    require_driver_for("CuPy", module.cuda.driver.get_build_version())
+    return module
+
+
+@functools.cache
+def import_cupy() -> Any:
+    if len(packages := remedies.cupy_packages()) > 1:
+        raise remedies.unusable_cupy(f"{' and '.join(packages)} have overwritten each other")
     try:
         import cupy
-    except ImportError as error:
-        raise missing_library("CuPy", error) from None
-    driver, built_for = cupy.cuda.runtime.driverGetVersion(), cupy.cuda.driver.get_build_version()
-    if not driver:
-        raise DeviceError(
-            f"no NVIDIA driver was found; install one and check nvidia-smi, {_OR_CPU}"
-        )
-    if driver // 1000 < built_for // 1000:
-        remedy = "update the driver"
-        if driver // 1000 == 12:
-            remedy += ', or uninstall CuPy and run: pip install ".[cuda12]"'
-        raise DeviceError(
-            f"CuPy is built for CUDA {built_for // 1000} but the driver supports"
-            f" {driver // 1000}.{driver % 1000 // 10}; {remedy}"
-        )
+
+        release = cupy.__version__  # An uninstalled CuPy can leave a folder that imports.
+    except Exception as error:
+        if not packages:
+            raise remedies.no_cupy() from None
+        reason = reason_for(error.__cause__ or error)  # CuPy wraps the cause in a page of advice.
+        raise remedies.unusable_cupy(f"CuPy did not load ({reason})") from None
+    if int(release.partition(".")[0]) < OLDEST_CUPY:
+        raise remedies.unusable_cupy(f"CuPy is {release} and einweave needs {OLDEST_CUPY} or later")
     return cupy
+
+
+def require_driver_for(name: str, built_for: int) -> None:
+    """A driver runs what is built for its own major version of CUDA, or an earlier one."""
+    api = import_cupy().cuda.runtime
+    try:
+        driver = api.driverGetVersion()
+    except RuntimeError:  # Such as from the toolkit's stub, which is only for linking.
+        driver = 0
+    if not driver:
+        raise remedies.no_driver()
+    if driver // 1000 < built_for // 1000:
+        raise remedies.newer_than_driver(name, built_for, driver)
+
+
+def gpu_count() -> int:
+    api = cupy().cuda.runtime
+    try:
+        return int(api.getDeviceCount())
+    except RuntimeError as error:
+        raise DeviceError(
+            f"no GPU is visible ({reason_for(error)}); check nvidia-smi and CUDA_VISIBLE_DEVICES,"
+            f" {OR_CPU}"
+        ) from None
 
 
 _found: dict[int, Properties] = {}
@@ -71,13 +90,7 @@ def bus_id(index: int) -> str:
 
 
 def _read_properties(index: int) -> Properties:
-    cuda = cupy().cuda
-    try:
-        count = cuda.runtime.getDeviceCount()
-    except RuntimeError as error:
-        raise DeviceError(
-            f"no GPU is visible ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES, {_OR_CPU}"
-        ) from None
+    cuda, count = cupy().cuda, gpu_count()
     if index >= count:
         raise DeviceError(f"there is no gpu:{index}; the GPUs are numbered from 0 to {count - 1}")
     device = cuda.Device(index)
@@ -86,7 +99,7 @@ def _read_properties(index: int) -> Properties:
     if capability < OLDEST_CAPABILITY:
         raise DeviceError(
             f"{name} has compute capability {capability / 10} and einweave needs"
-            f" {OLDEST_CAPABILITY / 10}; use a newer GPU, {_OR_CPU}"
+            f" {OLDEST_CAPABILITY / 10}; use a newer GPU, {OR_CPU}"
         )
     bytes_per_second = 2e3 * has["MemoryClockRate"] * has["GlobalMemoryBusWidth"] / 8
     return Properties(

@@ -42,4 +42,5 @@ def test_a_damaged_cache_is_mended(cache):
 
 def test_a_cache_that_cannot_be_written_is_done_without(cache):
     cache.write_text("a file, where a folder should be")
-    check_a_fresh_kernel()
+    with pytest.warns(RuntimeWarning, match="set EINWEAVE_CACHE"):
+        check_a_fresh_kernel()
