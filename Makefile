@@ -4,7 +4,7 @@ BIN := .venv/bin
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *([0-9]+).*/\2/p')
 GPU := $(if $(filter 12,$(CUDA)),cuda12,$(if $(filter-out 9 10 11,$(CUDA)),cuda13))
 
-.PHONY: demo test benchmark
+.PHONY: demo test benchmark check-install
 
 SOLVE := $(BIN)/einweave solve independent-set src/einweave/data/regular3_200.edges
 
@@ -20,6 +20,10 @@ test: .venv/installed-test
 
 benchmark: .venv/installed-bench
 	$(BIN)/python -m benchmarks
+
+# For example: make check-install PYTHON="python3.11 python3.12 python3.13"
+check-install:
+	$(foreach python,$(PYTHON),$(python) tests/check_install.py &&) true
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
