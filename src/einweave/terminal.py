@@ -5,7 +5,8 @@ import time
 
 QUIET_SECONDS = 2.0
 REDRAW_SECONDS = 0.2
-ERASE_LINE = "\r\x1b[K"
+# Windows' own console prints escape sequences as they are.
+ERASE_LINE = f"\r{' ' * 79}\r" if sys.platform == "win32" else "\r\x1b[K"
 
 
 class StatusLine:
