@@ -37,8 +37,8 @@ def test_the_report_has_a_row_for_each_check(capsys):
 @pytest.mark.gpu
 def test_a_sound_gpu_passes_every_check(capsys):
     checks = examined(capsys)
-    assert not [check for check in checks.values() if check["status"] == "fault"]
-    assert {checks[name]["status"] for name in ("driver", "cupy", "nvrtc", "cublas")} == {"ok"}
+    for name in ("driver", "cupy", "nvrtc", "cublas", "gpu"):
+        assert checks[name]["status"] == "ok", checks[name]["detail"]
     assert checks["gpu"]["detail"].startswith(runtime.properties(0).name)
     assert checks["gpu"]["detail"].endswith("products are right")
     assert remedies.driver_version() == runtime.cupy().cuda.runtime.driverGetVersion()

@@ -108,7 +108,7 @@ FAULTS = {
     "cuBLAS for a later CUDA": (LEFT_OVER | {"cublas": 13110}, "cuBLAS is .*nvidia-cublas and"),
     "old driver": ({"driver": 11080}, r"supports 11\.8; update the driver until nvidia-smi shows"),
     "no driver": ({"driver": 0}, "no NVIDIA driver was found; install one"),
-    "no NVRTC": ({"nvrtc": None}, r'needs NVRTC.*run pip install "\.\[cuda13\]"'),
+    "no NVRTC": ({"nvrtc": None}, r"NVRTC, which is not installed; run pip install .*cuda13"),
     "no cuBLAS": ({"cublas": None}, r'needs cuBLAS.*run pip install "\.\[cuda13\]"'),
     "hidden GPU": ({"devices": 0}, "CUDA_VISIBLE_DEVICES"),
     "old GPU": ({"capability": "61"}, r"GPU has compute capability 6\.1 and einweave needs 7\.5"),

@@ -41,7 +41,10 @@ def unusable_cupy(trouble: str) -> DeviceError:
 
 
 def missing_library(name: str, cause: BaseException) -> DeviceError:
-    return _mended_by_pip(f"the GPU needs {name}, which did not load ({reason_for(cause)})")
+    # The loader's class cannot be imported to compare with, as the loader may be what is missing.
+    is_absent = type(cause).__name__ in ("ModuleNotFoundError", "DynamicLibNotFoundError")
+    state = "is not installed" if is_absent else f"did not load ({reason_for(cause)})"
+    return _mended_by_pip(f"the GPU needs {name}, which {state}")
 
 
 def no_driver() -> DeviceError:
