@@ -8,9 +8,9 @@ from einweave.cpu.target import target
 from einweave.search import Rates
 from einweave.semiring import Arithmetic
 
-VECTOR_INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 2.7e9, 1.8e10
+VECTOR_INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 3.6e9, 2.2e10
 # A step with this many multiply-adds for each element moved goes to BLAS, which is so much quicker.
-BLAS_INTENSITY, BLAS_GAIN = 32, 2.4
+BLAS_INTENSITY, BLAS_GAIN = 32, 1.8
 # Its threads spin between calls, so each needs little work. They scale as this power.
 SECONDS_PER_BLAS_THREAD, BLAS_SCALING = 5e-5, 0.72
 SECONDS_PER_STEP, SECONDS_PER_WAKING = 5e-6, 1e-4
