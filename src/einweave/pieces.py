@@ -15,7 +15,8 @@ def cuts(shape: Sequence[int], most_elements: int) -> Iterator[tuple[Any, ...]]:
         yield (...,)
         return
     step = max(1, most_elements // inner)
-    for outer in itertools.product(*map(range, shape[: axis - 1])):
+    # Tuples made from iterators pile up in Python's free lists, which a tight limit would feel.
+    for outer in itertools.product(*[range(extent) for extent in shape[: axis - 1]]):
         for start in range(0, shape[axis - 1], step):
             yield (*outer, slice(start, start + step), ...)
 

@@ -120,6 +120,10 @@ def test_a_hopeless_limit_for_a_large_network_is_refused_before_any_search():
         ew.plan(chain, memory_limit="1 KiB", optimize=lambda *network: 1 / 0)
 
 
+def test_hundreds_of_slices_in_tiny_pieces_leave_nothing_behind():
+    check_random_limit(1462, "cpu", 2_000_000)
+
+
 def test_operands_that_need_no_copy_take_none_of_the_limit():
     chain = ew.Network([(i, i + 1) for i in range(30)], (0, 30), dict.fromkeys(range(31), 1000))
     plan = ew.plan(chain, memory_limit="4 MiB")

@@ -25,8 +25,8 @@ def multiply_matrices(
             "version": 3,
             "typestr": dtype.str,
             "data": (address, False),
-            "shape": tuple(axis.extent for axis in axes),
-            "strides": tuple(getattr(axis, tensor) * dtype.itemsize for axis in axes),
+            "shape": tuple([axis.extent for axis in axes]),
+            "strides": tuple([getattr(axis, tensor) * dtype.itemsize for axis in axes]),
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface))
 
