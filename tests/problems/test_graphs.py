@@ -58,7 +58,7 @@ def test_integer_weights_of_any_size_are_exact(task, scale):
 
 def test_decimal_weights_tie_as_they_are_written():
     weights = {"a": 0.1, "b": 0.3, "c": 0.2}
-    answer = ew.problems.independent_set(["ab", "bc"], weights=weights, count=True)
+    answer = ew.problems.independent_set(itertools.pairwise("abc"), weights=weights, count=True)
     assert (answer.value, answer.count) == (0.3, 2)
 
 
@@ -161,6 +161,8 @@ def test_networkx_graphs_bring_their_weights_and_lone_vertices():
     assert (cut.value, cut.count) == (3.5, 4)
     assert ew.problems.spin_glass(graph).value == -6.5
     assert ew.problems.max_cut(nx.cycle_graph(5).to_directed()).value == 4
+    with pytest.raises(ew.EinweaveError, match="'1' has a weight, but is no vertex"):
+        ew.problems.independent_set(nx.path_graph(3), weights={"1": 5})
 
 
 @pytest.mark.parametrize(
@@ -168,6 +170,7 @@ def test_networkx_graphs_bring_their_weights_and_lone_vertices():
     [
         (7, {}, "not a graph"),
         (np.eye(2), {}, "not a graph"),
+        (["1 2"], {}, "not an edge"),
         ([(1, 2, 3, 4)], {}, "not an edge"),
         ([(1, 2, math.nan)], {}, "finite real numbers"),
         ([(1, 2), (1, 2)], {}, "could add up or replace"),

@@ -44,7 +44,7 @@ class TextFile:
         for number, text in enumerate(unicodedata.normalize("NFC", read_text(path)).split("\n"), 1):
             if (text := text.strip()).startswith(COMMENT_MARKS):
                 file.comments.append(Line(number, text))
-            elif (text := _COMMENT.sub("", text).rstrip()).strip(',; \t"'):
+            elif _WORD.search(text := _COMMENT.sub("", text).rstrip()):
                 file.lines.append(Line(number, text))
         return file
 

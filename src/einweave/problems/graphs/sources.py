@@ -14,24 +14,24 @@ from einweave.problems.text import TextFile, is_path
 
 
 def as_graph(source: Any, is_weighted: bool, weights: Mapping[Any, Any] | None = None) -> Graph:
-    """Edges weigh one unless `is_weighted`. `weights` overrides those of vertices, or adds them."""
+    """Edges weigh one unless `is_weighted`. `weights` overrides those of vertices."""
+    if not isinstance(weights := {} if weights is None else weights, Mapping):
+        raise ArgumentTypeError(f"{weights!r:.60} must map vertices to numbers")
     if is_path(source):
-        file = TextFile.read(source)
-        header = find_header(file)
-        graph = (
-            read_dimacs(file, header, is_weighted) if header else read_edge_list(file, is_weighted)
-        )
+        graph = _from_file(TextFile.read(source), is_weighted)
     elif hasattr(source, "is_multigraph"):
         graph = _from_networkx(source, is_weighted)
     else:
-        graph = _from_edges(source, is_weighted)
-    if weights is None:
-        return graph
-    if not isinstance(weights, Mapping):
-        raise ArgumentTypeError(f"{weights!r:.60} must map vertices to numbers")
+        graph = _from_edges(source, is_weighted, weights)
+    if strays := weights.keys() - graph.vertices:
+        raise ArgumentError(f"{strays.pop()!r:.60} has a weight, but is no vertex of the graph")
     given = {vertex: _exact(weight) for vertex, weight in weights.items()}
-    vertices = [*dict.fromkeys([*graph.vertices, *given])]
-    return Graph(vertices, graph.edges, {**graph.weights, **given})
+    return Graph(graph.vertices, graph.edges, {**graph.weights, **given})
+
+
+def _from_file(file: TextFile, is_weighted: bool) -> Graph:
+    header = find_header(file)
+    return read_dimacs(file, header, is_weighted) if header else read_edge_list(file, is_weighted)
 
 
 def _from_networkx(graph: Any, is_weighted: bool) -> Graph:
@@ -43,7 +43,8 @@ def _from_networkx(graph: Any, is_weighted: bool) -> Graph:
     return Graph([*graph], _distinct(edges, is_weighted) if graph.is_directed() else edges, weights)
 
 
-def _from_edges(source: Any, is_weighted: bool) -> Graph:
+def _from_edges(source: Any, is_weighted: bool, others: Iterable[Vertex]) -> Graph:
+    """Edges cannot name a vertex that has none, so those come as `others`."""
     remedy = "pass a file's name, a networkx graph, or edges as (u, v) or (u, v, weight)"
     # An array's rows could be edges or those of an adjacency matrix, and a dictionary hides values.
     if not isinstance(source, Iterable) or isinstance(source, Mapping) or hasattr(source, "shape"):
@@ -52,12 +53,13 @@ def _from_edges(source: Any, is_weighted: bool) -> Graph:
     vertices: dict[Vertex, None] = {}
     for edge in source:
         try:
-            u, v, weight = edge if len(edge) == 3 else (*edge, 1)
+            parts = () if isinstance(edge, str) else tuple(edge)
+            u, v, weight = parts if len(parts) == 3 else (*parts, 1)
             vertices.update(dict.fromkeys((u, v)))
         except (TypeError, ValueError):
             raise ArgumentTypeError(f"{edge!r:.60} is not an edge; {remedy}") from None
         edges.append(Edge(u, v, _exact(weight) if is_weighted else 1))
-    return Graph([*vertices], _distinct(edges, is_weighted), {})
+    return Graph([*vertices | dict.fromkeys(others)], _distinct(edges, is_weighted), {})
 
 
 def _distinct(edges: list[Edge], is_weighted: bool) -> list[Edge]:
