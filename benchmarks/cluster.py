@@ -1,6 +1,6 @@
 """What workers gain, what a task costs, and what a crash loses.
 
-python -m benchmarks.cluster speed [WORKERS ...]   single-thread workers; 0 is this process alone
+python -m benchmarks.cluster speed JOB [N ...]     N single-thread workers; 0 is this process alone
 python -m benchmarks.cluster tasks                 the scheduler's and the client's time for each
 python -m benchmarks.cluster kills                 SIGKILL at random moments, and the restart
 python -m benchmarks.cluster sycamore FOLDER       one GPU worker, beside the same plan run directly
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -23,11 +24,12 @@ from einweave import host
 from einweave.cluster import checkpoint, tasks
 from einweave.cluster.connection import local_cluster, visible_gpus
 from einweave.cluster.records import read_records
+from einweave.cluster.tasks import Sizer
 from einweave.engine import binding, ranges
 from einweave.units import format_count, format_seconds
 
 SYCAMORE = "sycamore_n53_m20_s0_e0_pABCDCDAB.json"
-LONG_JOB, SHORT_JOB = 276, 250  # vertices
+SHORT_JOB = 250  # vertices
 
 
 def timed(call):
@@ -55,16 +57,29 @@ def on_one_thread():
         os.execve(sys.executable, sys.orig_argv, os.environ | settings)
 
 
+def dense_job(side, **options):
+    operands = list(np.random.default_rng(0).random((6, side, side)))
+    return ew.plan("ab,ac,ad,bc,bd,cd->", *operands, memory_limit="2 GiB", **options), operands
+
+
+LONG_JOBS = {"network": (graph_job, 268), "dense": (dense_job, 1300)}
+
+
 def speed(arguments):
+    """The workers' own clocks tell what is lost in Dask from what is lost in sharing a machine."""
     on_one_thread()
+    make, size = LONG_JOBS[arguments.job]
     with local_cluster(1, []) as client:
-        plan, operands = graph_job(LONG_JOB, client=client)
-    print(*str(plan).splitlines()[:3], sep="\n")
+        plan, operands = make(arguments.size or size, client=client)
+    print(*str(plan).splitlines()[:3], sep="\n", flush=True)
     for workers in arguments.workers:
-        with local_cluster(workers, []) as client:
+        watching = mock.patch.object(Sizer, "record", side_effect=Sizer.record, autospec=True)
+        with local_cluster(workers, []) as client, watching as record:
             placed = plan.on(client if workers else None)
             value, seconds = timed(lambda placed=placed: placed(*operands))
-        print(f"{workers} worker(s): {seconds:.1f} s, {float(value).hex()}", flush=True)
+        busy = sum(call.args[2] for call in record.call_args_list)
+        share = f", at work for {busy / workers / seconds:.1%} of it" if workers else ""
+        print(f"{workers} worker(s): {seconds:.1f} s{share}; {float(value).hex()}", flush=True)
 
 
 def task_cost(arguments):
@@ -190,7 +205,10 @@ if __name__ == "__main__":
         (subparser := commands.add_parser(name)).set_defaults(run=run)
         return subparser.add_argument
 
-    command("speed", speed)("workers", type=int, nargs="*", default=[0, 1, 2])
+    add = command("speed", speed)
+    add("job", choices=LONG_JOBS)
+    add("workers", type=int, nargs="*", default=[0, 1, 2])
+    add("--size", type=int, help="the graph's vertices, or the matrices' side")
     command("tasks", task_cost)
     command("kills", kills)("--trials", type=int, default=20)
     add = command("victim", victim)
