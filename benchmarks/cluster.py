@@ -47,7 +47,7 @@ def graph_job(vertices, **options):
     operands = [np.array([1, x], "f4") for x in rng.uniform(0.2, 0.4, vertices)]
     operands += [np.array([[1, 1], [1, 0]], "f4")] * len(edges)
     labels = [*((vertex,) for vertex in range(vertices)), *sorted(edges)]
-    return networks.plan(operands, labels, memory_limit="2 GiB", **options), operands
+    return networks.plan(operands, labels, **options), operands
 
 
 def on_one_thread():
@@ -59,10 +59,10 @@ def on_one_thread():
 
 def dense_job(side, **options):
     operands = list(np.random.default_rng(0).random((6, side, side)))
-    return ew.plan("ab,ac,ad,bc,bd,cd->", *operands, memory_limit="2 GiB", **options), operands
+    return ew.plan("ab,ac,ad,bc,bd,cd->", *operands, **options), operands
 
 
-LONG_JOBS = {"network": (graph_job, 268), "dense": (dense_job, 1300)}
+LONG_JOBS = {"network": (graph_job, 268), "dense": (dense_job, 1100)}
 
 
 def speed(arguments):
@@ -70,7 +70,9 @@ def speed(arguments):
     on_one_thread()
     make, size = LONG_JOBS[arguments.job]
     with local_cluster(1, []) as client:
-        plan, operands = make(arguments.size or size, client=client)
+        plan, operands = make(
+            arguments.size or size, client=client, memory_limit=arguments.memory_limit
+        )
     print(*str(plan).splitlines()[:3], sep="\n", flush=True)
     for workers in arguments.workers:
         watching = mock.patch.object(Sizer, "record", side_effect=Sizer.record, autospec=True)
@@ -112,7 +114,7 @@ def victim(arguments):
     with local_cluster(arguments.workers, []) as client:
         install_log()
         client.run(install_log)
-        site = {"client": client if arguments.workers else None}
+        site = {"client": client if arguments.workers else None, "memory_limit": "2 GiB"}
         plan, operands = graph_job(SHORT_JOB, checkpoint=arguments.folder / "file", **site)
         print(float(plan(*operands)).hex())
 
@@ -209,6 +211,7 @@ if __name__ == "__main__":
     add("job", choices=LONG_JOBS)
     add("workers", type=int, nargs="*", default=[0, 1, 2])
     add("--size", type=int, help="the graph's vertices, or the matrices' side")
+    add("--memory-limit", default="2 GiB")
     command("tasks", task_cost)
     command("kills", kills)("--trials", type=int, default=20)
     add = command("victim", victim)

@@ -51,6 +51,14 @@ def test_local_workers_and_an_existing_scheduler_give_the_answer(squares, capsys
     check(capsys.readouterr().out)
 
 
+@pytest.mark.gpu
+def test_local_workers_take_the_gpu(capsys):
+    command = ["solve", "independent-set", DEMO, "--device", "gpu", "--workers", "2", "--json"]
+    assert main(command) == 0
+    answer = json.loads(capsys.readouterr().out)
+    assert (answer["value"], len(answer["solution"]), answer["device"]) == (89, 89, "gpu")
+
+
 def test_the_same_command_resumes_after_sigkill(tmp_path):
     file = tmp_path / "checkpoint"
     command = [sys.executable, "-c", HASTY, "solve", "independent-set", DEMO, "--json"]

@@ -129,6 +129,7 @@ def test_the_files_plan_is_used_whatever_the_search_would_find(file, fuse, range
     ):
         copy = shutil.copy(file, file.with_name("copy"))
         assert jobs.bits(job.run(resume(copy))) == jobs.bits(want)
+    assert job.plan(checkpoint=file, memory_limit="0.000001%").slices == first.slices
     with pytest.raises(ew.MemoryLimitError, match="the checkpoint's plan needs"):
         job.plan(checkpoint=file, memory_limit=2000)
 

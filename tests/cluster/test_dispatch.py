@@ -123,7 +123,8 @@ def test_python_integers_and_torch_run_on_the_cluster(client):
     assert sum(tasks_run(client).values()) >= before + 4
 
 
-def test_a_worker_may_be_killed_and_another_join_midway(client, at_range):
+def test_a_worker_may_be_killed_and_another_join_midway(client, at_range, monkeypatch):
+    monkeypatch.setattr(client.cluster.scheduler, "allowed_failures", 0)  # as if many had died
     job = jobs.long_sum()
     plan, joiners = job.plan(client=client), []
     with contextlib.ExitStack() as stack:
@@ -135,6 +136,18 @@ def test_a_worker_may_be_killed_and_another_join_midway(client, at_range):
     until(lambda: len(client.nthreads()) == 2 and not psutil.pid_exists(victim))  # It is replaced.
     job.check(got)
     assert jobs.bits(got) == jobs.bits(job.run(plan.on()))
+
+
+def test_a_task_that_kills_its_workers_is_given_up(client, monkeypatch):
+    class Fatal:
+        def __mul__(self, other):
+            os._exit(1)
+
+    monkeypatch.setattr(client.cluster.scheduler, "allowed_failures", 0)
+    x = np.array([Fatal()])
+    with pytest.raises(ew.ClusterError, match="workers keep dying on one task"):
+        ew.plan("i,i", x, x, client=client)(x, x)
+    until(lambda: len(client.nthreads()) == 2)
 
 
 def test_each_worker_unpacks_once_a_call_and_schedules_once_a_plan(client):

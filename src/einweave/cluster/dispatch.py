@@ -81,6 +81,7 @@ class _Window:
         self._submitted: dict[Any, range] = {}
         self._done: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._fetched: dict[int, list[Partial]] = {}
+        self._suspects: set[range] = set()
         self._serials = itertools.count()
         self.workers, self._counted_at = len(client.nthreads()), time.monotonic()
 
@@ -124,18 +125,27 @@ class _Window:
         except queue.Empty:
             return
         futures += (self._done.get() for _ in range(self._done.qsize()))
-        try:
-            results: list[Finished] = self._client.gather(futures)
-        except KilledWorker as error:
-            raise ClusterError(
-                f"one task was on {error.allowed_failures + 1} workers as each died, the last at"
-                f" {error.last_worker.address}; see their logs, and lower memory_limit if they ran"
-                " out of memory"
-            ) from None
+        futures = [future for future in futures if not self._is_submitted_again(future)]
+        results: list[Finished] = self._client.gather(futures)
         for future, (partials, seconds) in zip(futures, results, strict=True):
             self._fetched[self._submitted.pop(future).start] = partials
             self._sizer.record(len(partials), seconds, sum(x.values.nbytes for x in partials))
             future.release()
+
+    def _is_submitted_again(self, future: Any) -> bool:
+        """Dask gives up on a task that was on a few dying workers, as any may be if many go."""
+        error = future.exception() if future.status == "error" else None
+        if not isinstance(error, KilledWorker):
+            return False
+        numbers = self._submitted.pop(future)
+        if numbers in self._suspects:
+            raise ClusterError(
+                f"workers keep dying on one task, the last at {error.last_worker.address}; see"
+                " their logs, and lower memory_limit if they ran out of memory"
+            )
+        self._suspects.add(numbers)
+        self.submit(numbers)
+        return True
 
     def _count_workers(self) -> None:
         if time.monotonic() - self._counted_at >= HEADCOUNT_SECONDS:

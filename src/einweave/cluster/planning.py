@@ -1,6 +1,8 @@
 """Plans for a site: for its workers' device and memory, or as its checkpoint has it."""
 
+import itertools
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -38,6 +40,7 @@ from einweave.units import format_bytes, parse_bytes
 
 # A worker holds a block of the result as it is made, as its task's outcome, and as it is sent.
 RESULT_COPIES = 4
+OPERAND_COPIES = 3  # as they arrive and are laid out, or later beside two of their gradients
 
 
 def plan_for(
@@ -58,20 +61,15 @@ def plan_for(
         device = named_device(begun[0].device, home) if begun else _quicker(site, contraction, home)
         contraction = replace(contraction, device=device)
 
-    arrays = expected_arrays(contraction, forms, home)
+    arrays = sizing = expected_arrays(contraction, forms, home)
+    if begun:
+        return _as_begun(contraction, arrays, options, *begun)
     if site.client is None:
         limit_bytes = limit_here(contraction, options, home, has_out=False)
     else:
         limit_bytes = _limit_on(site.client, contraction, arrays, options)
-    if begun:
-        return _as_begun(contraction, arrays, options, limit_bytes, *begun)
-
-    # Workers have no result to write in, so its block is planned as if it needed a copy.
-    sizing = (
-        arrays
-        if site.client is None
-        else arrays._replace(result=arrays.result._replace(alignment=0))
-    )
+        # Workers have no result to write in, so its block is planned as if it needed a copy.
+        sizing = arrays._replace(result=arrays.result._replace(alignment=0))
     job = plan_job(contraction, sizing, options, limit_bytes, began).job
     if contraction.is_empty:
         return Planned(job, arrays)
@@ -101,7 +99,10 @@ def _limit_on(client: Client, contraction: Contraction, arrays: Arrays, options:
     """Most of what the smallest worker has beside its operands, or the stated limit if less."""
     free_bytes = least_free_bytes(client, contraction.device)
     if arrays.home == contraction.device:
-        free_bytes -= sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays.operands)
+        free_bytes -= OPERAND_COPIES * sum(
+            form.dtype.itemsize * math.prod(itertools.compress(form.shape, form.strides))
+            for form in arrays.operands
+        )
     if free_bytes <= 0:
         raise MemoryLimitError(
             "the smallest worker has no room for the operands; give it more memory"
@@ -118,7 +119,6 @@ def _as_begun(
     contraction: Contraction,
     arrays: Arrays,
     options: Options,
-    limit_bytes: float,
     order: Order,
     sliced: SlicedTree,
 ) -> Planned:
@@ -132,10 +132,13 @@ def _as_begun(
         limit_bytes=order.limit_bytes,
     )
     binding = job.bind(arrays)
-    if options.memory_limit is not None and binding.needs.peak_bytes > limit_bytes:
+    # A share of what is free was settled when the job began.
+    limit = options.memory_limit
+    limit_bytes = sys.maxsize if limit is None else parse_bytes(limit, lambda: sys.maxsize)
+    if binding.needs.peak_bytes > limit_bytes:
         raise MemoryLimitError(
             f"the checkpoint's plan needs {format_bytes(binding.needs.peak_bytes, at_least=True)}"
-            f" and memory_limit is {format_bytes(int(limit_bytes))}; raise the limit, or start"
+            f" and memory_limit is {format_bytes(limit_bytes)}; raise the limit, or start"
             " over with another file"
         )
     return Planned(job, arrays, binding)
