@@ -58,7 +58,7 @@ def all_tasks(binding, workers, seconds_per_range):
         start = task.stop
 
 
-@pytest.mark.parametrize(("workers", "seconds"), [(2, 0.4), (100, 2)])
+@pytest.mark.parametrize(("workers", "seconds"), [(2, 0.5), (100, 2)])
 def test_tasks_cover_the_ranges_and_grow_to_their_time(workers, seconds, ranges_of):
     ranges_of(4)
     plan = ew.plan(COMPLETE, *[(70, 70)] * 6, dtype="f8", slices=dict.fromkeys("abc", 1))

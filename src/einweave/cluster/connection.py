@@ -16,6 +16,13 @@ CONNECT_SECONDS = 5
 LOOPBACK = "127.0.0.1"
 _THREAD_VARIABLES = host.THREADS_VARIABLE, *host.BLAS_THREADS_VARIABLES
 _NO_DASHBOARD = {"host": LOOPBACK, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+# Dask watches itself for its dashboard, on the very cores that the workers need.
+_LESS_WATCHFUL: dict[str, object] = {
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.worker.profile.enabled": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+}
 # A terminal sends it to every process, and it is for the client to stop the workers.
 _IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
@@ -49,10 +56,8 @@ def local_cluster(workers: int, gpus: list[str]) -> Iterator[Client]:
     """Single-threaded workers, which share out the cores and take the GPUs in turn."""
     is_stated = bool(os.environ.get(host.THREADS_VARIABLE))
     threads = host.thread_count() if is_stated else max(1, host.thread_count() // workers)
-    settings = {
-        "distributed.nanny.pre-spawn-environ": dict.fromkeys(_THREAD_VARIABLES, threads),
-        "distributed.worker.profile.enabled": False,
-    }
+    environment = dict.fromkeys(_THREAD_VARIABLES, threads)
+    settings = _LESS_WATCHFUL | {"distributed.nanny.pre-spawn-environ": environment}
 
     def worker(number: int) -> dict[str, Any]:
         visible = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {}

@@ -5,7 +5,7 @@ from collections import Counter
 
 from einweave.engine.binding import Binding
 
-TASK_SECONDS = 0.4  # Dask's few milliseconds are then 1%, and a lost task is no great loss.
+TASK_SECONDS = 0.5  # Dask's few milliseconds are then 1%, and a lost task is no great loss.
 MOST_TASKS_PER_SECOND = 50  # from all workers, which leaves one scheduler and client well at ease
 LARGEST_TASK_BYTES, MOST_RANGES = 32 << 20, 4096
 BEARABLE_WASTE = 0.05
