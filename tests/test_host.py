@@ -1,6 +1,9 @@
 import os
+import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -75,3 +78,49 @@ def test_processes_that_fill_one_cache_at_once_all_get_whole_code(tmp_path):
             for x in kinds
         ]
         assert [child.wait() for child in children] == [0] * len(kinds)
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals to a thread")
+def test_ctrl_c_waits_for_the_calls_that_are_running(monkeypatch):
+    monkeypatch.setenv("EINWEAVE_THREADS", "2")
+    both, finished = threading.Barrier(2, timeout=30), []
+
+    def call(_):
+        both.wait()
+        if threading.current_thread() is not threading.main_thread():
+            for _ in range(2):
+                time.sleep(0.1)
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.1)
+            finished.append(True)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            host.parallel_map(call, range(2))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert finished
+
+
+def test_an_error_on_another_thread_is_raised(monkeypatch):
+    monkeypatch.setenv("EINWEAVE_THREADS", "2")
+    both = threading.Barrier(2, timeout=30)
+
+    def call(_):
+        both.wait()
+        return 1 / (threading.current_thread() is threading.main_thread())
+
+    with pytest.raises(ZeroDivisionError):
+        host.parallel_map(call, range(2))
+
+
+def test_a_thread_that_outlives_the_main_one_gets_its_work_done():
+    script = (
+        "import threading; from einweave.host import parallel_map;"
+        "late = lambda: threading.main_thread().join() or print(parallel_map(abs, [-1, -2]));"
+        "threading.Thread(target=late).start()"
+    )
+    settings = os.environ | {"EINWEAVE_THREADS": "2"}
+    output = subprocess.check_output([sys.executable, "-c", script], env=settings, text=True)
+    assert output == "[1, 2]\n"

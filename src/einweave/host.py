@@ -6,9 +6,10 @@ import functools
 import hashlib
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -80,27 +81,44 @@ def parallel_map(
     threads = thread_count()
     pending = collections.deque(enumerate(items))
     results: dict[int, Result] = {}
+    errors: list[BaseException] = []
 
     def work() -> None:
-        try:
-            while True:
-                try:
-                    index, item = pending.popleft()
-                except IndexError:
-                    return
-                results[index] = function(item)
-        finally:
-            pending.clear()  # After an error or Ctrl-C, the other threads stop too.
+        while True:
+            try:
+                index, item = pending.popleft()
+            except IndexError:
+                return
+            results[index] = function(item)
 
-    helping = range(1, min(len(items), threads, most_threads))
-    helpers = [_pool(threads - 1, os.getpid()).submit(work) for _ in helping]
+    def assist(busy: threading.Lock) -> None:
+        with busy:
+            try:
+                work()
+            except BaseException as error:
+                errors.append(error)
+                pending.clear()
+
+    # A thread that starts late finds nothing pending, so only those with their locks are awaited.
+    locks = [threading.Lock() for _ in range(1, min(len(items), threads, most_threads))]
     try:
+        with contextlib.suppress(RuntimeError):  # Python is exiting, or may start no more threads.
+            for busy in locks:
+                _pool(threads - 1, os.getpid()).submit(assist, busy)
         work()
     finally:
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        pending.clear()
+        while locks:
+            try:
+                with locks[-1]:
+                    locks.pop()
+            except BaseException as error:  # Ctrl-C must wait too.
+                errors.insert(0, error)
+    try:
+        if errors:
+            raise errors[0]
+    finally:
+        errors.clear()  # A cycle through the traceback would keep the caller's memory.
     return [results[index] for index in range(len(items))]
 
 
