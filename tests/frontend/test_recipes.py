@@ -77,6 +77,33 @@ def test_mid_sized_work_in_any_order_of_axes(dtype):
     assert cooked > 15
 
 
+@pytest.mark.parametrize(
+    "equation",
+    ["ijjl,jjlk->ik", "iij,jk->ik", "i,k->", "il,k->i", "il,km->ki", "bn,bn->b", "n,n,nj,j->n"],
+)
+def test_diagonals_lone_sums_and_tiny_matrices(equation):
+    rng, case = np.random.default_rng(0), Case("sum-product", "f8")
+    sizes = {"b": 2000, "i": 60, "j": 1, "k": 50, "l": 20, "m": 17, "n": 3}
+    operands = draw_operands(case, rng, equation, sizes)
+    assert recipe_for(equation, operands, "K", True)
+    case.check(np.asarray(ew.einsum(equation, *operands)), equation, operands)
+
+
+@pytest.mark.parametrize("dtypes", [*itertools.combinations(DTYPES, 2)], ids="-".join)
+def test_mixed_dtypes_are_widened_before_any_sum(dtypes):
+    rng = np.random.default_rng(0)
+    for equation, side in itertools.product(("ij,k->i", "ij,jk,k->", "ij,j->j"), (3, 25)):
+        terms = equation.split("->")[0].split(",")
+        operands = [
+            rng.integers(0, 12, [side] * len(term)).astype(dtype)
+            for term, dtype in zip(terms, itertools.cycle(dtypes))
+        ]
+        assert recipe_for(equation, operands, "K", True)
+        got, want = ew.einsum(equation, *operands), np.einsum(equation, *operands)
+        assert got.dtype == want.dtype
+        assert_array_equal(got, want)
+
+
 def test_overflow_is_as_silent_as_in_the_engine():
     huge = np.full((40, 40), 1e30, "f4")
     with np.errstate(all="raise"):

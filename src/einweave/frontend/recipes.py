@@ -24,6 +24,8 @@ DTYPES = "?bBhHiIlLqQfdFD"  # The engine computes float16 in float32, and NumPy 
 SMALL_OPERANDS, SMALL_LABELS, SMALL_ELEMENTS = 12, 26, 1 << 14
 SMALL_MULTIPLY_ADDS, SMALL_WITHOUT_BLAS = 1 << 21, 1 << 15
 LOOPED_MULTIPLY_ADDS = 2048  # Up to here, transposing for a matrix product takes longer than loops.
+LOOPED_IN_A_BATCH = 16  # So does a call of BLAS for each matrix, up to this many multiply-adds.
+UNPAIRED_TERMS = 128  # One loop over all the operands ends before a second call could begin.
 # NumPy keeps up with memory along runs this long, and threads gain little on so few elements.
 STRAIGHT_RUN, STRAIGHT_ELEMENTS = 32, 1 << 19
 # A product of any size is as quick either way. The engine checks memory, and sees Ctrl-C.
@@ -40,11 +42,11 @@ def recipe_for(
 ) -> Recipe | None:
     """A function of operands with these shapes, strides and dtypes, if NumPy is the quicker way."""
     dtypes = {operand.dtype for operand in operands}
-    if not 0 < len(operands) <= SMALL_OPERANDS or len(dtypes) > 1:
+    if not 0 < len(operands) <= SMALL_OPERANDS:
         return None
-    (dtype,) = dtypes
-    if dtype.char not in DTYPES or not dtype.isnative:
+    if not all(each.char in DTYPES and each.isnative for each in dtypes):
         return None
+    dtype = np.result_type(*dtypes)
     network, terms = bind(equation, [operand.shape for operand in operands])
     output, sizes = network.output, network.sizes
     if len(sizes) > SMALL_LABELS or 0 in sizes.values() or len(set(output)) < len(output):
@@ -52,17 +54,24 @@ def recipe_for(
     is_fortran = all(x.flags.f_contiguous for x in operands) and order == "K"
     order = "F" if is_fortran and not all(x.flags.c_contiguous for x in operands) else "C"
 
-    if terms == network.inputs and len(operands) == 2 and dtype.kind in "fc":
+    is_ready = terms == network.inputs and len(dtypes) == 1
+    if is_ready and len(operands) == 2 and dtype.kind in "fc":
         product = _whole_product(network, operands, order)
         if product and (allows_large or not _may_suit_a_gpu(network, dtype)):
             return product
-    if terms == network.inputs and order == "C" and _runs_straight(network, operands):
+    if is_ready and order == "C" and _runs_straight(network, operands):
         loops = _step(network, list(terms), output, "K")  # Only this order follows memory.
         return lambda *given: np.asarray(loops(*given), order="C")[()]
     if max(network.elements(set(term)) for term in (*network.inputs, output)) > SMALL_ELEMENTS:
         return None
     most = SMALL_MULTIPLY_ADDS if dtype.kind in "fc" else SMALL_WITHOUT_BLAS
-    return _small(network, terms != network.inputs, order, most)
+    recipe = _small(network, order, most)
+    if is_ready or not recipe:
+        return recipe
+    shapes = [[sizes[label] for label in term] for term in network.inputs]  # without broadcasts
+    return lambda *given: recipe(
+        *[np.asarray(x, dtype).reshape(shape) for x, shape in zip(given, shapes, strict=True)]
+    )
 
 
 def _may_suit_a_gpu(network: Network, dtype: np.dtype[Any]) -> bool:
@@ -89,9 +98,9 @@ def _runs_straight(network: Network, operands: Sequence[Any]) -> bool:
     )
 
 
-def _small(network: Network, has_broadcasts: bool, order: str, most: int) -> Recipe | None:
+def _small(network: Network, order: str, most: int) -> Recipe | None:
     inputs, output = network.inputs, network.output
-    if len(inputs) <= 2:
+    if len(inputs) <= 2 or network.elements(network.sizes) <= UNPAIRED_TERMS:
         pairs, labels = [tuple(range(len(inputs)))], [*inputs, output]
     else:
         from einweave.search import Rates, find_tree
@@ -105,12 +114,11 @@ def _small(network: Network, has_broadcasts: bool, order: str, most: int) -> Rec
         _Step(pair, _step(network, [labels[tensor] for tensor in pair], labels[made], order))
         for made, pair in enumerate(pairs, len(inputs))
     ]
-    if len(steps) == 1 and not has_broadcasts:
+    if len(steps) == 1:
         return steps[0].run
-    shapes = [[network.sizes[label] for label in term] for term in inputs]
 
     def run(*operands: Any) -> Any:
-        tensors = list(map(np.ndarray.reshape, operands, shapes) if has_broadcasts else operands)
+        tensors = list(operands)
         for consumed, step in steps:
             tensors.append(step(*[tensors[tensor] for tensor in consumed]))
         return tensors[-1]
@@ -126,18 +134,21 @@ def _step(network: Network, inputs: list[Term], output: Term, order: Any) -> Rec
         is_view = set(inputs[0]) == set(output)
         return (lambda x: np.array(loops(x), order=order)[()]) if is_view else loops
 
-    a, b = inputs
-    if network.elements({*a, *b}) <= LOOPED_MULTIPLY_ADDS or not set(a) & set(b) - set(output):
+    if network.elements({*itertools.chain(*inputs)}) <= LOOPED_MULTIPLY_ADDS:
         return loops
+    a, b = inputs
     own_a, own_b = (
         tuple(label for label in dict.fromkeys(mine) if label in other or label in output)
         for mine, other in ((a, b), (b, a))
     )
-    product = _product(network, own_a, own_b, output, order)
-    if (own_a, own_b) == (a, b):
-        return product
-    reduce_a, reduce_b = _step(network, [a], own_a, "C"), _step(network, [b], own_b, "C")
-    return lambda x, y: product(reduce_a(x), reduce_b(y))
+    if (own_a, own_b) != (a, b):
+        reduce_a, reduce_b = _step(network, [a], own_a, "C"), _step(network, [b], own_b, "C")
+        product = _step(network, [own_a, own_b], output, order)
+        return lambda x, y: product(reduce_a(x), reduce_b(y))
+    _, rows, columns, summed = _groups(a, b, output)
+    if not summed or network.elements(rows + columns + summed) <= LOOPED_IN_A_BATCH:
+        return loops
+    return _product(network, a, b, output, order)
 
 
 def _product(network: Network, a: Term, b: Term, output: Term, order: Any) -> Recipe:
@@ -167,7 +178,8 @@ def _whole_product(network: Network, operands: Sequence[Any], order: str) -> Rec
     batch, rows, columns, summed = _groups(a, b, laid)
     if (
         laid != batch + rows + columns
-        or (len(a), len(b)) != (len(batch + rows + summed), len(batch + summed + columns))
+        or any(len(set(term)) < len(term) for term in (a, b))
+        or not set(a) ^ set(b) <= set(output)
         or not _suits_blas(network, [network.elements(x) for x in (rows, summed, columns)])
         or network.elements(output) * operands[0].itemsize > LARGEST_PRODUCT_BYTES
     ):
