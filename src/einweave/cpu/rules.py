@@ -11,7 +11,14 @@ from einweave.schedule.kernels import Streaming
 from einweave.schedule.matrix import MatrixProduct, as_matrix_product
 from einweave.schedule.program import Rewriting, Swap
 from einweave.schedule.rearrange import Rearrangement, cheapest_rearrangement
-from einweave.schedule.split import Parts, Split, split_for_lanes, split_for_work, split_sum
+from einweave.schedule.split import (
+    Parts,
+    Split,
+    evened,
+    split_for_lanes,
+    split_for_work,
+    split_sum,
+)
 from einweave.schedule.step import Geometry, Step, temporary
 from einweave.semiring import Arithmetic
 
@@ -20,6 +27,8 @@ TINY_WORK = 1 << 12  # Multiply-adds that cost less than the call: one plain ker
 LEAST_BLOCKED_WORK, LEAST_THIN_BLOCKED_WORK, LEAST_WORKSPACE_BYTES = 1 << 17, 1 << 19, 64 << 10
 FAT_TERMS, FAT_SIDE = 32, 16  # From here up, packing is repaid.
 LONG_ROW, LONG_SUM = 256, 1024
+# In a sum this short, a ragged piece costs a pass over memory. Fewer lanes do not repay a split.
+SHORT_SUM_VECTORS, LEAST_LANES = 16, 4
 BLAS_SIDE = 16  # Thinner products stream more quickly.
 # Copying whole tensors for BLAS pays if it does this many multiply-adds for each element.
 USES_PER_COPY, LEAST_REARRANGED_WORK = 400, 1 << 30
@@ -110,7 +119,14 @@ class Rules:
         is_long = any(axis.a == 1 and axis.extent >= LONG_SUM for axis in geometry.summed[:1])
         shares_b = geometry.b_elements > 1 and geometry.rows * geometry.columns > 1
         vectors = THIN_TILE_SIDE if is_long and not shares_b else 1
-        return split_for_lanes(geometry, vectors * self.levels.lanes)
+        lanes = self.levels.lanes
+        split = split_for_lanes(geometry, vectors * lanes)
+        is_short = geometry.terms < SHORT_SUM_VECTORS * lanes
+        if geometry.b_elements > 1 or not (is_short and self.levels.can_permute):
+            return split
+        # A plain sum never goes in blocks, and part-filled vectors beat gathered ones.
+        split = split or split_for_lanes(geometry, max(lanes // 2, LEAST_LANES))
+        return split and evened(split, geometry)
 
     def _blocked(self, geometry: Geometry) -> Blocked | Split | Swap:
         if split := split_for_work(geometry, BLOCKED_PARTS, BUSY_BLOCKED_OUTPUTS):
