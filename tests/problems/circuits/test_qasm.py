@@ -76,8 +76,8 @@ def test_whatever_qiskit_exports_is_read():
             gate = gate.base_class(*rng.uniform(0, 6, len(gate.params)))
             circuit.append(gate, rng.permutation(6)[: gate.num_qubits].tolist())
     circuit.append(MCXGate(5), range(6))
-    circuit.unitary(random_unitary(4, seed=0), [4, 1])
     circuit.delay(100, 0)
+    circuit.unitary(random_unitary(4, seed=0), [4, 1])
     expected = Statevector(circuit).reverse_qargs().data
     circuit.measure_all()
     # The exporter drops global phases.
@@ -89,6 +89,8 @@ def test_whatever_qiskit_exports_is_read():
     [
         HEADER + "gate swap a,b { x b; } qreg q[2]; swap q[0],q[1];",
         HEADER + "gate mcx a { x a; } qreg p[1]; qreg u[1]; qreg none[0]; h none; mcx u;",
+        HEADER + "opaque delay(t) a; gate f a { h a; } gate g a { x a; } qreg q[2]; g q[1];",
+        HEADER + "opaque sx a; gate f a { h a; } gate g a { x a; } qreg q[2]; g q[1];",
         "gate h a { U(pi,0,0) a; } qreg q[2]; h q[1];",
     ],
 )

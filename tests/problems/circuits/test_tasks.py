@@ -148,3 +148,9 @@ def test_command_reports_amplitudes_of_any_size(tmp_path, capsys):
     assert status == 0
     assert "(log10: -903.0899869" in out
     assert "too small for a double" in err
+
+
+@pytest.mark.parametrize("circuit", ["qreg q[1];", "qreg q[1];\n// idle", object()])
+def test_what_is_no_circuit_or_file_is_told_how_to_become_one(circuit):
+    with pytest.raises(TypeError, match="parse_circuit"):
+        ew.problems.amplitude(circuit)

@@ -67,11 +67,11 @@ class Outline:
                 raise self.error(number, _NOT_UNITARY[word])
             case "qreg" | "creg":
                 self._declare(number, word, rest)
-            case "gate":
+            case "gate" | "opaque":
                 self._define(number, rest, body)
             case "barrier":
                 self._count(number, sum(self._widths(rest)) if rest.strip() else self._bits["qreg"])
-            case _ if word not in ("OPENQASM", "include", "opaque"):
+            case _ if word not in ("OPENQASM", "include"):
                 repeats, *others = set(self._widths(rest)) or {1}
                 if others:  # The parser lets this pass if one register is empty.
                     raise self.error(number, "the registers differ in size; name single qubits")

@@ -19,7 +19,6 @@ MOST_FUSED_QUBITS = 3
 MOST_FUSED_GATES = 64
 LONGEST_MESSAGE = 200  # The parser quotes names, which may be of any length.
 
-_IDLE = ("u0", "delay")
 _POSITION = re.compile(r"<input>:([0-9]+),[0-9]+: (.*)", re.DOTALL)
 
 
@@ -43,7 +42,8 @@ def _parse(text: str, name: str) -> Circuit:
     from qiskit import qasm2
 
     outline = Outline.of(text, name, {"U", *(gate.name for gate in _library() if gate.num_params)})
-    # Qiskit would put its own gate in the place of one that the file defines.
+    # Qiskit would put its own gate in the place of one that the file defines. If that is opaque, it
+    # would also miscount, and take each gate that is defined later for the one before.
     taken = outline.definitions.keys() | outline.registers.keys()
     library = [gate for gate in _library() if gate.name not in taken]
     try:
@@ -73,8 +73,8 @@ def _library() -> Iterator[Any]:
     from qiskit.circuit.library import IGate
 
     for gate in qasm2.LEGACY_CUSTOM_INSTRUCTIONS:
-        if gate.name in _IDLE:
-            gate = qasm2.CustomInstruction(gate.name, 1, 1, lambda _: IGate(), builtin=gate.builtin)
+        if gate.name == "u0":  # It idles, for a time that need not be whole.
+            gate = qasm2.CustomInstruction("u0", 1, 1, lambda _: IGate(), builtin=True)
         yield gate
 
 
@@ -133,6 +133,8 @@ class _Expansion:
             self.gates.append(Gate(significance, self._matrices[key]))
             return
         if operation.definition is None:
+            if operation.name == "delay":
+                return
             raise _UnusableGateError(f"gate {operation.name!r} is opaque; give it a definition")
         start = len(self.gates)
         for part, places in _operations(operation.definition):

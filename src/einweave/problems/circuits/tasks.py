@@ -19,6 +19,7 @@ from einweave.problems.circuits.qasm import read_circuit
 from einweave.problems.circuits.simplify import simplify, smallest_element
 from einweave.problems.circuits.wide import WIDE, narrowed, widened
 from einweave.problems.solver import Answer, Options, Solver
+from einweave.problems.text import is_path
 from einweave.semiring import Array
 from einweave.units import format_bytes
 
@@ -127,7 +128,14 @@ def _require_room(open_qubits: int) -> None:
 
 
 def _as_circuit(circuit: Circuit | FilePath) -> Circuit:
-    return circuit if isinstance(circuit, Circuit) else read_circuit(circuit)
+    if isinstance(circuit, Circuit):
+        return circuit
+    if not is_path(circuit) or str(circuit).rstrip().endswith(";") or "\n" in str(circuit):
+        raise ArgumentTypeError(
+            f"{circuit!r:.40} is not a file's name; for OpenQASM text pass parse_circuit(text),"
+            " and for Qiskit's circuit parse_circuit(qiskit.qasm2.dumps(circuit))"
+        )
+    return read_circuit(circuit)
 
 
 def _spelt_out(paulis: str | Mapping[int, str], circuit: Circuit) -> str:
