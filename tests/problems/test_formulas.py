@@ -1,4 +1,6 @@
 import math
+from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -136,3 +138,12 @@ def test_a_bad_file_names_the_line_and_the_fault(saved, text, message):
 def test_bad_arguments_name_the_remedy(formula, options, message):
     with pytest.raises(ew.EinweaveError, match=message):
         ew.problems.model_count(formula, **options)
+
+
+@pytest.mark.parametrize(
+    ("weight", "value"),
+    [(10**400, 400), (Fraction(1, 10**400), -400), (Decimal("1e-500"), -500)],
+    ids=["int", "Fraction", "Decimal"],
+)
+def test_an_exact_weight_may_lie_beyond_floats(weight, value):
+    assert ew.problems.model_count([[1]], weights={1: weight}).value == pytest.approx(value)

@@ -1,4 +1,5 @@
 import gzip
+import itertools
 from fractions import Fraction
 
 import pytest
@@ -49,6 +50,16 @@ def test_vertices_may_have_names(read):
     assert len(read("node1 node2\nnode3 node4\n").edges) == 2
     assert len(read("1e5 a\n10e4 a\n").vertices) == 3
     assert ends(read("u v\nv w\n")) == [("u", "v"), ("v", "w")]
+    assert read("u,v,weight\na,b,2\n", is_weighted=True).edges == [("a", "b", 2)]
+    assert ends(read('# tags\na,#b\n"#b",c\n')) == [("a", "#b"), ("#b", "c")]
+
+
+def test_a_first_line_of_counts_is_no_edge_where_edges_are_listed_both_ways(read):
+    pairs = "".join(f"{u} {v}\n" for u, v in itertools.permutations(range(1, 5), 2))
+    graph = read(f"4 6\n{pairs}")
+    assert (graph.vertices, len(graph.edges)) == ([1, 2, 3, 4], 6)
+    assert ends(read("3 4\n1 2\n2 3\n"))[0] == (3, 4)
+    assert ends(read("700 900\n10 700\n10 55\n"))[0] == (700, 900)
 
 
 def test_declared_vertices_and_weights_are_kept(read):
@@ -67,6 +78,9 @@ def test_declared_vertices_and_weights_are_kept(read):
         "Weight,Source,Target,Year\n0.1,1,2,1999\n-4,2,3,2001\n",
         ",a,b,weight\n0,1,2,0.1\n1,2,3,-4\n",
         "1 2 {'weight': 0.1}\n2 3 {'colour': 'red', 'weight': np.float64(-4.0)}\n",
+        "1,2,{'weight': 0.1}\n2,3,{'weight': -4}\n",
+        f"1 2 1.0e-001\n2 3 -4.{'0' * 40}e+000\n",
+        "3 2\n1 2 0.1\n2 1 0.1\n2 3 -4\n3 2 -4\n",
         "p edge 3 2\ne 1 2 0.1\ne 2 3 -4\n",
         "%%MatrixMarket matrix coordinate real symmetric\n3 3 2\n1 2 0.1\n2 3 -4\n",
     ],
@@ -88,10 +102,14 @@ def test_a_gzipped_file_reads_as_the_plain_one(saved):
     ("text", "message"),
     [
         ("", "has no edges"),
+        ("%%MatrixMarket matrix coordinate real general\n3 3 0\n", "has no edges"),
         ("1 2\n3\n", "line 2 .* expected two vertex names"),
         ("1 2 3 4\n", "line 1 .* expected two vertex names"),
         ("1 2\n2 3 4\n", "line 2 .* on every line or on none"),
         ("3 2\n1 2\n1 3\n", "could be an edge, or the counts"),
+        ("4 6\n1 2\n1 3\n1 4\n2 3\n2 4\n", "line 1 .* has 5 edges, not 6"),
+        ("u,v\na,b\nb,c\n", "line 1 .* could be a heading or an edge"),
+        ("source,target\na,#b\n#b,c\n", "line 3 .* could be a comment or an edge"),
         ("1 2 0,5\n2 3 1,5\n", "line 1 .* decimal points, not commas"),
         ("(0, 1)\n(1, 2)\n", "line 1 .* unmatched bracket"),
         ("1 -> 2\n2 -> 3\n", "every line has '->'"),

@@ -1,6 +1,7 @@
 import itertools
 import math
 from collections import Counter
+from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
@@ -60,6 +61,29 @@ def test_decimal_weights_tie_as_they_are_written():
     weights = {"a": 0.1, "b": 0.3, "c": 0.2}
     answer = ew.problems.independent_set(itertools.pairwise("abc"), weights=weights, count=True)
     assert (answer.value, answer.count) == (0.3, 2)
+
+
+@pytest.mark.parametrize("task", ["max-cut", "spin-glass"])
+def test_a_huge_penalty_does_not_round_the_other_weights(task):
+    weights = map(Fraction, ["0.1234", "0.1232", "0.1231", "-1e12"])
+    edges = [(*ends, x) for ends, x in zip([(0, 1), (1, 2), (0, 2), (2, 3)], weights, strict=True)]
+    best, optima = optima_of(task, graph_objectives(task, range(4), edges, {}))
+    answer = solve(task, edges, count=True)
+    assert (answer.value, answer.count) == (float(best), len(optima))
+    assert tuple(answer.solution) in optima
+
+
+def test_samples_that_could_not_be_fair_are_refused():
+    with pytest.raises(ValueError, match="sample the optima with max_cut"):
+        ew.problems.partition_function("max-cut", [(0, 1)], 1e-17, samples=1)
+    with pytest.raises(ValueError, match="samples is True"):
+        ew.problems.max_cut([(0, 1)], samples=True)
+
+
+@pytest.mark.parametrize("weight", [np.float64("inf"), Decimal("inf"), math.nan])
+def test_a_weight_must_be_finite(weight):
+    with pytest.raises(TypeError, match="use finite real numbers"):
+        ew.problems.max_cut([(0, 1, weight)])
 
 
 def test_couplings_of_full_precision_have_a_mirrored_pair_of_ground_states(device):

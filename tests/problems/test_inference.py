@@ -173,3 +173,15 @@ def test_a_bad_file_names_the_line_and_the_fault(saved, text, evidence, message)
 def test_bad_arguments_name_the_remedy(tables, evidence, message):
     with pytest.raises(ew.EinweaveError, match=message):
         ew.problems.partition(tables, evidence)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "MARKOV\n2 # nbr Nodes\n2 2 \n1 # nbr Factors \n2 1 0 \n\n4 # {0, 1}\n 1 2\n 3 4\n",
+        "BAYES\n3\n1 1 2 \n3\n1 0   # a\n1 1   # b\n3 0 1 2   # c\n\n1 1\n1 1\n2 0.5 0.5\n",
+    ],
+)
+def test_a_file_from_pyagrum_gets_a_warning_of_its_order(saved, text):
+    with pytest.warns(RuntimeWarning, match="looks like pyAgrum's"):
+        ew.problems.partition(saved(text))

@@ -57,7 +57,7 @@ class Statistics(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
-    """What every task's answer tells of how it was found. `Answer(**statistics._asdict())`."""
+    """What every task's answer tells of how it was found."""
 
     cost: Cost = field(repr=False, compare=False)
     seconds: Seconds = field(repr=False, compare=False)

@@ -22,8 +22,8 @@ MOST_VARIABLES = 1_000_000  # or vertices
 # Within a line the mark must stand alone, since a name may be "site #3".
 _COMMENT = re.compile(r"\s(?:#+|%+|//)(?:\s.*|$)")
 _WORD = re.compile(r'[^\s,;"]+')
-_NUMBER = re.compile(
-    r"[+-]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?"
+_NUMBER = re.compile(  # of a size that is quick to make exact
+    r"[+-]?(?:[0-9]{1,99}(?:\.[0-9]{0,99})?|\.[0-9]{1,99})(?:[eE][+-]?[0-2]?[0-9]{1,2})?"
 )
 
 
@@ -40,8 +40,12 @@ class TextFile:
 
     @staticmethod
     def read(path: FilePath) -> "TextFile":
-        file = TextFile(str(path), [], [])
-        for number, text in enumerate(unicodedata.normalize("NFC", read_text(path)).split("\n"), 1):
+        return TextFile.of(str(path), read_text(path))
+
+    @staticmethod
+    def of(name: str, contents: str) -> "TextFile":
+        file = TextFile(name, [], [])
+        for number, text in enumerate(unicodedata.normalize("NFC", contents).split("\n"), 1):
             if (text := text.strip()).startswith(COMMENT_MARKS):
                 file.comments.append(Line(number, text))
             elif _WORD.search(text := _COMMENT.sub("", text).rstrip()):

@@ -4,6 +4,7 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Unpack
 
 import numpy as np
@@ -45,9 +46,7 @@ def model_count(
     solver = Solver(options)
     if is_path(formula) and (variables is not None or weights is not None):
         raise ArgumentError("a file gives its own variables and weights; leave those arguments out")
-    cnf = (
-        read_cnf(formula) if is_path(formula) else _from_clauses(formula, variables, weights or {})
-    )
+    cnf = read_cnf(formula) if is_path(formula) else _from_clauses(formula, variables, weights)
     check_samples(samples, cnf.variables)
     weighted = reduce(cnf)
     plain = reduce(cnf._replace(log_weights={})) if cnf.log_weights else weighted
@@ -68,7 +67,8 @@ def _as_literals(reduced: Reduced, states: Array, seed: int) -> list[list[int]]:
     return list(((2 * states - 1) * np.arange(1, states.shape[1] + 1)).tolist())
 
 
-def _from_clauses(given: Any, variables: int | None, weights: Mapping[int, float]) -> Formula:
+def _from_clauses(given: Any, variables: int | None, weights: Any) -> Formula:
+    weights = {} if weights is None else weights
     try:
         clauses = [[_literal(literal) for literal in clause] for clause in given]
         logs = {_literal(literal): _log_weight(weight) for literal, weight in weights.items()}
@@ -93,6 +93,8 @@ def _literal(given: Any) -> int:
 
 
 def _log_weight(weight: Any) -> float:
-    if not isinstance(weight, numbers.Real) or (log := as_logarithm(str(float(weight)))) is None:
+    if isinstance(weight, numbers.Rational) and int(weight.numerator) > 0:  # even beyond floats
+        return math.log(weight.numerator) - math.log(weight.denominator)
+    if not isinstance(weight, numbers.Real | Decimal) or (log := as_logarithm(str(weight))) is None:
         raise ArgumentError(f"a weight is {weight!r:.30}; use finite numbers from zero up")
     return log

@@ -6,7 +6,7 @@ Gset and Matrix Market files are edge lists whose first line gives their counts.
 from einweave.errors import FileError
 from einweave.problems.graphs.graph import Edge, Graph, Vertex, Weight, distinct
 from einweave.problems.graphs.table import Row, split_rows, under_column_names, under_other_heading
-from einweave.problems.text import MOST_VARIABLES, TextFile, as_number
+from einweave.problems.text import COMMENT_MARKS, MOST_VARIABLES, TextFile, as_number
 
 
 def read_edge_list(file: TextFile, is_weighted: bool) -> Graph:
@@ -14,6 +14,7 @@ def read_edge_list(file: TextFile, is_weighted: bool) -> Graph:
     if not rows:
         raise FileError(f"{file.name} has no edges; expected two vertex names on each line")
     _check_columns(file, rows)
+    _check_comments(file, rows)
     name = _as_vertex if all(row.is_numeric for row in rows) else str
     edges = [
         Edge(name(row.fields[0]), name(row.fields[1]), _weight(file, row) if is_weighted else 1)
@@ -76,6 +77,18 @@ def _check_columns(file: TextFile, rows: list[Row]) -> None:
             )
 
 
+def _check_comments(file: TextFile, rows: list[Row]) -> None:
+    """Where names such as #tag are in use, a line that starts with one may be no comment."""
+    marks = {x for x in COMMENT_MARKS for row in rows if row.fields[1].startswith(x)}
+    for line in file.comments:
+        if any(line.text.startswith(x) and line.text[len(x) :][:1].strip() for x in marks):
+            raise file.error(
+                line,
+                "this could be a comment or an edge; put a space after a comment's mark, or quote"
+                " the name",
+            )
+
+
 def _counted_vertices(file: TextFile, rows: list[Row]) -> range:
     """The vertices that a first line of counts declares, or none if it is an edge."""
     columns = len(rows[1].fields) if len(rows) > 1 else 0
@@ -88,21 +101,27 @@ def _counted_vertices(file: TextFile, rows: list[Row]) -> range:
         case _:
             return range(0)
     header, body = rows[0].line, rows[1:]
-    ends = {_as_vertex(field): row for row in reversed(body) for field in row.fields[:2]}
+    ends = {_as_vertex(field): row for row in reversed(body) for field in row.ends}
     numbered = range(vertices) if 0 in ends else range(1, vertices + 1)
     strays = [row for end, row in ends.items() if not (isinstance(end, int) and end in numbered)]
-    agreements = not strays, edges == len(body) > 0
-    if not (any if is_surely_counts else all)(agreements):
+    both_ways = {pair for row in body for pair in (row.ends, row.ends[::-1])}
+    is_whole = edges == len(body) or 2 * edges == len(body) == len(both_ways)
+    if is_surely_counts:
+        looks_like_counts = not strays or is_whole
+    else:  # As an edge, it would lead to a last vertex whose number is far from all the others.
+        is_outlier = columns == 2 and edges > vertices + 1 and vertices < 2 * len(ends)
+        looks_like_counts = bool(body) and not strays and (is_whole or is_outlier)
+    if not looks_like_counts:
         return range(0)
     if vertices > MOST_VARIABLES:
         raise file.error(header, f"the limit is {MOST_VARIABLES:,} vertices")
     if strays:
         raise file.error(min(strays).line, f"expected two of the header's {vertices:,} vertices")
-    if edges != len(body):
+    if not is_whole:
         raise file.error(
             header,
             f"these look like counts, but the file has {len(body):,} edges, not {edges:,}; it may"
-            " be cut short, and if this line is an edge, give it the columns of the others",
+            " be cut short, and if this line is an edge, move it down, with the others' columns",
         )
     if could_be_edge and not is_surely_counts:
         raise file.error(

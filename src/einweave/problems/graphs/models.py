@@ -17,6 +17,7 @@ from einweave.problems.questions.counts import EXACT_FLOATS
 from einweave.semiring import Array
 
 LARGEST_TOTAL = 10**300  # Any more could not be added to an infinity.
+NOISE = Fraction(1, 10**6)  # the most of itself that any weight may lose to rounding
 
 # The scores of a term that weighs one.
 CHOSEN, NOT_CHOSEN = np.array([0, 1], object), np.array([0, FORBIDDEN], object)
@@ -102,5 +103,8 @@ def _unit(weights: list[Weight]) -> Fraction:
         raise ArgumentError("the weights span more than 300 digits; round them, or scale them")
     if total < EXACT_FLOATS * unit:
         return unit
-    coarse = Fraction(10) ** math.ceil(math.log10(total) - math.log10(EXACT_FLOATS / 2))
-    return coarse if coarse < 1 and coarse <= min(weights) else unit
+    digits = math.log10(2 * total.numerator) - math.log10(EXACT_FLOATS * total.denominator)
+    coarse = Fraction(10) ** math.ceil(digits)
+    # One huge penalty would otherwise leave the other weights only a few digits.
+    is_noise = all(abs(x - round(x / coarse) * coarse) <= NOISE * x for x in weights)
+    return coarse if coarse < 1 and is_noise else unit

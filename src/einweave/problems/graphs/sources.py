@@ -1,5 +1,6 @@
 """A graph from whatever the user has: a file, a networkx graph or some edges."""
 
+import contextlib
 import numbers
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -70,6 +71,7 @@ def _exact(weight: Any) -> Weight:
     """A float stands for the decimal that it prints as, so that 0.1 and 0.2 tie with 0.3."""
     if isinstance(weight, numbers.Integral):
         return int(weight)
-    if isinstance(weight, numbers.Real | Decimal) and weight - weight == 0:
-        return Fraction(str(weight))
+    if isinstance(weight, numbers.Real | Decimal):
+        with contextlib.suppress(ValueError):  # for an infinity or a NaN
+            return Fraction(str(weight))
     raise ArgumentTypeError(f"a weight is {weight!r:.60}; use finite real numbers")

@@ -8,8 +8,9 @@ from einweave.problems.text import Line, TextFile, as_number
 
 SEPARATORS = "\t;,|"  # Names may hold the later ones when an earlier one is in use.
 MOST_HEADING_ROWS = 8
+LETTER_HEADINGS = (["u", "v"], ["i", "j"])
 
-_ATTRIBUTES = re.compile(r"\s\{.*\}$")  # as networkx writes them
+_ATTRIBUTES = re.compile(r"""(?:\s|[,;|](?=\{["'}]))\{.*\}$""")  # as networkx writes them
 _WEIGHT_ATTRIBUTE = re.compile(r"""["']weight["']: *(?:[\w.]+\()?([^,)}]*)""")
 _END = re.compile(
     r"(source|target|src|dst|dest|destination|origin|from|to)([ _]?(node|vertex|id))*"
@@ -26,6 +27,10 @@ class Row(NamedTuple):
     fields: list[str]
 
     @property
+    def ends(self) -> tuple[str, ...]:
+        return tuple(self.fields[:2])
+
+    @property
     def weight(self) -> str:
         """As it is written, in a third column or among attributes."""
         if len(self.fields) > 2:
@@ -35,7 +40,7 @@ class Row(NamedTuple):
 
     @property
     def is_numeric(self) -> bool:
-        return all(as_number(field) is not None for field in self.fields[:2])
+        return all(as_number(field) is not None for field in self.ends)
 
 
 def split_rows(file: TextFile) -> list[Row]:
@@ -104,9 +109,15 @@ def under_other_heading(file: TextFile, rows: list[Row]) -> list[Row]:
         if len(names) == len(numbers[0].fields) > 2 and not _ends_in_weight(names):
             raise file.error(line, "which columns are the edge's ends? Name them source and target")
         return numbers
-    if len(rows) > 1 and words and _stand_apart(rows[0].fields[:2], rows[1:]):
+    if len(rows) < 2 or not words:
+        return rows
+    (line, names), *body = rows
+    if len(names) == len(body[0].fields) == 3 and _ends_in_weight(names):
+        return body
+    is_usual = names in LETTER_HEADINGS and all({*names}.isdisjoint(row.fields) for row in body)
+    if is_usual or _stand_apart(names[:2], body):
         raise file.error(
-            rows[0].line,
+            line,
             "this could be a heading or an edge; start a heading with '#', or put 'source' and"
             " 'target' on a line above an edge",
         )

@@ -19,6 +19,9 @@ from einweave.problems.solver import Answer, Options, Solver
 
 Vertices = list[Vertex]  # those that are chosen, on one side of the cut, or spin up
 
+# A float this large keeps the logarithms of the terms' shares to only four places.
+LARGEST_SAMPLED_LOG = 1e12
+
 
 @dataclass(frozen=True)
 class Optimum(Answer):
@@ -105,6 +108,11 @@ def partition_function(
     graph = as_graph(graph, problem.is_weighted)
     check_samples(samples, len(graph.vertices))
     log, drawn = log_sum(solver, thermal_model(problem, graph, float(temperature)), samples)
+    if samples and log > LARGEST_SAMPLED_LOG:
+        raise ArgumentError(
+            f"temperature is {temperature!r:.60}, which is too low for fair samples; raise it, or"
+            f" sample the optima with {task.replace('-', '_')}"
+        )
     named = [_chosen(graph, states) for states in drawn.tolist()]
     return Ensemble(log / math.log(10), named, **solver.statistics._asdict())
 

@@ -7,18 +7,22 @@ of states, its tables' scopes, and then the tables, with the last variable of a 
 import bisect
 import itertools
 import math
+import re
 import sys
 
 import numpy as np
 
-from einweave.errors import FileError
-from einweave.files import FilePath
+from einweave.errors import FileError, warn
+from einweave.files import FilePath, read_text
 from einweave.problems.inference.factors import LONGEST_SCOPE, MOST_STATES, FactorGraph
 from einweave.problems.model import Factor, Scope
 from einweave.problems.text import MOST_VARIABLES, Line, TextFile, as_logarithm, as_number
 from einweave.semiring import Array
 
 KINDS = ("MARKOV", "BAYES")  # They differ only in what their tables add up to.
+
+# The comments by which pyAgrum's files are known: on a Markov field's size, or a Bayesian scope.
+_PYAGRUM = re.compile(r"MARKOV\n[0-9]+ # nbr Nodes\n|BAYES\n(?:[0-9 ]+\n){3}[0-9 ]+   # ")
 
 
 class _Words:
@@ -56,7 +60,7 @@ class _Words:
 
 
 def read_uai(path: FilePath) -> FactorGraph:
-    file = TextFile.read(path)
+    file = TextFile.of(str(path), text := read_text(path))
     starts = (i for i, line in enumerate(file.lines) if line.text.split()[0].upper() in KINDS)
     if (start := next(starts, None)) is None:  # Anything above it is a title.
         problem = "expected a UAI model, which starts with MARKOV or BAYES"
@@ -76,6 +80,12 @@ def read_uai(path: FilePath) -> FactorGraph:
         for table, scope in enumerate(scopes)
     ]
     words.finish(f"{tables:,} tables")
+    reordered = 2 if text.startswith("MARKOV") else 3  # A Bayesian table's child is in its place.
+    if _PYAGRUM.match(text) and any(len(scope) >= reordered for scope in scopes):
+        warn(
+            f"{file.name} looks like pyAgrum's, which does not order a table's entries as the UAI"
+            " format does, so this may be another model than yours; pass its tables from Python"
+        )
     return FactorGraph(extents, factors)
 
 

@@ -32,7 +32,8 @@ class Total(NamedTuple):
 
 def check_samples(samples: int, variables: int) -> None:
     most = MOST_SAMPLED_STATES // max(variables, 1)
-    if not isinstance(samples, numbers.Integral) or not 0 <= samples <= most:
+    is_number = isinstance(samples, numbers.Integral) and not isinstance(samples, bool)
+    if not is_number or not 0 <= samples <= most:
         raise ArgumentError(
             f"samples is {samples!r:.30}; ask for a whole number from 0 to {most:,}, and for more"
             " ask again with another seed"
