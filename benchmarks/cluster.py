@@ -1,7 +1,7 @@
 """What workers gain, what a task costs, and what a crash loses.
 
 python -m benchmarks.cluster speed JOB [N ...]     N single-thread workers; 0 is this process alone
-python -m benchmarks.cluster tasks                 the scheduler's and the client's time for each
+python -m benchmarks.cluster tasks                 the scheduler's and the client's time for a task
 python -m benchmarks.cluster kills                 SIGKILL at random moments, and the restart
 python -m benchmarks.cluster sycamore FOLDER       one GPU worker, beside the same plan run directly
 """
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -29,7 +30,7 @@ from einweave.engine import binding, ranges
 from einweave.units import format_count, format_seconds
 
 SYCAMORE = "sycamore_n53_m20_s0_e0_pABCDCDAB.json"
-SHORT_JOB = 250  # vertices
+SHORT_SIDE = 560  # of a dense job that takes two intervals of a checkpoint
 
 
 def timed(call):
@@ -85,16 +86,15 @@ def speed(arguments):
 
 
 def task_cost(arguments):
-    """Tasks of one trivial slice each. The scheduler and the client share this process."""
+    """Ranges of one trivial slice each. The scheduler and the client share this process."""
     binding.RANGE_SECONDS = binding.LARGEST_BOX_BYTES = 0
-    tasks.MOST_RANGES, x = 1, np.ones(2000)
     with local_cluster(1, []) as client:
-        plan = ew.plan("i->", x, slices={"i": 1}, client=client)
-        began = time.process_time()
-        _, seconds = timed(lambda: plan(x))
-        own_seconds = time.process_time() - began
-    print(f"A task takes {1e3 * seconds / x.size:.1f} ms in all,", end=" ")
-    print(f"and {1e3 * own_seconds / x.size:.1f} ms of the scheduler's and the client's CPU")
+        for unit, count, tasks.MOST_RANGES in (("task", 500, 1), ("range", 100_000, 4096)):
+            plan = ew.plan("i->", x := np.ones(count), slices={"i": 1}, client=client)
+            began = time.process_time()
+            plan(x)
+            seconds = (time.process_time() - began) / count
+            print(f"A {unit} takes {format_seconds(seconds)} of the scheduler's and client's CPU")
 
 
 def victim(arguments):
@@ -111,11 +111,11 @@ def victim(arguments):
 
         ranges.Blocks.partials = partials
 
-    with local_cluster(arguments.workers, []) as client:
-        install_log()
-        client.run(install_log)
-        site = {"client": client if arguments.workers else None, "memory_limit": "2 GiB"}
-        plan, operands = graph_job(SHORT_JOB, checkpoint=arguments.folder / "file", **site)
+    cluster = local_cluster(arguments.workers, []) if arguments.workers else nullcontext()
+    with cluster as client:
+        client.run(install_log) if client else install_log()
+        site = {"client": client, "memory_limit": "2 GiB"}
+        plan, operands = dense_job(SHORT_SIDE, checkpoint=arguments.folder / "file", **site)
         print(float(plan(*operands)).hex())
 
 
@@ -131,36 +131,42 @@ def kills(arguments):
         begun = [float(at) for number, at in map(str.split, lines) if int(number) >= saved]
         return saved, max(0, killed_at - min(begun, default=killed_at))
 
-    rng, whole, worst = np.random.default_rng(0), {}, 0
-    for workers in (0, 2):
+    def one_life(workers):
         with tempfile.TemporaryDirectory() as folder:
-            whole[workers] = timed(lambda: start(folder, workers).communicate()[0])  # noqa: B023
-    want = whole[0][0]
-    assert want and whole[2][0] == want
-    for trial in range(arguments.trials):
-        workers = 2 * (trial % 2)
-        moment = rng.uniform(0.1, 0.95) * whole[workers][1]
+            return timed(lambda: start(folder, workers).communicate()[0])
+
+    (want, alone), (got, shared) = one_life(0), one_life(2)
+    assert want and got == want
+    rng, losses, lives = np.random.default_rng(0), [], {0: alone, 2: shared}
+    while len(losses) < arguments.trials:
+        workers = 2 * (len(losses) % 2)
+        moment = rng.uniform(0, lives[workers])
         with tempfile.TemporaryDirectory() as folder:
             with start(folder, workers) as process:
                 time.sleep(moment)
-                is_running, killed_at = process.poll() is None, time.monotonic()
+                if process.poll() is not None:
+                    lives[workers] = moment
+                    continue
                 process.kill()
-            saved, lost = seconds_lost(Path(folder), killed_at)
+            saved, lost = seconds_lost(Path(folder), time.monotonic())
             assert start(folder, workers).communicate()[0] == want
-        worst = max(worst, lost)
+        losses.append(lost)
         print(
-            f"{workers} workers, {'killed at' if is_running else 'done before'} {moment:4.1f} s:"
-            f" {saved:3} ranges saved, {lost:.2f} s lost, the same bits",
+            f"{workers} workers, killed at {moment:4.1f} s: {saved:3} ranges saved,"
+            f" {lost:.2f} s lost, the same bits",
             flush=True,
         )
-    print(f"At most {worst:.2f} s lost; the interval is {checkpoint.INTERVAL_SECONDS:g} s")
+    print(f"At most {max(losses):.2f} s lost; the interval is {checkpoint.INTERVAL_SECONDS:g} s")
 
 
 def sycamore(arguments):
     """The first slices of the whole plan, as a plan of their own, on random tensors."""
     network, device = ew.Network.load(arguments.folder / SYCAMORE), arguments.device
     options = {"dtype": "complex64", "device": device, "memory_limit": arguments.memory_limit}
-    whole = ew.plan(network, time_limit=arguments.time_limit, **options)
+    if arguments.plan:
+        whole = ew.Plan.load(arguments.plan)
+    else:
+        whole = ew.plan(network, time_limit=arguments.time_limit, **options)
     print(*str(whole).splitlines()[:3], sep="\n", flush=True)
     slices = math.prod(network.sizes[label] // block for label, block in whole.slices.items())
     rng = np.random.default_rng(0)
@@ -191,10 +197,12 @@ def sycamore(arguments):
         got, remote = timed(lambda: plan.on(client)(*operands))
     print(f"On a worker: 1 slice in {alone:.3f} s, {2**loops} in {remote:.3f} s")
     print(f"The worker takes {remote / direct:.3f} times as long, and gives {got} for {want}")
+    each = remote / 2**loops
     print(
-        f"One slice of {format_count(slices)} takes {1e3 * direct / 2**loops:.1f} ms, and so all of"
-        f" them {format_seconds(slices * direct / 2**loops)}"
+        f"One slice of {format_count(slices)} takes {format_seconds(each)} on a worker. On paper:"
     )
+    for gpus in (1, 8, 1000):
+        print(f"{gpus:5} GPU(s): {format_seconds(slices * each / gpus)}")
 
 
 if __name__ == "__main__":
@@ -221,7 +229,8 @@ if __name__ == "__main__":
     add("folder", type=Path)
     add("--device", default="gpu", choices=["cpu", "gpu"])
     add("--memory-limit", default="16 GiB")
-    add("--time-limit", type=float, default=3, help="of the search")
+    add("--time-limit", type=float, default=40, help="of the search")
+    add("--plan", type=Path, help="a saved plan of the network, to use instead of a search")
     add("--seconds", type=float, default=4.5, help="about how long each of the two runs is to take")
     arguments = parser.parse_args()
     arguments.run(arguments)
