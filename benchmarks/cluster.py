@@ -163,10 +163,8 @@ def sycamore(arguments):
     """The first slices of the whole plan, as a plan of their own, on random tensors."""
     network, device = ew.Network.load(arguments.folder / SYCAMORE), arguments.device
     options = {"dtype": "complex64", "device": device, "memory_limit": arguments.memory_limit}
-    if arguments.plan:
-        whole = ew.Plan.load(arguments.plan)
-    else:
-        whole = ew.plan(network, time_limit=arguments.time_limit, **options)
+    ew.plan(network, time_limit=0.5, **options)  # to compile the search
+    whole = ew.plan(network, time_limit=arguments.time_limit, **options)
     print(*str(whole).splitlines()[:3], sep="\n", flush=True)
     slices = math.prod(network.sizes[label] // block for label, block in whole.slices.items())
     rng = np.random.default_rng(0)
@@ -229,8 +227,7 @@ if __name__ == "__main__":
     add("folder", type=Path)
     add("--device", default="gpu", choices=["cpu", "gpu"])
     add("--memory-limit", default="16 GiB")
-    add("--time-limit", type=float, default=40, help="of the search")
-    add("--plan", type=Path, help="a saved plan of the network, to use instead of a search")
-    add("--seconds", type=float, default=4.5, help="about how long each of the two runs is to take")
+    add("--time-limit", type=float, default=3, help="of the search")
+    add("--seconds", type=float, default=4, help="about how long each of the two runs is to take")
     arguments = parser.parse_args()
     arguments.run(arguments)
