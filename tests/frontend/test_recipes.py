@@ -104,6 +104,15 @@ def test_mixed_dtypes_are_widened_before_any_sum(dtypes):
         assert_array_equal(got, want)
 
 
+def test_out_may_overlap_an_operand_and_is_still_checked():
+    a = np.arange(16.0).reshape(4, 4)
+    want = a @ a
+    assert ew.einsum("ij,jk", a, a, out=a) is a
+    assert_array_equal(a, want)
+    with pytest.raises(ew.ShapeError):
+        ew.einsum("ij,jk", a, a, out=np.empty((2, 4, 4)))
+
+
 def test_overflow_is_as_silent_as_in_the_engine():
     huge = np.full((40, 40), 1e30, "f4")
     with np.errstate(all="raise"):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from einweave.frontend.recipes import Recipe, recipe_for
+from einweave.frontend.recipes import SMALL_ELEMENTS, Recipe, recipe_for
 from einweave.network import Equation, split_arguments
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def einsum(
     "512 MiB" or "80%". `optimize` is as for `plan`.
     """
     equation, operands = split_arguments(arguments)
-    if out is dtype is memory_limit is None:
+    if dtype is memory_limit is None and (out is None or _takes_a_copy(out, operands)):
         key = [equation, order, casting, optimize, semiring, device]
         for operand in operands:
             if type(operand) is not np.ndarray:
@@ -56,13 +56,28 @@ def einsum(
             except TypeError:  # An option that cannot be hashed is no usual one.
                 recipe = None
             if recipe:
-                return recipe(*operands)
+                result = recipe(*operands)
+                if out is None:
+                    return result
+                if (out.shape, out.dtype) == (result.shape, result.dtype):
+                    out[...] = result
+                    return out
     # Were a global to remember this import, `torch.compile` would compile again once it was set.
     import einweave.frontend.libraries as libraries
 
     options = semiring, dtype, casting, order, device, memory_limit, optimize
     request = libraries.Request.asked(equation, *options)
     return libraries.library_for(operands, out).contract(request, operands, out)
+
+
+def _takes_a_copy(out: Array, operands: Sequence[Array]) -> bool:
+    """Whether `out` is plain and small, and asks for no wider arithmetic than the operands do."""
+    return (
+        type(out) is np.ndarray
+        and out.flags.writeable
+        and out.size <= SMALL_ELEMENTS
+        and all(type(x) is np.ndarray and x.dtype == out.dtype for x in operands)
+    )
 
 
 def _new_recipe(key: list[Any], operands: Sequence[Array]) -> Recipe | None:

@@ -3,9 +3,11 @@
 An intermediate keeps its labels in the order in which they will be summed, soonest outermost, with
 the output's labels innermost. A step's summed labels are then outermost in both of its operands,
 and its result merges their remaining labels in order: neighbouring outputs read neighbouring
-inputs. Users' operands are read where they lie.
+inputs. Users' operands are read where they lie, and an intermediate that meets a large one element
+by element lies as that does.
 """
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ Strides = tuple[int, ...]
 # A step reads all the terms of its sum side by side. At a multiple of this many elements apart they
 # would share one set of a cache and evict each other, so a few cache lines are left between them.
 CONFLICTING_STRIDE, GAP = 4096, 96
+LARGE_ELEMENTS = 1 << 14
 
 
 class Layout(NamedTuple):
@@ -75,10 +78,24 @@ def lay_out(
     consumer = {tensor: i for i, step in enumerate(tree.steps, len(operands)) for tensor in step}
     layouts = list(operands)
     for tensor in range(len(operands), len(tree.labels) - 1):
-        order = sorted(tree.labels[tensor], key=rank.__getitem__)
+        neighbours = (tree.steps[x - len(operands)] for x in (consumer[tensor], tensor))
+        models = [operands[x] for step in neighbours for x in step if x < len(operands)]
+        order = _like_an_operand(tree.labels[tensor], models, extents)
+        order = order or sorted(tree.labels[tensor], key=rank.__getitem__)
         survivors = set(tree.labels[consumer[tensor]])
         layouts.append(dense(order, extents, _gap_at(order, extents, survivors)))
     return [*layouts, final]
+
+
+def _like_an_operand(
+    labels: Collection[Label], operands: Sequence[Layout], extents: Mapping[Label, int]
+) -> list[Label]:
+    """The order of a large operand that has just these labels, so that neither is transposed."""
+    for operand in operands:
+        is_alike = len(operand.strides) == len(labels) and all(map(operand.strides.get, labels))
+        if is_alike and math.prod(extents[label] for label in labels) >= LARGE_ELEMENTS:
+            return operand.fastest_first()
+    return []
 
 
 def _gap_at(order: list[Label], extents: Mapping[Label, int], survivors: set[Label]) -> int | None:
