@@ -1,9 +1,11 @@
+import functools
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+import weakref
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -124,3 +126,17 @@ def test_a_thread_that_outlives_the_main_one_gets_its_work_done():
     settings = os.environ | {"EINWEAVE_THREADS": "2"}
     output = subprocess.check_output([sys.executable, "-c", script], env=settings, text=True)
     assert output == "[1, 2]\n"
+
+
+def test_a_thread_that_has_yet_to_start_holds_nothing_of_the_work(monkeypatch):
+    monkeypatch.setenv("EINWEAVE_THREADS", "2")
+    release = threading.Event()
+    host._pool(1, os.getpid()).submit(release.wait)
+    try:
+        function = functools.partial(pow, 2)
+        alive = weakref.ref(function)
+        assert host.parallel_map(function, [3, 4]) == [8, 16]
+        del function
+        assert alive() is None
+    finally:
+        release.set()

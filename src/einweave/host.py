@@ -79,17 +79,17 @@ def parallel_map(
     No call is still running when this returns or raises, so the caller may free what they use.
     """
     threads = thread_count()
-    pending = collections.deque(enumerate(items))
+    pending = collections.deque((index, function, item) for index, item in enumerate(items))
     results: dict[int, Result] = {}
     errors: list[BaseException] = []
 
     def work() -> None:
         while True:
             try:
-                index, item = pending.popleft()
+                index, call, item = pending.popleft()
             except IndexError:
                 return
-            results[index] = function(item)
+            results[index] = call(item)
 
     def assist(busy: threading.Lock) -> None:
         with busy:
@@ -100,6 +100,7 @@ def parallel_map(
                 pending.clear()
 
     # A thread that starts late finds nothing pending, so only those with their locks are awaited.
+    # Nor does it reach the function or the results, whose memory must come back at once.
     locks = [threading.Lock() for _ in range(1, min(len(items), threads, most_threads))]
     try:
         with contextlib.suppress(RuntimeError):  # Python is exiting, or may start no more threads.
@@ -119,7 +120,7 @@ def parallel_map(
             raise errors[0]
     finally:
         errors.clear()  # A cycle through the traceback would keep the caller's memory.
-    return [results[index] for index in range(len(items))]
+    return [results.pop(index) for index in range(len(items))]
 
 
 @functools.lru_cache(maxsize=1)
