@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -163,7 +163,8 @@ def sycamore(arguments):
     """The first slices of the whole plan, as a plan of their own, on random tensors."""
     network, device = ew.Network.load(arguments.folder / SYCAMORE), arguments.device
     options = {"dtype": "complex64", "device": device, "memory_limit": arguments.memory_limit}
-    ew.plan(network, time_limit=0.5, **options)  # to compile the search
+    with suppress(ew.MemoryLimitError):  # This only compiles the search.
+        ew.plan(network, time_limit=0.5, **options)
     whole = ew.plan(network, time_limit=arguments.time_limit, **options)
     print(*str(whole).splitlines()[:3], sep="\n", flush=True)
     slices = math.prod(network.sizes[label] // block for label, block in whole.slices.items())
