@@ -31,6 +31,10 @@ class IntegerOverflowError(EinweaveError, OverflowError):
 class MemoryLimitError(EinweaveError, MemoryError):
     """A plan needs more memory than it may use."""
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        # Dask would rebuild it with MemoryError.__new__, which refuses this class.
+        return type(self), self.args
+
 
 class RunLimitError(EinweaveError, RuntimeError):
     """The best order that was found would take too long."""

@@ -201,6 +201,65 @@ def test_another_jobs_file_is_refused_untouched(
     assert file.read_bytes() == before
 
 
+@pytest.mark.parametrize("dtype", [object, np.longdouble])
+def test_a_semiring_that_cannot_be_traced_needs_a_name(dtype, file):
+    x = np.arange(4).astype(dtype)
+    with pytest.raises(ValueError, match="give it a name="):
+        ew.plan("i->", x, semiring=own(np.add), checkpoint=file)
+    plus, most = (ew.Semiring(f, np.multiply, 0, 1, f.__name__) for f in (np.add, np.maximum))
+    assert ew.plan("i->", x, semiring=plus, checkpoint=file)(x) == 6
+    with pytest.raises(FileError, match="another job"):
+        ew.plan("i->", x, semiring=most, checkpoint=file)(x)
+
+
+def test_the_file_is_taken_as_it_is_at_the_call(file):
+    x = np.arange(4.0)
+    first, twin, other = (ew.plan(y, x, checkpoint=file) for y in ("i->", "i->", "i->i"))
+    file.write_text("notes")
+    with pytest.raises(FileError, match="is not a checkpoint"):
+        first(x)
+    assert file.read_text() == "notes"
+    file.unlink()
+    assert first(x) == twin(x) == 6
+    before = file.read_bytes()
+    with pytest.raises(FileError, match="another job"):
+        other(x)
+    assert file.read_bytes() == before
+    file.unlink()
+    assert_array_equal(other(x), x)
+
+
+def test_a_file_that_appears_during_a_run_is_not_overwritten(file, fuse, ranges_of, monkeypatch):
+    def run(*arguments, run=Execution.run):
+        file.write_text("notes")
+        return run(*arguments)
+
+    ranges_of(100)
+    monkeypatch.setattr(Execution, "run", run)
+    job = jobs.long_sum()
+    with pytest.raises(FileError, match="something else wrote"):
+        job.run(job.plan(checkpoint=file))
+    assert file.read_text() == "notes"
+
+
+def test_the_file_stays_put_when_the_program_changes_folder(file, monkeypatch):
+    monkeypatch.chdir(file.parent)
+    plan = ew.plan("i->", x := np.ones(3), checkpoint=file.name)
+    (elsewhere := file.with_name("elsewhere")).mkdir()
+    monkeypatch.chdir(elsewhere)
+    plan(x)
+    assert (file.exists(), [*elsewhere.iterdir()]) == (True, [])
+
+
+def test_running_out_of_memory_names_the_remedy(file, monkeypatch):
+    def run(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr(Execution, "run", run)
+    with pytest.raises(ew.MemoryLimitError, match="free some and run again"):
+        ew.plan("i->", x := np.ones(3), checkpoint=file)(x)
+
+
 def sample_job(file):
     """A count modulo a prime, and then a descent with ties. The sample stops within the descent."""
     a, b = np.arange(24).reshape(4, 6) % 5, np.arange(18).reshape(6, 3) % 4
@@ -261,6 +320,7 @@ def test_unusable_files_name_the_cause(file, monkeypatch):
         file: "version 2 .* upgrade",
         file.parent: "not a plain file",
         file.parent / "absent" / "run": "a folder that exists",
+        file.parent / ("long" * 100) / "run": "cannot read",
         3: "not a file name",
     }.items():
         with pytest.raises(FileError, match=message):

@@ -150,6 +150,40 @@ def test_a_task_that_kills_its_workers_is_given_up(client, monkeypatch):
     until(lambda: len(client.nthreads()) == 2)
 
 
+def test_a_worker_that_joins_as_the_run_ends_does_not_spoil_it(client, monkeypatch):
+    def unregister(name, unregister=client.unregister_worker_plugin):
+        async def forget(dask_worker):
+            await dask_worker.plugin_remove(name)
+
+        client.run(forget, workers=[*client.nthreads()][:1])
+        unregister(name)
+
+    monkeypatch.setattr(client, "unregister_worker_plugin", unregister)
+    assert ew.plan("i->", x := np.ones(3), client=client)(x) == 3
+    until(lambda: is_left_clean(client))
+
+
+def test_cancelled_tasks_are_an_error(client, monkeypatch):
+    def submit(*arguments, submit=client.submit, **options):
+        (future := submit(*arguments, **options)).cancel()
+        return future
+
+    monkeypatch.setattr(client, "submit", submit)
+    with pytest.raises(ew.ClusterError, match="cancelled the run's tasks"):
+        ew.plan("i->", x := np.ones(3), client=client)(x)
+    until(lambda: is_left_clean(client))
+
+
+def test_a_worker_that_runs_out_of_memory_is_named(client):
+    class Greedy:
+        def __mul__(self, other):
+            raise MemoryError
+
+    x = np.array([Greedy()])
+    with pytest.raises(ew.MemoryLimitError, match=r"the worker at tcp.* ran out of memory"):
+        ew.plan("i,i", x, x, client=client)(x, x)
+
+
 def test_each_worker_unpacks_once_a_call_and_schedules_once_a_plan(client):
     def uses():
         hits, misses, *_ = importlib.import_module(name)._bound.cache_info()

@@ -25,6 +25,7 @@ from einweave.files import FilePath, as_path, remove_drafts
 from einweave.search import SlicedTree, Tree, to_path
 from einweave.search.paths import follow_path
 from einweave.semiring import MaxCount, Modulo
+from einweave.semiring.definition import UNNAMED
 from einweave.semiring.named import NAMED
 from einweave.units import format_bytes
 
@@ -35,13 +36,15 @@ WRITING_SHARE = 0.1  # A large file is written less often, so as to take no more
 
 class Checkpoint:
     def __init__(self, path: FilePath) -> None:
-        self._path = as_path(path)
-        if not self._path.parent.is_dir():
-            raise FileError(f"cannot write {path}; name a file in a folder that exists")
-        self._records = {(x.sweep, x.inputs): x for x in records.read_records(self._path)}
-        self._unclaimed = set(self._records)
+        self._path = as_path(path).absolute()  # The program may change its folder.
+        self._records: dict[tuple[str, str], Record] = {}
+        self._unclaimed: set[tuple[str, str]] = set()
+        self._seal: bytes | None = None  # of the file as it was last read or written
         self._has_planned = self._has_written = False
         self._due = self._latest = time.monotonic()
+        self._catch_up()
+        if not self._path.parent.is_dir():
+            raise FileError(f"cannot write {path}; name a file in a folder that exists")
 
     def planned(self, contraction: Contraction) -> tuple[Order, SlicedTree] | None:
         """The plan with which this contraction was begun, which a search might not find again."""
@@ -56,6 +59,7 @@ class Checkpoint:
 
     def admit(self, contraction: Contraction, binding: Binding) -> Binding:
         """A sweep that has begun must go on in the same slices and ranges."""
+        self._catch_up()
         digest = _sweep_digest(contraction, binding)
         record = next((x for x in self._records.values() if x.sweep == digest), None)
         if record is None:
@@ -103,11 +107,23 @@ class Checkpoint:
             moved_on()  # This keeps the plan, and finds out at once if the file cannot be written.
         return moved_on
 
+    def _catch_up(self) -> None:
+        """Between calls, the file may have been made, replaced or deleted."""
+        if (seal := records.read_seal(self._path)) != self._seal:
+            own = {key: x for key, x in self._records.items() if key not in self._unclaimed}
+            found = {(x.sweep, x.inputs): x for x in records.read_records(self._path)}
+            self._records, self._unclaimed = found or own, found.keys() - own.keys()
+            self._seal = seal
+
     def _write(self, began: float) -> None:
+        if records.read_seal(self._path) not in (self._seal, None):
+            raise FileError(
+                f"something else wrote {self._path} during this run; give each run its own file"
+            )
         if not self._has_written:
             remove_drafts(self._path)
         try:
-            records.write_records(self._path, list(self._records.values()))
+            self._seal = records.write_records(self._path, list(self._records.values()))
         except FileError as error:
             if not self._path.exists():
                 raise
@@ -189,6 +205,11 @@ def _digests(contraction: Contraction) -> tuple[str, str]:
     arithmetic = contraction.narrowest_coding.arithmetic
     definition: object = None
     if semiring not in NAMED.values() and not isinstance(semiring, Modulo | MaxCount):
+        if not arithmetic.is_native and repr(semiring) == UNNAMED:
+            raise ArgumentError(
+                f"on {arithmetic.dtype} a checkpoint knows a semiring only by its name; give it a"
+                " name=, and another whenever its functions change"
+            )
         # A name says little of a user's own semiring, and its traced formulas say all.
         definition = arithmetic.machine if arithmetic.is_native else arithmetic.operations[2:]
     return network, _digest(network, semiring, definition, contraction.dtypes.result.name)

@@ -66,7 +66,8 @@ def _delivered(client: Client, shipment: bytes) -> Iterator[str]:
         yield name
     finally:
         if client.status == "running":
-            with contextlib.suppress(OSError, ValueError):
+            # A worker that is just joining has nothing to remove, and says so with a KeyError.
+            with contextlib.suppress(OSError, ValueError, KeyError):
                 client.unregister_worker_plugin(name)
             with contextlib.suppress(OSError, ValueError):
                 client.unregister_scheduler_plugin(name)

@@ -7,6 +7,7 @@ each record in turn, in C order. The digest is of all that comes before it.
 import hashlib
 import json
 import math
+import os
 import re
 import stat
 from pathlib import Path
@@ -45,7 +46,8 @@ class Record(NamedTuple):
     state: list[bytes]
 
 
-def write_records(path: Path, records: list[Record]) -> None:
+def write_records(path: Path, records: list[Record]) -> bytes:
+    """Gives the file's new seal."""
     plans: dict[Order, int] = {}
     sweeps = [
         {
@@ -64,10 +66,16 @@ def write_records(path: Path, records: list[Record]) -> None:
     for part in parts:
         digest.update(part)
     write_whole(path, *parts, digest.digest(), is_durable=True)
+    return digest.digest()
+
+
+def read_seal(path: Path) -> bytes | None:
+    """The digest that ends the file, which tells whether it has been replaced."""
+    return _read(path, DIGEST_BYTES)
 
 
 def read_records(path: Path) -> list[Record]:
-    """None if there is no such file yet."""
+    """There are none if there is no such file yet."""
     if (stored := _read(path)) is None:
         return []
     heading = _HEADING.match(stored)
@@ -92,14 +100,16 @@ def damaged(path: Path) -> FileError:
     )
 
 
-def _read(path: Path) -> bytes | None:
+def _read(path: Path, last_bytes: int = 2 * LARGEST_BYTES) -> bytes | None:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise FileError(f"{path} is not a plain file; name another for the checkpoint")
         if status.st_size > 2 * LARGEST_BYTES:
             raise FileError(f"{path} is not a checkpoint: it has {format_bytes(status.st_size)}")
-        return path.read_bytes()
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - last_bytes))
+            return file.read()
     except FileNotFoundError:
         return None
     except OSError as error:

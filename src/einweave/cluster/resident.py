@@ -35,6 +35,10 @@ def run_ranges(name: str, start: int, stop: int, hint: Array | None) -> Finished
         finished: Finished = resident.run(range(start, stop), hint)
     except (DeviceError, MemoryLimitError) as error:
         raise type(error)(f"the worker at {worker.address}: {error}") from None
+    except MemoryError:
+        raise MemoryLimitError(
+            f"the worker at {worker.address} ran out of memory; lower memory_limit"
+        ) from None
     return finished
 
 

@@ -9,6 +9,7 @@ from einweave.engine.binding import Binding
 from einweave.engine.job import Job
 from einweave.engine.progress import announce
 from einweave.engine.ranges import Sweep, run_here
+from einweave.errors import MemoryLimitError
 from einweave.files import FilePath
 
 
@@ -45,5 +46,11 @@ class Site:
             binding.device.require()
             memory.require(binding.needs.peak_bytes, binding.device)
             announce(binding)
-            with binding.device.tidying(binding.needs.peak_bytes):
-                run_here(sweep, None, after_each)
+            try:
+                with binding.device.tidying(binding.needs.peak_bytes):
+                    run_here(sweep, None, after_each)
+            except MemoryError as error:  # A smaller plan could not use the ranges that are saved.
+                raise MemoryLimitError(
+                    "the run ran out of memory; free some and run again, or start over with another"
+                    " checkpoint and a lower memory_limit"
+                ) from error

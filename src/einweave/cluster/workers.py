@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from einweave.engine.device import CPU, Device, Gpu, why_unusable
@@ -47,6 +48,10 @@ def reaching(client: Client) -> Iterator[None]:
     except Exception as error:
         if client.status != "running":
             raise lost from error
+        if isinstance(error, CancelledError):
+            raise ClusterError(
+                "the cluster was restarted, or has cancelled the run's tasks; run again"
+            ) from error
         raise
 
 

@@ -13,6 +13,7 @@ from einweave.semiring.trace import NeedsFloatsError
 
 Array: TypeAlias = Any  # From NumPy or CuPy: NumPy's functions dispatch to either.
 
+UNNAMED = "custom"
 MOST_COMPONENTS = 32  # An element must fit in registers.
 # Checking, encoding or decoding a piece of an array holds at most this many copies of it.
 MOST_TEMPORARIES = 6
@@ -80,7 +81,7 @@ class Semiring:
     """
 
     def __init__(
-        self, add: Operation, multiply: Operation, zero: Any, one: Any, name: str = "custom"
+        self, add: Operation, multiply: Operation, zero: Any, one: Any, name: str = UNNAMED
     ) -> None:
         if not (callable(add) and callable(multiply)):
             raise ArgumentTypeError(
