@@ -23,6 +23,7 @@ LARGEST_BYTES = 2 << 20  # With this much scratch, they take twice as long.
 # In cycles. Memory is slow to start a run, and a copy that changes the fastest axis shuffles.
 PER_BYTE, PER_RUN, CACHED_SHARE, PER_SHUFFLED_ELEMENT = 0.15, 50, 0.2, 0.4
 PER_STRETCH, PER_STORED_VECTOR = 400, 10
+STRAGGLING = 0.3
 
 Lengths = tuple[int, ...]
 
@@ -94,7 +95,8 @@ def per_multiply_add(levels: Levels, along_lanes: int) -> float:
 
 
 class Grower:
-    def __init__(self, geometry: Geometry, lanes: str, levels: Levels) -> None:
+    def __init__(self, geometry: Geometry, lanes: str, levels: Levels, threads: int = 1) -> None:
+        self._threads = threads
         self._geometry, self._lanes, self._levels = geometry, lanes, levels
         self._axes = axes = geometry.kept + geometry.summed
         self._kept, self._element_bytes = len(geometry.kept), levels.machine.element_bytes
@@ -113,7 +115,7 @@ class Grower:
             for order in self._orders
         ]
 
-    def grow(self, most_bytes: float, least_tasks: int = 1, terms: Lengths = ()) -> Blocked:
+    def grow(self, most_bytes: float, terms: Lengths = ()) -> Blocked:
         """The cheapest block met on the way to the largest. It has these `terms`, if any."""
         summed = self._geometry.summed
         if not terms and self._geometry.terms <= MOST_TERMS:  # One stretch saves a pass over sums.
@@ -125,7 +127,6 @@ class Grower:
             for each in self._longer(lengths, self._kept if terms else len(lengths))
             if self._size_bytes(each) <= min(most_bytes, LARGEST_BYTES)
             and math.prod(each[self._kept :]) <= MOST_TERMS
-            and self._counts(each)[0] >= min(least_tasks, self._counts(lengths)[0])
         ]:
             _, lengths = cheapest = min(longer)
             best = min(best, cheapest)
@@ -144,7 +145,9 @@ class Grower:
             self._geometry.terms + PER_STORED_VECTOR * stretches
         )
         copies = crowding * (stretches * (copy_a + copy_b) + copy_c)
-        return tasks * (copies + stretches * PER_STRETCH + c * per_output)
+        # Threads finish unevenly, so the last of them runs alone for part of a task.
+        rounds = -(-tasks // self._threads) + STRAGGLING * (self._threads > 1)
+        return rounds * (copies + stretches * PER_STRETCH + c * per_output)
 
     def _counts(self, lengths: Lengths) -> tuple[int, int]:
         """The tasks, and the stretches in each."""

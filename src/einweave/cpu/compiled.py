@@ -57,7 +57,8 @@ class Compiled:
         self._held, self.table_address = (table, held), table.ctypes.data
         shares = 1 if threads == 1 else threads * TASKS_PER_THREAD
         calls = max(min(shares, work // LEAST_WORK_PER_THREAD), work // MOST_WORK_PER_CALL, 1)
-        calls = min(calls, tasks)
+        if calls > 1 and tasks < TASKS_PER_THREAD * calls:  # Calls of so few would be uneven.
+            calls = tasks
         self._ranges = list(itertools.pairwise(tasks * i // calls for i in range(calls + 1)))
 
     @staticmethod

@@ -8,7 +8,8 @@ from einweave.cpu.target import target
 from einweave.search import Rates
 from einweave.semiring import Arithmetic
 
-VECTOR_INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 3.6e9, 2.2e10
+VECTOR_INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 2.7e9, 2.2e10
+TYPICAL_GAIN = 4 / 3  # The search's rate is that of lanes that must be permuted, and most need not.
 # A step with this many multiply-adds for each element moved goes to BLAS, which is so much quicker.
 BLAS_INTENSITY, BLAS_GAIN = 32, 1.8
 # Its threads spin between calls, so each needs little work. They scale as this power.
@@ -57,4 +58,4 @@ def predicted_rates(arithmetic: Arithmetic) -> Rates:
     multiply_adds, elements, step = astuple(search_rates(arithmetic))
     blas_threads = host.blas_thread_count() if arithmetic.suits_blas else 0
     threads = host.thread_count() if arithmetic.is_native else 1
-    return ThreadedRates(multiply_adds, elements, step, threads, blas_threads)
+    return ThreadedRates(TYPICAL_GAIN * multiply_adds, elements, step, threads, blas_threads)

@@ -26,6 +26,7 @@ TINY_WORK = 1 << 12  # Multiply-adds that cost less than the call: one plain ker
 # Choosing a block takes a millisecond, and a small one is mostly edges.
 LEAST_BLOCKED_WORK, LEAST_THIN_BLOCKED_WORK, LEAST_WORKSPACE_BYTES = 1 << 17, 1 << 19, 64 << 10
 FAT_TERMS, FAT_SIDE = 32, 16  # From here up, packing is repaid.
+FAT_SCATTERED_TERMS = 256  # the same, where rows and columns interleave, and copies must gather
 LONG_ROW, LONG_SUM = 256, 1024
 # In a sum this short, a ragged piece costs a pass over memory. Fewer lanes do not repay a split.
 SHORT_SUM_VECTORS, LEAST_LANES = 16, 4
@@ -37,6 +38,7 @@ BUSY_STREAMING_OUTPUTS, BUSY_BLOCKED_OUTPUTS = 1 << 10, 1 << 18
 # A streamed part must stay in cache while its tile is reused; a blocked one bounds only its table.
 STREAMED_PARTS, BLOCKED_PARTS = Parts(32, 256), Parts(1024, 1 << 16)
 TASKS_PER_THREAD, LEAST_WORK_PER_THREAD = 4, 1 << 21  # That is about as long as waking one takes.
+EVEN_TASKS_PER_THREAD = 16  # With so many, it matters little how they divide.
 # Memory is set aside for this many threads however many there are, so that results repeat.
 NOMINAL_THREADS = 16
 
@@ -62,15 +64,13 @@ class Rules:
         )
 
     def shared_out(self, kernel: Blocked, threads: int) -> Blocked:
-        """The same sums, in smaller blocks if that is needed to keep the threads busy."""
-        if threads == 1:
-            return kernel
+        """The same sums, in blocks that divide evenly among the threads."""
         geometry, lengths, lanes = kernel
-        tasks = min(TASKS_PER_THREAD * threads, geometry.work // LEAST_WORK_PER_THREAD)
-        if kernel.tasks >= tasks:
+        threads = min(threads, geometry.work // LEAST_WORK_PER_THREAD)
+        if threads <= 1 or kernel.tasks >= EVEN_TASKS_PER_THREAD * threads:
             return kernel
         terms = lengths[len(geometry.kept) :]
-        return Grower(geometry, lanes, self.levels).grow(self.workspace_bytes, tasks, terms)
+        return Grower(geometry, lanes, self.levels, threads).grow(self.workspace_bytes, terms)
 
     def _for_blas(self, geometry: Geometry) -> MatrixProduct | Swap | Rearrangement | None:
         work = geometry.outputs * geometry.terms
@@ -93,7 +93,8 @@ class Rules:
             return True
         if min(geometry.a_elements, geometry.b_elements) == 1:
             return False
-        if min(geometry.rows, geometry.columns) >= FAT_SIDE and geometry.terms >= FAT_TERMS:
+        fat_terms = FAT_TERMS if geometry.result_run >= FAT_SIDE else FAT_SCATTERED_TERMS
+        if min(geometry.rows, geometry.columns) >= FAT_SIDE and geometry.terms >= fat_terms:
             return True
         if geometry.outputs * geometry.terms < LEAST_THIN_BLOCKED_WORK:
             return False
