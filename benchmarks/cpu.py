@@ -25,6 +25,11 @@ def whole_numbers(shape, dtype="f4"):
     return np.random.default_rng(list(shape)).integers(-3, 4, shape, np.int8).astype(dtype)
 
 
+def in_turn(runs, repeats):
+    """A rival's idle threads go on spinning, so the next waits for them to stop."""
+    return median_seconds(runs, repeats, pause=0.15 * (torch.get_num_threads() > 1))
+
+
 def peaks():
     """Multiply-adds a second in BLAS, and elements a second in a copy, both in float32."""
     square, line = np.ones((SIDE, SIDE), "f4"), np.ones(1 << 25, "f4")
@@ -43,7 +48,7 @@ def network(rates):
     np.testing.assert_allclose(plan(*operands), peer(operands), rtol=1e-4)
     runs = {"einweave": lambda: plan(*operands), "cotengra with NumPy": lambda: peer(operands)}
     floor = networks.floor_seconds(labels, plan.path, *rates)
-    report("200 vertices, sum-product", median_seconds(runs, 5), floor)
+    report("200 vertices, sum-product", in_turn(runs, 5), floor)
 
 
 def max_plus(rates):
@@ -59,7 +64,7 @@ def max_plus(rates):
     }
     for name in ("einweave", "in int16"):
         np.testing.assert_array_equal(runs[name]().ravel(), runs["tropical-gemm"]())
-    report(f"max-plus {SIDE}^3, float32", median_seconds(runs, 7), SIDE**3 / rates[0])
+    report(f"max-plus {SIDE}^3, float32", in_turn(runs, 7), SIDE**3 / rates[0])
 
 
 def products(rates):
@@ -95,7 +100,7 @@ def pair(equation, sizes, rates):
     work, moved = math.prod(sizes.values()), pairs.elements_moved(equation, sizes)
     if len(terms) == 2 and set(terms[0]) & set(terms[1]) & set(equation.split("->")[1]):
         del runs["opt_einsum"]  # With a batch label it falls back on NumPy's plain loops.
-    seconds = median_seconds(runs, 5)
+    seconds = in_turn(runs, 5)
     extents = "x".join(str(sizes[label]) for label in sorted(sizes))
     report(f"{equation} {extents}", seconds, max(work / rates[0], moved / rates[1]))
     return 1 / seconds.pop("einweave") * min(seconds.values())
@@ -138,7 +143,7 @@ def workload(make, dtype, rates):
     }
     np.testing.assert_allclose(runs["einweave"](), runs["opt_einsum"](), rtol=1e-10)
     floor = plan.cost.multiply_adds / rates[0] * (8 if dtype == "c16" else 2)
-    report(f"{make.__name__}, {np.dtype(dtype)}", median_seconds(runs, 7), floor)
+    report(f"{make.__name__}, {np.dtype(dtype)}", in_turn(runs, 7), floor)
 
 
 def small_calls(rates, calls=1000):

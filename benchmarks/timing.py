@@ -4,12 +4,14 @@ import statistics
 import time
 
 
-def median_seconds(runs, repeats, synchronise=lambda: None):
+def median_seconds(runs, repeats, synchronise=lambda: None, pause=0):
     """The median wall time of each named function, after one warm-up call."""
     times = {name: [] for name in runs}
     for _ in range(1 + repeats):
         for name, run in runs.items():
             synchronise()
+            if pause:
+                time.sleep(pause)
             began = time.perf_counter()
             run()
             synchronise()

@@ -61,9 +61,9 @@ def free_bytes() -> int:
     return int(min([psutil.virtual_memory().available, *control_groups.memory_headroom()]))
 
 
-def surely_free_bytes() -> int:
-    """A small share of what was free this second. Asking may take as long as filling 20 MB."""
-    return _free_bytes_in(int(time.monotonic())) // 64
+def recent_free_bytes() -> int:
+    """What was free this second. Asking may take as long as filling 20 MB."""
+    return _free_bytes_in(int(time.monotonic()))
 
 
 @functools.lru_cache(maxsize=1)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import einweave as ew
 from einweave import host, terminal
-from einweave.cpu import program
+from einweave.cpu import program, spare
 from einweave.engine import cache, execution
 from tests.memory import check_random_limit, peak_on_host, smallest_limit
 
@@ -120,6 +120,27 @@ def test_a_hopeless_limit_for_a_large_network_is_refused_before_any_search():
         ew.plan(chain, memory_limit="1 KiB", optimize=lambda *network: 1 / 0)
 
 
+def test_a_kept_arena_is_used_again_and_freed_with_its_plan():
+    a, b = whole(2100, 2), whole(2, 2100)
+    arguments, want = ("ij,jk,kl,li->", a, b, a, b), np.trace((b @ a) @ (b @ a))
+    options = {"optimize": [(0, 1), (0, 1), (0, 1)]}  # Both halves are 35 MB.
+    ew.einsum(*arguments, **options)
+    tracemalloc.start()
+    try:
+        assert ew.einsum(*arguments, **options) == want
+        assert tracemalloc.get_traced_memory()[0] < MIB
+        plan = ew.plan(*arguments, **options)
+        plan(a, b, a, b)
+        tracemalloc.reset_peak()
+        held = tracemalloc.get_traced_memory()[0]
+        assert plan(-a, b, a, b) == -want
+        assert 32 * MIB < held > tracemalloc.get_traced_memory()[1] - MIB
+        del plan
+        assert tracemalloc.get_traced_memory()[0] < MIB
+    finally:
+        tracemalloc.stop()
+
+
 def test_hundreds_of_slices_in_tiny_pieces_leave_nothing_behind():
     check_random_limit(1462, "cpu", 2_000_000)
 
@@ -205,14 +226,14 @@ def test_a_plan_that_finds_less_memory_than_it_needs_plans_again_once(monkeypatc
 
 
 def test_a_failed_allocation_releases_the_caches_and_plans_again(monkeypatch):
-    allocate = program.aligned_block
+    allocate = spare.aligned_block
 
     def scarce(count):
         if count > 20 * MIB:
             raise MemoryError
         return allocate(count)
 
-    monkeypatch.setattr(program, "aligned_block", scarce)
+    monkeypatch.setattr(spare, "aligned_block", scarce)
     operands, want = complete_graph(150)
     ew.einsum("i->", np.ones(3), semiring="max-plus")
     with pytest.warns(RuntimeWarning, match="could not be allocated on cpu.*planned again"):

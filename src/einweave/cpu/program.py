@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from einweave import host
-from einweave.cpu import blas, frame
+from einweave.cpu import blas, frame, spare
 from einweave.cpu.blocks import Blocked
 from einweave.cpu.compiled import Compiled, in_one_call, table_bytes
 from einweave.cpu.levels import Levels
@@ -126,7 +126,7 @@ class _CpuRun(Run):
         schedule, scratch_bytes = program.schedule, program.scratch_bytes
         self.has_constants = kept is not None
         self.kept = aligned_block(schedule.kept_bytes) if kept is None else kept
-        arena = aligned_block(schedule.arena_bytes + program.threads * scratch_bytes)
+        arena = spare.arena(schedule.arena_bytes + program.threads * scratch_bytes)
         self._blocks = arena, self.kept
         self.bases = Integers("q", bytes(8 * program.slots))
         for slot, block in enumerate(self._blocks):

@@ -30,7 +30,7 @@ FAT_SCATTERED_TERMS = 256  # the same, where rows and columns interleave, and co
 LONG_ROW, LONG_SUM = 256, 1024
 # In a sum this short, a ragged piece costs a pass over memory. Fewer lanes do not repay a split.
 SHORT_SUM_VECTORS, LEAST_LANES = 16, 4
-BLAS_SIDE = 16  # Thinner products stream more quickly.
+BLAS_SIDE, WIDE_BLAS_SIDE = 16, 192  # Thinner products stream more quickly.
 # Copying whole tensors for BLAS pays if it does this many multiply-adds for each element.
 USES_PER_COPY, LEAST_REARRANGED_WORK = 400, 1 << 30
 # Independent of the thread count, so that the order of summation is too.
@@ -93,8 +93,9 @@ class Rules:
             return True
         if min(geometry.a_elements, geometry.b_elements) == 1:
             return False
-        fat_terms = FAT_TERMS if geometry.result_run >= FAT_SIDE else FAT_SCATTERED_TERMS
-        if min(geometry.rows, geometry.columns) >= FAT_SIDE and geometry.terms >= fat_terms:
+        if min(geometry.rows, geometry.columns) >= FAT_SIDE and geometry.terms >= (
+            FAT_TERMS if geometry.result_run >= FAT_SIDE else FAT_SCATTERED_TERMS
+        ):
             return True
         if geometry.outputs * geometry.terms < LEAST_THIN_BLOCKED_WORK:
             return False
@@ -138,10 +139,9 @@ class Rules:
 
 
 def _as_whole_product(geometry: Geometry) -> MatrixProduct | Swap | None:
-    """BLAS packs afresh for each of a batch, so rows and columns must not be left in that."""
-    product = as_matrix_product(geometry, BLAS_SIDE)
+    """BLAS packs afresh for each of a batch, so only wide sides may leave the rest to that."""
     is_whole = sum(not (axis.a and axis.b) for axis in geometry.kept) == 2
-    return product if is_whole else None
+    return as_matrix_product(geometry, BLAS_SIDE if is_whole else WIDE_BLAS_SIDE)
 
 
 def _has_many_streams(geometry: Geometry) -> bool:

@@ -17,6 +17,7 @@ MOST_STEPS = 4096  # in a stage, so that Ctrl-C is seen
 # Strands are sought in a run with so many threads' worth of work, whose steps are not all tiny,
 # and used if they have this share of it. Their results all live at once, so those are bounded.
 LEAST_THREADS_WORTH, LEAST_MEAN_WORK, LEAST_SHARE, MOST_RESULT_BYTES = 4, 1 << 11, 1 / 3, 16 << 20
+SLIGHT_SHARE = 1 / 10  # of a program's work, beside BLAS's
 
 Chosen = tuple[Step, Kernel]
 
@@ -59,10 +60,11 @@ def may_take_threads(stage: Stage[Kernel], rules: Rules) -> bool:
 
 
 def mixes_pools(chosen: Iterable[Chosen | Transfer]) -> bool:
-    """Whether BLAS has some of the work, and our own kernels have enough to wake threads."""
+    """Whether BLAS has some of the work, and our own kernels too much to do on one thread."""
     steps = [x for x in chosen if not isinstance(x, Transfer)]
-    ours = [step.geometry.work for step, kernel in steps if not isinstance(kernel, MatrixProduct)]
-    return len(ours) < len(steps) and sum(ours) >= LEAST_THREADS_WORTH * LEAST_WORK_PER_THREAD
+    work = sum(step.geometry.work for step, _ in steps)
+    ours = sum(step.geometry.work for step, x in steps if not isinstance(x, MatrixProduct))
+    return max(LEAST_THREADS_WORTH * LEAST_WORK_PER_THREAD, SLIGHT_SHARE * work) <= ours < work
 
 
 def _is_short(kernel: Kernel, work: int, rules: Rules) -> bool:

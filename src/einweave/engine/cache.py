@@ -1,10 +1,12 @@
 """The plans that `einsum` remembers, bounded both in number and in the memory that they hold."""
 
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
+from einweave.cpu import spare
 from einweave.gpu import lanes, pool, runtime
 
 MOST_PLANS, MOST_BYTES = 256, 64 << 20
@@ -32,11 +34,12 @@ def remember(key: Hashable, runner: Any) -> None:
 def release_memory() -> None:
     """Free all that einweave keeps between calls, except in plans that you still hold.
 
-    That is the plans that `einsum` remembers, the pinned buffers for copies to a GPU, and the idle
-    blocks of CuPy's pool, which go back to the driver.
+    That is the plans that `einsum` remembers, the CPU's spare arena, the pinned buffers for copies
+    to a GPU, and the idle blocks of CuPy's pool, which go back to the driver.
     """
     with _lock:
         _runners.clear()
+    spare.release(math.inf)
     lanes.release()
     for gpu in runtime.gpus_in_use():
         pool.release(gpu)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from einweave import host
 from einweave.cpu import rates as cpu_rates
+from einweave.cpu import spare
 from einweave.cpu.interpreter import InterpretedProgram
 from einweave.errors import ArgumentError, DeviceError
 from einweave.gpu import libraries, pool, runtime, transfer
@@ -20,6 +21,7 @@ from einweave.semiring import Arithmetic
 GPU_START_SECONDS = 1.0  # to import CuPy, make a context and load kernels
 QUICKLY_PRICED_OPERANDS = 300  # Past this, looking for a GPU comes before pricing the work.
 SURELY_FREE_BYTES = 16 << 20  # Asking what is free takes longer than a call that needs less.
+SURE_SHARE = 1 / 64  # So little of what the host had a moment ago is still there.
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,15 @@ class Cpu:
         return host.free_bytes()
 
     def surely_has(self, size_bytes: int) -> bool:
-        return size_bytes <= SURELY_FREE_BYTES or size_bytes <= host.surely_free_bytes()
+        return (
+            size_bytes <= SURELY_FREE_BYTES or size_bytes <= SURE_SHARE * host.recent_free_bytes()
+        )
 
     def tidying(self, own_bytes: int) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
     def give_back(self, freed_bytes: int) -> None:
-        pass
+        spare.release(freed_bytes)
 
     def rates(self, arithmetic: Arithmetic) -> Rates:
         return cpu_rates.predicted_rates(arithmetic)
