@@ -180,7 +180,9 @@ def _whole_product(network: Network, operands: Sequence[Any], order: str) -> Rec
         laid != batch + rows + columns
         or any(len(set(term)) < len(term) for term in (a, b))
         or not set(a) ^ set(b) <= set(output)
-        or not _suits_blas(network, [network.elements(x) for x in (rows, summed, columns)])
+        or not _suits_blas(
+            network, [network.elements(x) for x in (rows, summed, columns)], operands[0].dtype
+        )
         or network.elements(output) * operands[0].itemsize > LARGEST_PRODUCT_BYTES
     ):
         return None
@@ -199,10 +201,12 @@ def _whole_product(network: Network, operands: Sequence[Any], order: str) -> Rec
     return run
 
 
-def _suits_blas(network: Network, sides: list[int]) -> bool:
+def _suits_blas(network: Network, sides: list[int], dtype: np.dtype[Any]) -> bool:
     multiply_adds = math.prod(network.sizes.values())
     if min(sides) >= BLAS_SIDE:
         return multiply_adds <= MOST_PRODUCT_MULTIPLY_ADDS
+    if dtype.kind == "c":  # BLAS multiplies by one, which spoils a complex infinity.
+        return False
     largest = max(map(network.elements, (*network.inputs, network.output)))
     is_mid_sized = SMALL_ELEMENTS < largest <= STRAIGHT_ELEMENTS
     return is_mid_sized and sides[1] > 1 and math.prod(sides) >= BLAS_SIDE**2
