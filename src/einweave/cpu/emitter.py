@@ -12,7 +12,7 @@ from einweave.cpu.target import Target
 
 Value: TypeAlias = Any  # an llvmlite value
 
-I1, I32, I64 = (ir.IntType(bits) for bits in (1, 32, 64))
+I32, I64 = ir.IntType(32), ir.IntType(64)
 # Every kernel takes the addresses of a, b, c, its table and scratch memory, and a range of tasks.
 ARGUMENTS = 7
 KernelFunction = Callable[[int, int, int, int, int, int, int], None]

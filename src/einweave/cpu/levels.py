@@ -107,9 +107,8 @@ class Levels:
     def streams_well(self, geometry: Geometry) -> bool:
         """Whether the result's order gives full vectors that need no gathering."""
         lanes, rest = take(nest_of(geometry.kept), self.lanes, fill=True)
-        return self.moves_vectors(lanes) and geometry.outputs >= LEAST_FILL * self.lanes * trips(
-            rest
-        )
+        is_full = geometry.outputs >= LEAST_FILL * self.lanes * trips(rest)
+        return self.moves_vectors(lanes) and is_full
 
     def _is_one_stream(self, geometry: Geometry, lanes: Nest) -> bool:
         """Whether sums run along a's rows. A tile would read them by turns, and spoil prefetch."""

@@ -126,7 +126,7 @@ class Rules:
         is_short = geometry.terms < SHORT_SUM_VECTORS * lanes
         if geometry.b_elements > 1 or not (is_short and self.levels.can_permute):
             return split
-        # A plain sum never goes in blocks, and part-filled vectors beat gathered ones.
+        # A short plain sum is not packed, and part-filled vectors beat gathered ones.
         split = split or split_for_lanes(geometry, max(lanes // 2, LEAST_LANES))
         return split and evened(split, geometry)
 
