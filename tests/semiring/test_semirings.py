@@ -109,7 +109,9 @@ def test_max_times_refuses_what_it_would_get_wrong(device):
         ew.einsum("i,i", x, x, semiring="max-times", device=device)
 
 
-@pytest.mark.parametrize("modulus", [2, 2**31, 2**31 + 1, 2**32, 10**18 + 9, 2**60 + 1, 2**61])
+@pytest.mark.parametrize(
+    "modulus", [2, 3, 2**30, 2**30 + 1, 2**31, 2**31 + 1, 2**32, 10**18 + 9, 2**60 + 1, 2**61]
+)
 def test_residues_are_exact_for_any_modulus(modulus, device):
     rng = np.random.default_rng(modulus)
     a, b = rng.integers(0, modulus, (2, 20, 20))

@@ -133,19 +133,19 @@ def wide_product(x: Any, y: Any) -> tuple[Any, Any]:
 
 @functools.lru_cache(maxsize=256)
 def residues(modulus: int) -> Operations:
-    """Addition and multiplication of int64 residues. Large moduli use Barrett's reduction."""
+    """Sums and products of int64 residues, by Barrett's reduction: vectors cannot divide."""
     bits = (modulus - 1).bit_length()
 
     def reduce_once(x: Any) -> Any:
         return np.where(x >= modulus, x - modulus, x)
 
     def shifted_product(x: Any, y: Any, shift: int) -> Any:
+        if bits <= LIMB_BITS:  # The product fits a word, but may reach its sign, hence the mask.
+            return x * y >> shift & 2 ** (bits + 1) - 1
         high, low = wide_product(x, y)
         return high << (2 * LIMB_BITS - shift) | low >> shift
 
     def multiply(x: Any, y: Any) -> Any:
-        if bits <= LIMB_BITS:
-            return x * y % modulus
         quotient = shifted_product(shifted_product(x, y, bits - 1), 4**bits // modulus, bits + 1)
         return reduce_once(reduce_once(x * y - quotient * modulus))
 
