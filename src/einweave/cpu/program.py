@@ -51,6 +51,7 @@ class CpuProgram:
         self.schedule, self._strand_bytes = in_stages(chosen, self.rules)
 
         # Threads that pack need scratch each, so only as many do as the limit allows.
+        self._shared_out = functools.cache(self.rules.shared_out)
         self._packings: dict[Blocked, Packing] = {}
         needs_for = functools.cache(self._needs_for)
         self.threads = host.thread_count()
@@ -72,7 +73,7 @@ class CpuProgram:
         return blocks + tables + bookkeeping, scratch_bytes, tables
 
     def _packing(self, kernel: Blocked, threads: int) -> Packing:
-        shared = self.rules.shared_out(kernel, threads)
+        shared = self._shared_out(kernel, threads)
         if shared not in self._packings:
             self._packings[shared] = Packing(shared, self.rules.levels)
         return self._packings[shared]
