@@ -35,6 +35,8 @@ WRITING_SHARE = 0.1  # A large file is written less often, so as to take no more
 
 
 class Checkpoint:
+    """An open file. It passes wherever a path does, which is how several plans share one."""
+
     def __init__(self, path: FilePath) -> None:
         self._path = as_path(path).absolute()  # The program may change its folder.
         self._records: dict[tuple[str, str], Record] = {}
@@ -45,6 +47,9 @@ class Checkpoint:
         self._catch_up()
         if not self._path.parent.is_dir():
             raise FileError(f"cannot write {path}; name a file in a folder that exists")
+
+    def __fspath__(self) -> str:
+        return str(self._path)
 
     def planned(self, contraction: Contraction) -> tuple[Order, SlicedTree] | None:
         """The plan with which this contraction was begun, which a search might not find again."""

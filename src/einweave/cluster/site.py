@@ -21,8 +21,7 @@ class Site:
     checkpoint: Checkpoint | None
 
     @staticmethod
-    def of(client: Client | None, checkpoint: FilePath | Checkpoint | None) -> "Site | None":
-        """Plans that make up one job share a `Checkpoint`."""
+    def of(client: Client | None, checkpoint: FilePath | None) -> "Site | None":
         if client is not None:
             check_client(client)
         if checkpoint is not None and not isinstance(checkpoint, Checkpoint):

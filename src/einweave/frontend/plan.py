@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from einweave.cluster.checkpoint import Checkpoint
 from einweave.cluster.planning import plan_for
 from einweave.cluster.site import Site
 from einweave.cluster.workers import Client
@@ -47,7 +46,7 @@ def plan(
     constants: Iterable[int] = (),
     run_limit: float | None = None,
     client: Client | None = None,
-    checkpoint: FilePath | Checkpoint | None = None,
+    checkpoint: FilePath | None = None,
 ) -> Plan:
     """Plan a contraction, to inspect it or to run it many times.
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from einweave.cluster.checkpoint import Checkpoint
 from einweave.cluster.site import Site
 from einweave.cluster.workers import Client
 from einweave.engine import arrays
@@ -70,9 +69,7 @@ class Plan:
             binding.seconds if binding else 0.0,
         )
 
-    def on(
-        self, client: Client | None = None, checkpoint: FilePath | Checkpoint | None = None
-    ) -> "Plan":
+    def on(self, client: Client | None = None, checkpoint: FilePath | None = None) -> "Plan":
         """The same order and slices, and so the same bits, on a cluster or under a checkpoint.
 
         With neither, it runs in this process and keeps no checkpoint.

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
-from einweave.cluster.checkpoint import Checkpoint
 from einweave.cluster.site import Site
 from einweave.cluster.workers import Client
 from einweave.engine.device import CPU, named_device
@@ -39,7 +38,7 @@ class Options(TypedDict, total=False):
     time_limit: float | None
     seed: int
     client: Client | None
-    checkpoint: FilePath | Checkpoint | None
+    checkpoint: FilePath | None
 
 
 class Seconds(NamedTuple):
