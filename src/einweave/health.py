@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from einweave import __version__, host
+from einweave import __version__, disk_cache, host
 from einweave.cpu.target import available_targets, target
 from einweave.engine.device import CPU, Device, Gpu
 from einweave.errors import DeviceError, EinweaveError, reason_for
@@ -84,8 +84,8 @@ def _processor() -> str:
 
 
 def _cache() -> str:
-    host.require_cache()
-    return str(host.cache_folder())
+    disk_cache.require_cache()
+    return str(disk_cache.cache_folder())
 
 
 def _gpus() -> Iterator[Finding]:

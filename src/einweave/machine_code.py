@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding
 
-from einweave import host
+from einweave.disk_cache import cached_on_disk
 
 SYMBOL = "kernel"
 _LIBRARY_NUMBERS = itertools.count()
@@ -34,7 +34,7 @@ def load(
     all that the assembly depends on.
     """
     toolchain = (binding.llvm_version_info, binding.get_process_triple(), processor)
-    code = host.cached_on_disk(f"{toolchain}\n{key}", lambda: _object_code(assembly(), processor))
+    code = cached_on_disk(f"{toolchain}\n{key}", lambda: _object_code(assembly(), processor))
     library = (
         binding.JITLibraryBuilder()
         .add_object_img(code)

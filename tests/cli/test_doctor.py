@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import einweave as ew
-from einweave import health, host
+from einweave import disk_cache, health
 from einweave.cli import main
 from einweave.gpu import remedies, runtime
 from einweave.gpu.rules import Rules
@@ -29,7 +29,7 @@ def test_the_report_has_a_row_for_each_check(capsys):
     main(["doctor"])
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["numpy", "ok", np.__version__] in rows
-    assert ["cache", "ok", *str(host.cache_folder()).split()] in rows
+    assert ["cache", "ok", *str(disk_cache.cache_folder()).split()] in rows
     sound = {row[0] for row in rows if row[1:2] == ["ok"]}
     assert sound >= {"einweave", "python", "numba", "processor", "threads", "memory", "cpu"}
 
@@ -70,7 +70,7 @@ def test_an_unwritable_cache_is_explained_in_the_words_of_a_call(tmp_path, monke
     (tmp_path / "file").touch()
     monkeypatch.setenv("EINWEAVE_CACHE", str(tmp_path / "file"))
     with pytest.warns(RuntimeWarning) as caught:
-        host.cached_on_disk("source", bytes)
+        disk_cache.cached_on_disk("source", bytes)
     checks = examined(capsys)
     assert checks["cache"] == {"status": "fault", "detail": str(caught[0].message)}
     assert checks["cpu"]["status"] == "ok"

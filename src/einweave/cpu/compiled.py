@@ -6,7 +6,6 @@ import queue
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from einweave import host
 from einweave.cpu import frame
 from einweave.cpu.emitter import KernelFunction
 from einweave.cpu.levels import Levels
@@ -19,6 +18,7 @@ from einweave.schedule.nest import offsets, trips
 from einweave.schedule.program import Address, Stage
 from einweave.schedule.step import WORK_PER_OUTPUT
 from einweave.semiring import Machine
+from einweave.threads import parallel_map
 
 MOST_WORK_PER_CALL = 1 << 32  # Compiled code does not see Ctrl-C, so it must return often.
 
@@ -132,7 +132,7 @@ def _share_out(work: Callable[[Item, int], None], items: Sequence[Item], run: Co
         free.put(mine)
         run.report(1 / len(items))
 
-    host.parallel_map(call, items, len(run.scratch))
+    parallel_map(call, items, len(run.scratch))
 
 
 def _work(outputs: int, terms: int, machine: Machine) -> int:

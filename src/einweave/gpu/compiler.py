@@ -6,7 +6,7 @@ CuPy's own compiler would flush subnormal numbers to zero, and so disagree with 
 import functools
 from typing import Any, NamedTuple
 
-from einweave import host
+from einweave.disk_cache import cached_on_disk
 from einweave.errors import DeviceError
 from einweave.gpu import remedies, runtime
 from einweave.gpu.source import kernel_source
@@ -37,7 +37,7 @@ def compile_kernel(variant: Variant, machine: Machine, offset_bytes: int, capabi
     source = kernel_source(variant.name, machine, offset_bytes, dict(variant.shape))
     options = [b"--std=c++17", b"--gpu-architecture=sm_%d" % capability]
     key = f"{nvrtc().nvrtcVersion()[1:]} {options}\n{source}"
-    return host.cached_on_disk(key, lambda: _compile(source, options))
+    return cached_on_disk(key, lambda: _compile(source, options))
 
 
 @functools.cache

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from einweave.host import parallel_map
 from einweave.search.anneal import fields, rotations, starts
 from einweave.search.anneal.compiled import Floats
 from einweave.search.anneal.hypergraph import ONE_BIT, hypergraph_of
@@ -22,6 +21,7 @@ from einweave.search.anneal.slices import Slices
 from einweave.search.anneal.squeeze import Squeeze
 from einweave.search.budget import LEAST_EFFORT, Budget
 from einweave.search.objective import Objective
+from einweave.threads import parallel_map
 
 # The shares of the budget at which fresh starts begin to give way, and have ended.
 EXPLORATION = (0.2, 0.5)
