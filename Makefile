@@ -4,7 +4,7 @@ BIN := .venv/bin
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *([0-9]+).*/\2/p')
 GPU := $(if $(filter 12,$(CUDA)),cuda12,$(if $(filter-out 9 10 11,$(CUDA)),cuda13))
 
-.PHONY: demo test benchmark check-install
+.PHONY: demo test stress benchmark check-install
 
 SOLVE := $(BIN)/einweave solve independent-set src/einweave/data/regular3_200.edges
 
@@ -17,6 +17,11 @@ test: .venv/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n auto
+
+# The tests run a small share of these seeds. For more options: python -m tests.stress --help
+stress: .venv/installed-test
+	$(BIN)/python -m tests.stress contractions --count 20000
+	$(if $(GPU),$(BIN)/python -m tests.stress contractions --count 5000 --device gpu)
 
 benchmark: .venv/installed-bench
 	$(BIN)/python -m benchmarks

@@ -1,0 +1,75 @@
+"""Runs seeds in other processes, so that a crash or a hang is reported with its seed."""
+
+import collections
+import multiprocessing
+import multiprocessing.connection
+import time
+import traceback
+from typing import NamedTuple
+
+
+class Outcome(NamedTuple):
+    seed: int
+    covered: list[str]
+    fault: str | None = None
+
+
+def _serve(check, pipe):
+    while True:
+        seed = pipe.recv()
+        try:
+            pipe.send((Outcome(seed, check(seed)), True))
+        except Exception as error:
+            is_sound = "CUDA" not in type(error).__name__  # One fault spoils the whole context.
+            pipe.send((Outcome(seed, [], traceback.format_exc(-4)), is_sound))
+
+
+class _Worker:
+    def __init__(self, check, batch):
+        context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(check, theirs), daemon=True)
+        self.process.start()
+        theirs.close()
+        self.start(batch)
+
+    def start(self, batch):
+        self.batch, self.began = batch, time.monotonic()
+        self.pipe.send(batch[0])
+
+    def finish(self):
+        """The outcome of its seed, and whether it can take another."""
+        if not self.pipe.poll():
+            return Outcome(self.batch[0], [], "it did not finish in time"), False
+        try:
+            return self.pipe.recv()
+        except (EOFError, OSError):
+            self.process.join()
+            return Outcome(self.batch[0], [], f"it crashed ({self.process.exitcode})"), False
+
+    def stop(self):
+        self.process.kill()
+        self.process.join()
+
+
+def outcomes(check, batches, processes, seconds_each):
+    """Each batch of seeds stays in one process, which therefore alone compiles its kernels."""
+    waiting = collections.deque(batches)
+    workers = [_Worker(check, waiting.popleft()) for _ in range(min(processes, len(waiting)))]
+    try:
+        while workers:
+            ready = multiprocessing.connection.wait([x.pipe for x in workers], timeout=1)
+            overdue = time.monotonic() - seconds_each
+            for worker in [x for x in workers if x.pipe in ready or x.began < overdue]:
+                outcome, is_sound = worker.finish()
+                batch = worker.batch[1:] or (waiting.popleft() if waiting else [])
+                if batch and is_sound:
+                    worker.start(batch)
+                else:
+                    worker.stop()
+                    workers.remove(worker)
+                    workers += [_Worker(check, batch)] if batch else []
+                yield outcome
+    finally:
+        for worker in workers:
+            worker.stop()
