@@ -3,43 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
-from einweave.errors import ShapeError
 from einweave.frontend.einsum import einsum
-from einweave.network import Label, Shape
+from einweave.network import Label
 from einweave.notation.arrays import rewrapped
-from einweave.semiring import Array, Semiring, element_shape
-
-Labels = tuple[Label, ...]
-
-
-def is_iterable(value: Any) -> bool:
-    """`torch.compile` cannot follow NumPy's test, so the usual cases are settled before it."""
-    return isinstance(value, list | tuple) or (not isinstance(value, int) and np.iterable(value))
-
-
-def labelled_shape(name: str, array: Array, semiring: Semiring) -> Shape:
-    """The shape, less the last axis if that holds the components of the semiring's elements."""
-    shape, components = tuple(getattr(array, "shape", ())), element_shape(semiring)
-    if components and shape[-1:] != components:
-        raise ShapeError(
-            f"{name} has shape {shape}, but {semiring} needs a last axis of {components[0]} for"
-            " the components of an element"
-        )
-    return shape[: len(shape) - len(components)]
-
-
-def check_extents(operands: Iterable[tuple[str, Labels, Shape]]) -> None:
-    """Refuse a label that has two extents. Each operand is its name, labels and shape."""
-    first: dict[Label, tuple[int, str]] = {}
-    for name, labels, shape in operands:
-        for label, extent in zip(labels, shape, strict=True):
-            known, source = first.setdefault(label, (extent, name))
-            if extent != known:
-                raise ShapeError(
-                    f"label {label!r} has extent {known} in {source} but {extent} in {name}"
-                )
+from einweave.notation.labels import Labels
+from einweave.semiring import Array
 
 
 def contracted(

@@ -12,7 +12,8 @@ from einweave.engine.memory import MemoryLimit
 from einweave.errors import ArgumentTypeError, IntegerOverflowError
 from einweave.frontend.libraries import library_of
 from einweave.notation.arrays import computed, conjugated, device_of, moved, stacked
-from einweave.notation.engine import Labels, contracted
+from einweave.notation.engine import contracted
+from einweave.notation.labels import Labels
 from einweave.notation.parser import parse
 from einweave.notation.scope import SUM_PRODUCT, Scope, bind
 from einweave.notation.syntax import Number, Place, Reference

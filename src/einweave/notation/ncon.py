@@ -8,13 +8,8 @@ from typing import Any
 from einweave.engine.memory import MemoryLimit
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
 from einweave.notation.arrays import as_operand
-from einweave.notation.engine import (
-    as_path,
-    check_extents,
-    contracted,
-    is_iterable,
-    labelled_shape,
-)
+from einweave.notation.engine import as_path, contracted
+from einweave.notation.labels import check_extents, is_iterable, labelled_shape
 from einweave.semiring import Array, Semiring, as_semiring
 
 Legs = tuple[int, ...]

@@ -11,7 +11,8 @@ from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
 from einweave.frontend.einsum import einsum
 from einweave.frontend.libraries import as_array
 from einweave.notation.arrays import as_operand
-from einweave.notation.engine import contracted, is_iterable, labelled_shape
+from einweave.notation.engine import contracted
+from einweave.notation.labels import is_iterable, labelled_shape
 from einweave.semiring import Array, Semiring, as_semiring
 
 

@@ -12,7 +12,7 @@ from einweave.errors import ArgumentError, ArgumentTypeError
 from einweave.frontend.libraries import NUMPY, as_array, check_together, library_of
 from einweave.network import Shape
 from einweave.notation.arrays import as_number, device_of
-from einweave.notation.engine import labelled_shape
+from einweave.notation.labels import labelled_shape
 from einweave.notation.parser import canonical
 from einweave.notation.syntax import Negation, Number, Reference, Statement, walk
 from einweave.semiring import Array, Semiring, as_semiring, element_shape, result_dtype

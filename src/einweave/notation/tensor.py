@@ -3,7 +3,7 @@
 import numbers
 import operator
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -14,7 +14,15 @@ from einweave.frontend.libraries import as_array, check_together, library_of
 from einweave.network import Label, Shape
 from einweave.notation import factors
 from einweave.notation.arrays import as_number, computed, conjugated, device_of, moved
-from einweave.notation.engine import Labels, check_extents, contracted, labelled_shape
+from einweave.notation.engine import contracted
+from einweave.notation.labels import (
+    Labels,
+    among,
+    as_index,
+    check_extents,
+    distinct,
+    labelled_shape,
+)
 from einweave.notation.printing import format_values
 from einweave.semiring import Array, Semiring, as_semiring, element_shape
 
@@ -35,7 +43,7 @@ class Tensor:
     __array_ufunc__ = None  # so that NumPy and CuPy leave `scalar * tensor` to the tensor
 
     def __init__(self, data: Array, labels: Iterable[Label]) -> None:
-        data, labels = as_array(data, "the data"), _distinct(labels)
+        data, labels = as_array(data, "the data"), distinct(labels)
         if len(labels) != len(data.shape):
             raise ShapeError(
                 f"the data has shape {tuple(data.shape)} but the labels are {labels};"
@@ -98,7 +106,7 @@ class Tensor:
 
     def permute(self, labels: Iterable[Label], /) -> "Tensor":
         """The same tensor, with its axes in this order."""
-        labels = _among(labels, self.labels)
+        labels = among(labels, self.labels)
         if len(labels) < len(self.labels):
             raise ArgumentError(f"the order {labels} is incomplete; list all of {self.labels}")
         if labels == self.labels:
@@ -109,7 +117,7 @@ class Tensor:
     def select(self, indices: Mapping[Any, int | slice], /) -> "Tensor":
         """Index by label. An integer removes its label, and a slice keeps it."""
         self._check_keys(indices, "integers or slices")
-        index = {x: _as_index(indices.get(x, slice(None)), x, n) for x, n in self.sizes.items()}
+        index = {x: as_index(indices.get(x, slice(None)), x, n) for x, n in self.sizes.items()}
         kept = [label for label in self.labels if isinstance(index[label], slice)]
         return Tensor(self.data[(*index.values(), ...)], kept)
 
@@ -197,12 +205,12 @@ class Tensor:
     def _check_keys(self, mapping: object, values: str) -> None:
         if not isinstance(mapping, Mapping):
             raise ArgumentTypeError(f"pass a dict from labels to {values}, not {mapping!r}")
-        _among(list(mapping), self.labels)
+        among(list(mapping), self.labels)
 
     def _split(self, left: Iterable[Label], bond: Label) -> tuple[Array, Labels, Labels]:
         """The data with the labels `left` first, those labels, and the rest."""
-        rows = _among(left, self.labels)
-        if _distinct([bond])[0] in self.labels:
+        rows = among(left, self.labels)
+        if distinct([bond])[0] in self.labels:
             raise ArgumentError(f"the tensor already has label {bond!r}; give the bond a new one")
         columns = tuple(label for label in self.labels if label not in rows)
         return self.permute(rows + columns).data, rows, columns
@@ -230,7 +238,7 @@ def contract(
     if output is None:
         kept = tuple(label for label, count in counts.items() if count == 1)
     else:
-        named = _among(output, dict.fromkeys([*counts, *components]))
+        named = among(output, dict.fromkeys([*counts, *components]))
         kept = tuple(label for label in named if label not in components)
     options = {"semiring": semiring, "device": device, "memory_limit": memory_limit}
     data = contracted([x.data for x in tensors], inputs, kept, optimize=optimize, **options)
@@ -265,45 +273,3 @@ def _components_label(tensors: Sequence[Tensor], semiring: Semiring) -> Labels:
                 f" in tensor 0, but tensor {position} has labels {tensor.labels}; end all alike"
             )
     return last
-
-
-def _distinct(labels: Iterable[Label]) -> Labels:
-    if isinstance(labels, set | frozenset) and len(labels) > 1:
-        raise ArgumentTypeError("a set has no order, so it cannot name axes; pass a list")
-    try:
-        ordered = tuple(labels)
-        distinct = set(ordered)
-    except TypeError as error:
-        raise ArgumentTypeError(f"labels must be a list of hashable values ({error})") from None
-    if len(distinct) < len(ordered):
-        repeated = Counter(ordered).most_common(1)[0][0]
-        raise ArgumentError(
-            f"label {repeated!r} is repeated in {ordered}; each axis needs its own, and einsum or"
-            " evaluate takes traces and diagonals"
-        )
-    return ordered
-
-
-def _among(labels: Iterable[Label], known: Collection[Label]) -> Labels:
-    if isinstance(labels, str) and len(labels) > 1 and labels in known:
-        raise ArgumentError(f"a string is read as a label for each letter; pass [{labels!r}]")
-    ordered = _distinct(labels)
-    for label in ordered:
-        if label not in known:
-            raise ArgumentError(f"there is no label {label!r} among {tuple(known)!r:.200}")
-    return ordered
-
-
-def _as_index(index: Any, label: Label, extent: int) -> int | slice:
-    try:
-        if isinstance(index, slice):
-            index.indices(extent)
-            return index
-        position = operator.index(index)
-    except (TypeError, ValueError):
-        raise ArgumentTypeError(
-            f"the index of label {label!r} is {index!r}; pass an integer or a slice of integers"
-        ) from None
-    if not -extent <= position < extent:  # JAX would take the nearest index instead.
-        raise ShapeError(f"index {position} is outside label {label!r}, whose extent is {extent}")
-    return position

@@ -1,0 +1,84 @@
+"""Checks the labels, extents and indices that the notations are given."""
+
+import operator
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
+from einweave.network import Label, Shape
+from einweave.semiring import Array, Semiring, element_shape
+
+Labels = tuple[Label, ...]
+
+
+def is_iterable(value: Any) -> bool:
+    """`torch.compile` cannot follow NumPy's test, so the usual cases are settled before it."""
+    return isinstance(value, list | tuple) or (not isinstance(value, int) and np.iterable(value))
+
+
+def labelled_shape(name: str, array: Array, semiring: Semiring) -> Shape:
+    """The shape, less the last axis if that holds the components of the semiring's elements."""
+    shape, components = tuple(getattr(array, "shape", ())), element_shape(semiring)
+    if components and shape[-1:] != components:
+        raise ShapeError(
+            f"{name} has shape {shape}, but {semiring} needs a last axis of {components[0]} for"
+            " the components of an element"
+        )
+    return shape[: len(shape) - len(components)]
+
+
+def check_extents(operands: Iterable[tuple[str, Labels, Shape]]) -> None:
+    """Refuse a label that has two extents. Each operand is its name, labels and shape."""
+    first: dict[Label, tuple[int, str]] = {}
+    for name, labels, shape in operands:
+        for label, extent in zip(labels, shape, strict=True):
+            known, source = first.setdefault(label, (extent, name))
+            if extent != known:
+                raise ShapeError(
+                    f"label {label!r} has extent {known} in {source} but {extent} in {name}"
+                )
+
+
+def distinct(labels: Iterable[Label]) -> Labels:
+    if isinstance(labels, set | frozenset) and len(labels) > 1:
+        raise ArgumentTypeError("a set has no order, so it cannot name axes; pass a list")
+    try:
+        ordered = tuple(labels)
+        count = len(set(ordered))
+    except TypeError as error:
+        raise ArgumentTypeError(f"labels must be a list of hashable values ({error})") from None
+    if count < len(ordered):
+        repeated = Counter(ordered).most_common(1)[0][0]
+        raise ArgumentError(
+            f"label {repeated!r} is repeated in {ordered}; each axis needs its own, and einsum or"
+            " evaluate takes traces and diagonals"
+        )
+    return ordered
+
+
+def among(labels: Iterable[Label], known: Collection[Label]) -> Labels:
+    if isinstance(labels, str) and len(labels) > 1 and labels in known:
+        raise ArgumentError(f"a string is read as a label for each letter; pass [{labels!r}]")
+    ordered = distinct(labels)
+    for label in ordered:
+        if label not in known:
+            raise ArgumentError(f"there is no label {label!r} among {tuple(known)!r:.200}")
+    return ordered
+
+
+def as_index(index: Any, label: Label, extent: int) -> int | slice:
+    try:
+        if isinstance(index, slice):
+            index.indices(extent)
+            return index
+        position = operator.index(index)
+    except (TypeError, ValueError):
+        raise ArgumentTypeError(
+            f"the index of label {label!r} is {index!r}; pass an integer or a slice of integers"
+        ) from None
+    if not -extent <= position < extent:  # JAX would take the nearest index instead.
+        raise ShapeError(f"index {position} is outside label {label!r}, whose extent is {extent}")
+    return position
