@@ -2,11 +2,13 @@
 
 import json
 import re
+import signal
 import socket
 import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 from einweave.cli import main
@@ -76,6 +78,21 @@ def test_the_same_command_resumes_after_sigkill(tmp_path):
     answer = json.loads(subprocess.check_output(command))
     assert (answer["value"], len(answer["solution"])) == (89, 89)
     assert [*tmp_path.iterdir()] == [file]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows ends a process without a signal")
+@pytest.mark.parametrize("moment", ["starting", "running"])
+def test_sigterm_closes_local_workers_quietly(moment, tmp_path):
+    file = tmp_path / "checkpoint"
+    command = [sys.executable, "-c", HASTY, "solve", "independent-set", DEMO, "--workers", "1"]
+    command += ["--device", "cpu", "--memory-limit", "8MiB", "--checkpoint", str(file)]
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        has_come = process.children if moment == "starting" else file.exists
+        while process.poll() is None and not has_come():
+            time.sleep(0.005)
+        process.terminate()
+        assert process.communicate(timeout=60)[1] == b""  # It also waits for the workers.
+    assert process.returncode == 128 + signal.SIGTERM
 
 
 def test_a_checkpoint_serves_every_contraction_of_its_task_and_no_other(squares, tmp_path, capsys):

@@ -7,10 +7,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from einweave.cli import doctor, plan, solve
+from einweave.cli import doctor, plan, signals, solve
 from einweave.errors import EinweaveError
 
-UNHEALTHY, BAD_INPUT, INTERRUPTED = 1, 2, 130
+UNHEALTHY, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 GC_ALLOCATIONS = 1_000_000  # between collections
 
 
@@ -42,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except EinweaveError as error:
         print(f"einweave: {error}", file=sys.stderr)
         return BAD_INPUT
+    except signals.Terminated:
+        return TERMINATED
     except KeyboardInterrupt:
         return INTERRUPTED
     sys.stdout.write(f"{report}\n")  # In one piece, since a reader such as head may not wait.

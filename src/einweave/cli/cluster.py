@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from einweave.cli import signals
 from einweave.cluster.checkpoint import Checkpoint
 from einweave.cluster.connection import connected, local_cluster, visible_gpus
 from einweave.engine.device import CPU, named_device
@@ -38,7 +39,9 @@ def options_for(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
             if not 1 <= arguments.workers <= MOST_WORKERS:
                 raise ArgumentError(f"--workers must be from 1 to {MOST_WORKERS}")
             cluster = local_cluster(arguments.workers, _gpus(arguments.device))
-            options["client"] = stack.enter_context(cluster)
+            stack.enter_context(signals.unwinding_on_sigterm())
+            with signals.postponed():
+                options["client"] = stack.enter_context(cluster)
         yield options
 
 
