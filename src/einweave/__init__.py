@@ -11,6 +11,7 @@ from einweave.errors import (
     ClusterError,
     DeviceError,
     EinweaveError,
+    FileError,
     IntegerOverflowError,
     MemoryLimitError,
     RunLimitError,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from einweave.frontend.optimiser import PathOptimizer
     from einweave.frontend.plan import plan
     from einweave.frontend.planned import Plan
+    from einweave.frontend.report import Cost
     from einweave.notation import Tensor, contract, evaluate, matmul, tensordot, transpose
     from einweave.notation.ncon import ncon
     from einweave.semiring import MaxCount, Modulo, Semiring
@@ -32,8 +34,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ClusterError",
+    "Cost",
     "DeviceError",
     "EinweaveError",
+    "FileError",
     "IntegerOverflowError",
     "MaxCount",
     "MemoryLimitError",
@@ -62,6 +66,7 @@ _MODULES = {
     "frontend.optimiser": ["PathOptimizer"],
     "frontend.plan": ["plan"],
     "frontend.planned": ["Plan"],
+    "frontend.report": ["Cost"],
     "notation": ["Tensor", "contract", "evaluate", "matmul", "ncon", "tensordot", "transpose"],
     "semiring": ["MaxCount", "Modulo", "Semiring"],
     # For backend="einweave" in other libraries, and no part of the interface.

@@ -172,7 +172,8 @@ def test_a_scalar_goes_into_a_narrower_out_only_if_it_is_exact():
     [
         ({"semiring": "maxplus"}, ValueError, "'max-plus'"),
         ({"semiring": max}, TypeError, "Semiring"),
-        ({"device": "cuda"}, ValueError, "'gpu:1'"),
+        ({"device": "cuda"}, ValueError, "'gpu'"),
+        ({"device": "cuda:1"}, ValueError, "'gpu:1'"),
         ({"memory_limit": "lots"}, ValueError, "512 MiB"),
         ({"memory_limit": 0.8}, ValueError, "80%"),
         ({"memory_limit": -1}, ValueError, "512 MiB"),

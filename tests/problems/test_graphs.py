@@ -75,7 +75,7 @@ def test_a_huge_penalty_does_not_round_the_other_weights(task):
 
 def test_samples_that_could_not_be_fair_are_refused():
     with pytest.raises(ValueError, match="sample the optima with max_cut"):
-        ew.problems.partition_function("max-cut", [(0, 1)], 1e-17, samples=1)
+        ew.problems.thermal_ensemble("max-cut", [(0, 1)], 1e-17, samples=1)
     with pytest.raises(ValueError, match="samples is True"):
         ew.problems.max_cut([(0, 1)], samples=True)
 
@@ -153,12 +153,12 @@ def test_the_partition_function_and_its_samples_match_brute_force(task, device):
     objectives = graph_objectives(task, vertices, edges, {})
     sign = -1 if task == "spin-glass" else 1
     terms = {chosen: math.exp(sign * value / 2.5) for chosen, value in objectives.items()}
-    warm = ew.problems.partition_function(task, edges, 2.5, samples=3000, device=device)
+    warm = ew.problems.thermal_ensemble(task, edges, 2.5, samples=3000, device=device)
     assert warm.value == pytest.approx(math.log10(sum(terms.values())), abs=1e-12)
     assert_drawn_from(warm.samples, terms)
 
     best, optima = optima_of(task, objectives)
-    cold = ew.problems.partition_function(task, edges, 1e-4, samples=5, device=device)
+    cold = ew.problems.thermal_ensemble(task, edges, 1e-4, samples=5, device=device)
     assert cold.value == pytest.approx(sign * best * 1e4 / math.log(10) + math.log10(len(optima)))
     assert all(tuple(sample) in optima for sample in cold.samples)
 

@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> str:
 
 def _as_json(report: Report) -> str:
     answer = report.answer
-    cost, seconds = dataclasses.asdict(answer.cost), answer.seconds._asdict()
+    cost, seconds = dataclasses.asdict(answer.cost), dataclasses.asdict(answer.seconds)
     return json.dumps({**report.keys, "cost": cost, "seconds": seconds, "device": answer.device})
 
 

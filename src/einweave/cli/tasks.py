@@ -1,7 +1,6 @@
 """The tasks of `einweave solve`: the flags that each takes, and what it says."""
 
 import argparse
-import cmath
 import math
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -11,9 +10,8 @@ from typing import Any, NamedTuple
 
 from einweave import problems
 from einweave.errors import ArgumentError
-from einweave.problems.graphs.tasks import Optimum
-from einweave.problems.inference.tasks import Partition
-from einweave.problems.solver import Answer, Options
+from einweave.problems import Answer, Optimum, Partition
+from einweave.problems.solver import Options
 
 
 class Report(NamedTuple):
@@ -81,7 +79,7 @@ def _amplitude(arguments: argparse.Namespace, options: Options) -> Report:
     answer = problems.amplitude(arguments.file, arguments.bits, **options)
     value, log10 = answer.value, float(answer.log10_probability)
     keys = {"value": [value.real, value.imag], "probability": answer.probability}
-    keys |= {"log10_probability": _finite(log10), "phase": cmath.phase(answer.mantissa)}
+    keys |= {"log10_probability": _finite(log10), "phase": float(answer.phase)}
     scale = f" * 2^{answer.exponent}" if answer.exponent else ""
     lines = [
         f"Amplitude of {arguments.bits or 'all zeros'}: ({answer.mantissa:.12g}){scale}",

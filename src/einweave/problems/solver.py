@@ -7,7 +7,6 @@ and then back. They share one search, and their costs go into one record.
 import contextlib
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
 from einweave.cluster.site import Site
@@ -23,6 +22,7 @@ from einweave.frontend.report import Cost
 from einweave.gradients.sampling import Lottery, Share, States, draw_terms
 from einweave.gradients.walk import gradients, record
 from einweave.network import Equation
+from einweave.problems.answers import Seconds
 from einweave.search.budget import HOPELESS_RUN_SECONDS
 from einweave.semiring import Array, Semiring
 
@@ -41,26 +41,12 @@ class Options(TypedDict, total=False):
     checkpoint: FilePath | None
 
 
-class Seconds(NamedTuple):
-    plan: float
-    run: float
-
-
 class Statistics(NamedTuple):
-    """The cost and the device are those of the costliest contraction. The times are of all."""
+    """The fields that every `Answer` has."""
 
     cost: Cost
     seconds: Seconds
     device: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Answer:
-    """What every task's answer tells of how it was found."""
-
-    cost: Cost = field(repr=False, compare=False)
-    seconds: Seconds = field(repr=False, compare=False)
-    device: str = field(repr=False, compare=False)
 
 
 class Solver:
@@ -80,7 +66,7 @@ class Solver:
         self._orders: dict[Equation, dict[str, Any]] = {}
         self._latest: tuple[object, Plan] | None = None
         self._costliest: tuple[Cost, str] | None = None
-        self._seconds = dict.fromkeys(Seconds._fields, 0.0)
+        self._seconds = {"plan": 0.0, "run": 0.0}
 
     @property
     def statistics(self) -> Statistics:

@@ -21,7 +21,12 @@ class Gate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    """Gates on qubits that start in state 0, and are numbered in the order of their declaration."""
+    """Gates on qubits that start in state 0. Make one with `read_circuit` or `parse_circuit`."""
 
-    qubits: int
-    gates: tuple[Gate, ...] = field(repr=False)
+    qubits: int  # how many; they are numbered in the order of their declaration
+    _gates: tuple[Gate, ...] = field(repr=False)
+
+
+def gates_of(circuit: Circuit) -> tuple[Gate, ...]:
+    """They are already fused, in a way that may change, so users are not offered them."""
+    return circuit._gates

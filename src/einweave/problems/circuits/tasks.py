@@ -3,22 +3,22 @@
 import math
 import numbers
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from einweave import host
-from einweave.errors import ArgumentError, ArgumentTypeError, MemoryLimitError, warn
+from einweave.errors import ArgumentError, ArgumentTypeError, MemoryLimitError
 from einweave.files import FilePath
 from einweave.network import Equation
-from einweave.problems.circuits.circuit import Circuit, Gate
+from einweave.problems.answers import Amplitude, Expectation
+from einweave.problems.circuits.circuit import Circuit, Gate, gates_of
 from einweave.problems.circuits.light_cone import light_cone
 from einweave.problems.circuits.network import OPEN, circuit_network
 from einweave.problems.circuits.qasm import read_circuit
 from einweave.problems.circuits.simplify import simplify, smallest_element
 from einweave.problems.circuits.wide import WIDE, narrowed, widened
-from einweave.problems.solver import Answer, Options, Solver
+from einweave.problems.solver import Options, Solver
 from einweave.problems.text import is_path
 from einweave.semiring import Array
 from einweave.units import format_bytes
@@ -31,43 +31,6 @@ _PAULIS = {
     "Y": np.array([[0, -1j], [1j, 0]], complex),
     "Z": np.array([[1, 0], [0, -1]], complex),
 }
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Amplitude(Answer):
-    """`mantissa * 2**exponent`: a number, or an array with an axis for each open qubit.
-
-    The exponent is 0 unless the amplitudes are too small, or nearly, for a double.
-    """
-
-    mantissa: Any
-    exponent: int
-
-    @property
-    def value(self) -> Any:
-        return self._as_double(self.mantissa * 2.0**self.exponent, "amplitude")
-
-    @property
-    def probability(self) -> Any:
-        return self._as_double((abs(self.mantissa) * 2.0**self.exponent) ** 2, "probability")
-
-    @property
-    def log10_probability(self) -> Any:
-        with np.errstate(divide="ignore"):
-            return 2 * (np.log10(abs(self.mantissa)) + self.exponent * math.log10(2))
-
-    def __repr__(self) -> str:
-        return f"Amplitude({self.mantissa}{f' * 2**{self.exponent}' if self.exponent else ''})"
-
-    def _as_double(self, rounded: Any, name: str) -> Any:
-        if np.max(abs(rounded)) < np.finfo(float).tiny and np.any(self.mantissa):
-            warn(f"the {name} is too small for a double; see log10_probability")
-        return rounded
-
-
-@dataclass(frozen=True)
-class Expectation(Answer):
-    value: float
 
 
 def amplitude(
@@ -83,7 +46,7 @@ def amplitude(
     ends = _by_qubit(bits, "bits", ("0", "1", OPEN), circuit)
     if OPEN in bits:
         _require_room(bits.count(OPEN))  # before what may be a long search
-    mantissa, exponent = _contract(solver, circuit.gates, ends)
+    mantissa, exponent = _contract(solver, gates_of(circuit), ends)
     mantissa = mantissa if OPEN in bits else complex(mantissa)
     return Amplitude(mantissa, exponent, **solver.statistics._asdict())
 
@@ -98,7 +61,7 @@ def expectation(
     solver, circuit = Solver(options), _as_circuit(circuit)
     letters = _by_qubit(_spelt_out(paulis, circuit), "paulis", ("I", *_PAULIS), circuit)
     observable = [Gate((qubit,), _PAULIS[x]) for qubit, x in letters.items() if x != "I"]
-    cone = light_cone(circuit.gates, observable)
+    cone = light_cone(gates_of(circuit), observable)
     there_and_back = [*cone, *observable, *(gate.inverse() for gate in reversed(cone))]
     ends = {qubit: "0" for gate in there_and_back for qubit in gate.qubits}
     mantissa, exponent = _contract(solver, there_and_back, ends)

@@ -3,7 +3,6 @@
 import math
 import numbers
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Unpack
 
@@ -11,22 +10,16 @@ import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError
 from einweave.files import FilePath
+from einweave.problems.answers import ModelCount
 from einweave.problems.formulas.cnf import read_cnf
 from einweave.problems.formulas.formula import Formula, Reduced, reduce
 from einweave.problems.model import FORBIDDEN
 from einweave.problems.questions.counts import count_allowed
 from einweave.problems.questions.sums import log_sum
 from einweave.problems.questions.totals import check_samples
-from einweave.problems.solver import Answer, Options, Solver
+from einweave.problems.solver import Options, Solver
 from einweave.problems.text import MOST_VARIABLES, as_logarithm, is_path
 from einweave.semiring import Array
-
-
-@dataclass(frozen=True)
-class ModelCount(Answer):
-    value: float  # log10 of the count, or of the weighted count
-    count: int  # of the models, whatever their weights
-    samples: list[list[int]] = field(repr=False)  # a literal for each variable
 
 
 def model_count(

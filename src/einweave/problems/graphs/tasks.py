@@ -3,11 +3,12 @@
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Unpack
 
 from einweave.errors import ArgumentError
-from einweave.problems.graphs.graph import Graph, Vertex
+from einweave.problems.answers import Ensemble, Optimum, Polynomial, Vertices
+from einweave.problems.graphs.graph import Graph
 from einweave.problems.graphs.models import PROBLEMS, Problem, integer_model, thermal_model
 from einweave.problems.graphs.sources import as_graph
 from einweave.problems.questions.counts import survey_optima
@@ -15,31 +16,10 @@ from einweave.problems.questions.optima import best_assignment, best_score
 from einweave.problems.questions.polynomial import score_polynomial
 from einweave.problems.questions.sums import log_sum
 from einweave.problems.questions.totals import check_samples
-from einweave.problems.solver import Answer, Options, Solver
-
-Vertices = list[Vertex]  # those that are chosen, on one side of the cut, or spin up
+from einweave.problems.solver import Options, Solver
 
 # A float this large keeps the logarithms of the terms' shares to only four places.
 LARGEST_SAMPLED_LOG = 1e12
-
-
-@dataclass(frozen=True)
-class Optimum(Answer):
-    value: float
-    solution: Vertices | None
-    count: int | None
-    samples: list[Vertices] = field(repr=False)
-
-
-@dataclass(frozen=True)
-class Ensemble(Answer):
-    value: float  # log10 of the partition function
-    samples: list[Vertices] = field(repr=False)
-
-
-@dataclass(frozen=True)
-class Polynomial(Answer):
-    value: list[int]  # the coefficients, from the constant up
 
 
 def independent_set(
@@ -92,7 +72,7 @@ def spin_glass(
     return _optimum(PROBLEMS["spin-glass"], graph, fields, solution, count, samples, options)
 
 
-def partition_function(
+def thermal_ensemble(
     task: str, graph: Any, temperature: float, *, samples: int = 0, **options: Unpack[Options]
 ) -> Ensemble:
     """The sum of exp(-energy / temperature), and samples in proportion to its terms.

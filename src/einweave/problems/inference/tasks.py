@@ -2,41 +2,24 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 import numpy as np
 
 from einweave.errors import warn
 from einweave.files import FilePath
+from einweave.problems.answers import Explanation, Marginals, Partition
 from einweave.problems.inference.factors import conditioned, without_barren
 from einweave.problems.inference.sources import as_evidence, as_factor_graph
 from einweave.problems.model import FORBIDDEN, Model
 from einweave.problems.questions.optima import best_assignment
 from einweave.problems.questions.sums import log_sum, shares
 from einweave.problems.questions.totals import check_samples
-from einweave.problems.solver import Answer, Options, Solver
+from einweave.problems.solver import Options, Solver
 from einweave.semiring import Array
 
 Source = FilePath | Iterable[tuple[Sequence[int], Any]]
 Evidence = FilePath | Mapping[int, int] | None
-
-
-@dataclass(frozen=True)
-class Partition(Answer):
-    value: float  # log10 of Z, given the evidence
-    samples: list[list[int]] = field(repr=False)  # a state for each variable
-
-
-@dataclass(frozen=True)
-class Marginals(Partition):
-    marginals: list[Array] | None = field(repr=False)  # none if the evidence is impossible
-
-
-@dataclass(frozen=True)
-class Explanation(Answer):
-    value: float  # log10 of its weight
-    solution: list[int] | None  # none if the evidence is impossible
 
 
 def partition(

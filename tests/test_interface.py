@@ -1,0 +1,168 @@
+"""The public names, each of which is a promise. A line here may gain names, and never lose one."""
+
+import dataclasses
+import inspect
+import re
+import typing
+from pathlib import Path
+
+import pytest
+
+import einweave as ew
+from einweave.problems.solver import Options
+
+WHERE = "semiring device memory_limit"
+TASK = "device memory_limit time_limit seed client checkpoint"
+ANSWER = "cost seconds device"
+
+# The arguments of all that users call, in order.
+CALLS = {
+    "einsum": f"*arguments out dtype order casting optimize {WHERE}",
+    "plan": f"*arguments dtype order casting {WHERE} optimize minimize time_limit seed slices"
+    " constants run_limit client checkpoint",
+    "release_memory": "",
+    "contract": f"*tensors output optimize {WHERE}",
+    "evaluate": f"statement / * {WHERE} **values",
+    "matmul": f"a b / * {WHERE}",
+    "tensordot": f"a b axes * {WHERE}",
+    "transpose": f"a axes * {WHERE}",
+    "ncon": f"arrays labels / order forder * {WHERE}",
+    "Network": "inputs output sizes",
+    "Network.elements": "labels",
+    "Network.load": "path",
+    "Plan.__call__": "*operands out",
+    "Plan.gradient": "*operands cotangent wrt",
+    "Plan.on": "client checkpoint",
+    "Plan.save": "path",
+    "Plan.load": "path * semiring",
+    "PathOptimizer": "optimize * minimize time_limit seed",
+    "PathOptimizer.__call__": "inputs output size_dict memory_limit",
+    "Semiring": "add multiply zero one name",
+    "Modulo": "modulus",
+    "MaxCount": "modulus",
+    "Tensor": "data labels",
+    "Tensor.gpu": "index",
+    "Tensor.cpu": "",
+    "Tensor.conj": "",
+    "Tensor.relabel": "labels /",
+    "Tensor.permute": "labels /",
+    "Tensor.select": "indices /",
+    "Tensor.svd": "left bond * max_extent tolerance",
+    "Tensor.qr": "left bond",
+    "problems.independent_set": "graph * weights solution count samples **options",
+    "problems.max_cut": "graph * solution count samples **options",
+    "problems.spin_glass": "graph * fields solution count samples **options",
+    "problems.thermal_ensemble": "task graph temperature * samples **options",
+    "problems.independence_polynomial": "graph **options",
+    "problems.model_count": "formula * variables weights samples **options",
+    "problems.partition": "model evidence * samples **options",
+    "problems.marginals": "model evidence * samples **options",
+    "problems.mpe": "model evidence **options",
+    "problems.amplitude": "circuit bits **options",
+    "problems.expectation": "circuit paulis **options",
+    "problems.read_circuit": "path",
+    "problems.parse_circuit": "text",
+}
+# What each class has, beside the methods above.
+ATTRIBUTES = {
+    "Network": "inputs output sizes",
+    "Plan": "path slices device cost",
+    "Cost": "multiply_adds largest_tensor elements_moved peak_bytes seconds",
+    "PathOptimizer": "",
+    "Semiring": "",
+    "Modulo": "modulus",
+    "MaxCount": "modulus",
+    "Tensor": "data labels shape sizes dtype device",
+    "problems.Answer": ANSWER,
+    "problems.Seconds": "plan run",
+    "problems.Optimum": f"{ANSWER} value solution count samples",
+    "problems.Ensemble": f"{ANSWER} value samples",
+    "problems.Polynomial": f"{ANSWER} value",
+    "problems.ModelCount": f"{ANSWER} value count samples",
+    "problems.Partition": f"{ANSWER} value samples",
+    "problems.Marginals": f"{ANSWER} value samples marginals",
+    "problems.Explanation": f"{ANSWER} value solution",
+    "problems.Amplitude": f"{ANSWER} value probability log10_probability phase mantissa exponent",
+    "problems.Expectation": f"{ANSWER} value",
+    "problems.Circuit": "qubits",
+}
+ERRORS = {
+    "EinweaveError": Exception,
+    "ShapeError": ValueError,
+    "FileError": ValueError,
+    "MemoryLimitError": MemoryError,
+    "IntegerOverflowError": OverflowError,
+    "RunLimitError": RuntimeError,
+    "DeviceError": RuntimeError,
+    "ClusterError": RuntimeError,
+}
+EXPORTED = {*ew.__all__, *(f"problems.{name}" for name in ew.problems.__all__)} - {"problems"}
+
+
+def find(name):
+    found = ew
+    for part in name.split("."):
+        found = getattr(found, part)
+    return found
+
+
+def arguments_of(name):
+    signature = inspect.signature(find(name))
+    bare = [x.replace(default=x.empty, annotation=x.empty) for x in signature.parameters.values()]
+    return [x for x in re.findall(r"[\w*/]+", str(inspect.Signature(bare))) if x != "self"]
+
+
+def test_the_exported_names_are_those_listed_here():
+    listed = {name for name in (*CALLS, *ATTRIBUTES, *ERRORS) if not re.match(r"[A-Z]\w*\.", name)}
+    assert listed == EXPORTED
+    assert (dir(ew), dir(ew.problems)) == (sorted(ew.__all__), sorted(ew.problems.__all__))
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_takes_its_listed_arguments(name):
+    assert arguments_of(name) == CALLS[name].split()
+
+
+def test_every_task_takes_the_listed_options():
+    assert [*Options.__annotations__] == TASK.split()
+
+
+@pytest.mark.parametrize("name", ATTRIBUTES)
+def test_a_class_shows_only_its_listed_attributes(name):
+    kind = find(name)
+    examples = {
+        "Plan": lambda: ew.plan("i", (2,), dtype=float),
+        "PathOptimizer": ew.PathOptimizer,
+        "Semiring": lambda: ew.Semiring(max, min, 0, 1),
+        "Modulo": lambda: ew.Modulo(2),
+        "MaxCount": ew.MaxCount,
+    }
+    shown = {*dir(examples[name]() if name in examples else kind)}
+    if dataclasses.is_dataclass(kind):
+        shown |= {field.name for field in dataclasses.fields(kind)}
+    methods = {x.removeprefix(f"{name}.") for x in CALLS if x.startswith(f"{name}.")}
+    assert {x for x in shown if x[0] != "_"} - methods == {*ATTRIBUTES[name].split()}
+
+
+@pytest.mark.parametrize("name", ERRORS)
+def test_an_error_is_ours_and_also_pythons(name):
+    assert {ew.EinweaveError, ERRORS[name]} <= {*find(name).__mro__}
+
+
+def test_no_signature_names_a_private_class():
+    public = {*map(find, EXPORTED), Options}  # That only spells out the tasks' keywords.
+    for name in CALLS:
+        signature = inspect.signature(find(name))
+        pending = [signature.return_annotation]
+        pending += (x.annotation for x in signature.parameters.values())
+        for kind in pending:
+            pending += typing.get_args(kind)
+            if inspect.isclass(kind) and kind.__module__.startswith("einweave"):
+                assert kind in public, name
+
+
+def test_the_manual_lists_every_public_name():
+    page = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
+    words = {*re.findall(r"\w+", " ".join(re.findall("`([^`]+)`", page)))}
+    listed = " ".join([*CALLS, *CALLS.values(), *ATTRIBUTES, *ATTRIBUTES.values(), *ERRORS, TASK])
+    assert {*re.findall(r"\w+", listed)} - words <= {"__call__"}
