@@ -1,4 +1,4 @@
-"""The Python examples in the manual run, and print what they say that they print."""
+"""The manual's examples print what they say that they print, and its links lead somewhere."""
 
 import doctest
 import re
@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda x: x.name
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)
 def test_examples_run(page):
     names = {}
     for language, code in re.findall(
@@ -24,3 +23,21 @@ def test_examples_run(page):
             runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
             assert runner.run(example, clear_globs=False).failed == 0
             names = example.globs
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose(target).lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings], name
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"(docs/{page.name})" in prose(PAGES[0]) for page in PAGES[1:])
