@@ -20,6 +20,7 @@ test: .venv/installed-test
 
 # The tests run a small share of these seeds. For more options: python -m tests.stress --help
 stress: .venv/installed-test
+	$(BIN)/python -m tests.stress readers --count 100000
 	$(BIN)/python -m tests.stress contractions --count 20000
 	$(if $(GPU),$(BIN)/python -m tests.stress contractions --count 5000 --device gpu)
 

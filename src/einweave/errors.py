@@ -3,12 +3,22 @@
 import inspect
 import warnings
 
+LONGEST_MESSAGE = 900
+
 
 class EinweaveError(Exception):
     """The base of every error that einweave raises on purpose."""
 
 
-class ArgumentError(EinweaveError, ValueError):
+class _QuotingError(EinweaveError):
+    """It may quote input of any length. The cause comes first and the remedy last, so both stay."""
+
+    def __str__(self) -> str:
+        text, half = super().__str__(), LONGEST_MESSAGE // 2
+        return text if len(text) <= LONGEST_MESSAGE else f"{text[:half]} [...] {text[-half:]}"
+
+
+class ArgumentError(_QuotingError, ValueError):
     """An equation, path, option or operand has a value that cannot be used."""
 
 
@@ -20,7 +30,7 @@ class FileError(ArgumentError):
     """A file cannot be read or written, is malformed or is ambiguous."""
 
 
-class ArgumentTypeError(EinweaveError, TypeError):
+class ArgumentTypeError(_QuotingError, TypeError):
     """An argument is the wrong kind of object, or has a dtype that cannot be used."""
 
 

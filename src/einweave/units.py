@@ -10,13 +10,14 @@ from einweave.errors import ArgumentError
 
 _PREFIXES = "KMGTPE"
 _AMOUNT = re.compile(
-    rf"\s*(\d{{1,30}}(?:\.\d*)?|\.\d+)\s*(?:(%)|(?:([{_PREFIXES}])(i)?)?B?)\s*", re.IGNORECASE
+    rf"(\d{{1,30}}(?:\.\d*)?|\.\d+) ?(?:(%)|(?:([{_PREFIXES}])(i)?)?B?)", re.IGNORECASE | re.ASCII
 )
+MOST_BYTES = 1 << 200  # Any more limits nothing further, and would overflow the search's floats.
 
 
 def parse_bytes(amount: int | float | str, free_bytes: Callable[[], int]) -> int:
     """Read a number of bytes, "512 MiB", "2GB", or "80%" of what is free."""
-    if isinstance(amount, str) and (match := _AMOUNT.fullmatch(amount)):
+    if isinstance(amount, str) and (match := _AMOUNT.fullmatch(" ".join(amount.split()))):
         number, percent, prefix, binary = match.groups()
         if percent and float(number) <= 100:
             return int(float(number) / 100 * free_bytes())
@@ -25,11 +26,21 @@ def parse_bytes(amount: int | float | str, free_bytes: Callable[[], int]) -> int
             return int(float(number) * (1024 if binary else 1000) ** power)
     is_number = isinstance(amount, numbers.Real) and not isinstance(amount, bool)
     if is_number and (amount == 0 or 1 <= amount < math.inf):  # type: ignore[operator]
-        return int(amount)
+        return min(int(amount), MOST_BYTES)
     raise ArgumentError(
         f"memory_limit is {amount!r}; pass a number of bytes, a size such as '512 MiB' or '2GB',"
         " or a share of free memory such as '80%'"
     )
+
+
+def as_float(number: object) -> float:
+    """Infinite if it is too large for a float. What is no real number is NaN, and in no range."""
+    if not isinstance(number, numbers.Real):
+        return math.nan
+    try:
+        return float(number)
+    except OverflowError:
+        return -math.inf if number < 0 else math.inf
 
 
 def format_bytes(count: int, *, at_least: bool = False) -> str:

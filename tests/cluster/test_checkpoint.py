@@ -295,6 +295,7 @@ def test_every_damaged_file_is_refused_untouched(file):
         ("plans", "slices", [[0, 0]]),
         ("plans", "slices", [[0]]),
         ("plans", "limit_bytes", "much"),
+        pytest.param("plans", "limit_bytes", 10**400, id="huge"),
         ("sweeps", "span", 0),
         ("sweeps", "joined", 999),
         ("sweeps", "joined", 1),

@@ -68,6 +68,7 @@ def test_integers_are_factorised_as_floats():
         (X, "j", {}, "already has label 'j'"),
         (X, "b", {"max_extent": 0}, "max_extent is 0"),
         (X, "b", {"tolerance": -1}, "tolerance is -1"),
+        (X, "b", {"tolerance": 10**400}, "tolerance is 1000"),
         (X.real.astype("f2"), "b", {}, "float16 cannot be factorised"),
         (X.real * np.inf, "b", {}, "NaN or infinity"),
     ],

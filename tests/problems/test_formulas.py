@@ -77,6 +77,7 @@ def test_unit_propagation_leaves_nothing_of_a_wide_formula_to_contract():
         "A title\np cnf 3 2\n1 -2 0 2\n3\n0\n",
         "p cnf 3 2\n1 -2 0\n2 3\n",
         "p cnf 3 2\n1 -2 0\n2 3 0\n%\n0\n\n",
+        pytest.param(f"p cnf {'0' * 5000}3 {'0' * 40}2\n1 -2 0\n2 3 0\n", id="padded"),
         "p,cnf,3,2\n1,-2,0,\n2,3,0,\n",
         "c t mc\nc-----\np cnf 3 2\n1 -2 0 # first\n2 3 0\n",
     ],

@@ -1,5 +1,6 @@
 import gzip
 import itertools
+import time
 from fractions import Fraction
 
 import pytest
@@ -33,6 +34,7 @@ def ends(graph):
         "%%MatrixMarket matrix coordinate integer symmetric\n4 4 3\n2 1 1\n3 2 1\n4 3 1\n",
         "c a path\np edge 4 3\ne 1 2\ne 2 3\ne 3 4\n",
         "A title\nP COL 4 6\nE 1 2\nE 2 1\nE 2 3\nE 3 2\nc halfway\nE\t3\t4\nE 4 3\n",
+        f"p edge {'0' * 40}4 {'0' * 40}3\ne 1 2\ne 2 3\ne 3 4\n",
         "p tw 4 3\n1 2\n2 3\n3 4\n",
     ],
 )
@@ -135,3 +137,18 @@ def test_a_gzipped_file_reads_as_the_plain_one(saved):
 def test_a_bad_file_names_the_line_and_the_fault(read, text, message):
     with pytest.raises(FileError, match=message):
         read(text, is_weighted=True)
+
+
+@pytest.mark.parametrize("header", ["p edge 5 4", "5 4"])
+@pytest.mark.parametrize("kept", [1, 2, 3])
+def test_a_file_with_counts_is_refused_wherever_it_is_cut(read, header, kept):
+    lines = [header, "1 2 1", "2 3 1", "3 4 1", "4 5 1"]
+    with pytest.raises(FileError, match=f"has {kept} edges, not 4; it may be cut short"):
+        read("\n".join(lines[: 1 + kept]))
+
+
+def test_a_long_line_of_open_braces_is_refused_quickly(read):
+    began = time.thread_time()
+    with pytest.raises(FileError, match="line 1"):
+        read("a b" + " {" * 200_000)
+    assert time.thread_time() - began < 3

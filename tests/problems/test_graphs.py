@@ -206,3 +206,10 @@ def test_networkx_graphs_bring_their_weights_and_lone_vertices():
 def test_bad_arguments_name_the_remedy(graph, options, message):
     with pytest.raises(ew.EinweaveError, match=message):
         ew.problems.max_cut(graph, **options)
+
+
+def test_a_temperature_beyond_the_range_of_floats_weighs_all_states_alike():
+    ensemble = ew.problems.thermal_ensemble("spin-glass", [(1, 2, 0.5), (2, 3, -4)], 10**400)
+    assert 10**ensemble.value == pytest.approx(8)
+    with pytest.raises(ValueError, match="pass a number above zero"):
+        ew.problems.thermal_ensemble("spin-glass", [(1, 2)], -(10**400))

@@ -60,3 +60,9 @@ def test_each_function_agrees_with_numpy(dtype, device):
 def test_a_constant_that_the_dtype_cannot_hold_is_refused():
     with pytest.raises(TypeError, match="constant -1 does not fit uint8"):
         ew.einsum("i->", np.uint8([1]), semiring=ew.Semiring(np.maximum, np.add, -1, 0))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i8"])
+def test_a_constant_beyond_the_range_of_floats_is_refused(dtype):
+    with pytest.raises(TypeError, match="constant overflows"):
+        ew.einsum("i->", np.ones(2, dtype), semiring=ew.Semiring(np.fmin, np.add, 10**400, 0))

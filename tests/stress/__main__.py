@@ -9,6 +9,7 @@ import textwrap
 import time
 
 from tests.stress.contractions import check_contraction
+from tests.stress.readers import CAPS, READERS, check_reader, reader_of
 from tests.stress.trials import case_of
 from tests.stress.workers import outcomes
 
@@ -19,8 +20,9 @@ FAULTS_IN_FULL = 10
 
 def parse_flags():
     parser = argparse.ArgumentParser(prog="python -m tests.stress")
-    parser.add_argument("subject", choices=["contractions"])
+    parser.add_argument("subject", choices=["contractions", "readers"])
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument("--reader", choices=READERS, help="only the seeds of this reader")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--processes", type=int, default=1)
@@ -41,20 +43,33 @@ def by_arithmetic(seeds):
     return [batch for *_, batch in sorted(parts, key=lambda part: (part[0], -part[1]))]
 
 
+def contractions(flags, seeds):
+    check = functools.partial(check_contraction, device=flags.device)
+    return outcomes(check, by_arithmetic(seeds), flags.processes, SECONDS_EACH)
+
+
+def readers(flags, seeds):
+    batches = [seeds[i : i + LONGEST_BATCH] for i in range(0, len(seeds), LONGEST_BATCH)]
+    return outcomes(check_reader, batches, flags.processes, **CAPS)
+
+
 def main():
     flags, began = parse_flags(), time.monotonic()
     seeds = range(flags.first, flags.first + flags.count)
-    check = functools.partial(check_contraction, device=flags.device)
+    if flags.reader:
+        seeds = [seed for seed in seeds if reader_of(seed) == flags.reader]
+    run = contractions if flags.subject == "contractions" else readers
     if flags.processes > 1:  # The processes fill the cores already.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("EINWEAVE_THREADS", "2")
+    is_on_gpu = flags.device == "gpu"
     covered, done, failed = collections.Counter(), 0, []
-    for seed, words, fault in outcomes(check, by_arithmetic(seeds), flags.processes, SECONDS_EACH):
+    for seed, words, fault in run(flags, seeds):
         done += 1
         covered.update(words)
         if fault:
             failed.append(seed)
-            again = f"{flags.subject} --device {flags.device} --first {seed} --count 1"
+            again = f"{flags.subject} --first {seed} --count 1" + " --device gpu" * is_on_gpu
             print(f"seed {seed} failed: python -m tests.stress {again}", flush=True)
             if len(failed) <= FAULTS_IN_FULL:
                 print(textwrap.indent(fault, "    "), flush=True)

@@ -1,11 +1,15 @@
-"""Runs seeds in other processes, so that a crash or a hang is reported with its seed."""
+"""Runs seeds in other processes, so that a crash, a hang or a glut of memory names its seed."""
 
 import collections
+import contextlib
+import math
 import multiprocessing
 import multiprocessing.connection
 import time
 import traceback
 from typing import NamedTuple
+
+import psutil
 
 
 class Outcome(NamedTuple):
@@ -19,7 +23,7 @@ def _serve(check, pipe):
         seed = pipe.recv()
         try:
             pipe.send((Outcome(seed, check(seed)), True))
-        except Exception as error:
+        except BaseException as error:
             is_sound = "CUDA" not in type(error).__name__  # One fault spoils the whole context.
             pipe.send((Outcome(seed, [], traceback.format_exc(-4)), is_sound))
 
@@ -37,10 +41,17 @@ class _Worker:
         self.batch, self.began = batch, time.monotonic()
         self.pipe.send(batch[0])
 
+    def excess(self, seconds, most_bytes):
+        """The cap that it has passed, if any."""
+        if time.monotonic() - self.began > seconds:
+            return f"it did not finish in {seconds} s"
+        with contextlib.suppress(psutil.Error):
+            if psutil.Process(self.process.pid).memory_info().rss > most_bytes:
+                return f"it took over {most_bytes >> 20} MiB"
+        return None
+
     def finish(self):
         """The outcome of its seed, and whether it can take another."""
-        if not self.pipe.poll():
-            return Outcome(self.batch[0], [], "it did not finish in time"), False
         try:
             return self.pipe.recv()
         except (EOFError, OSError):
@@ -52,16 +63,20 @@ class _Worker:
         self.process.join()
 
 
-def outcomes(check, batches, processes, seconds_each):
+def outcomes(check, batches, processes, seconds_each, most_bytes=math.inf):
     """Each batch of seeds stays in one process, which therefore alone compiles its kernels."""
     waiting = collections.deque(batches)
     workers = [_Worker(check, waiting.popleft()) for _ in range(min(processes, len(waiting)))]
     try:
         while workers:
-            ready = multiprocessing.connection.wait([x.pipe for x in workers], timeout=1)
-            overdue = time.monotonic() - seconds_each
-            for worker in [x for x in workers if x.pipe in ready or x.began < overdue]:
-                outcome, is_sound = worker.finish()
+            ready = multiprocessing.connection.wait([x.pipe for x in workers], timeout=0.2)
+            for worker in list(workers):
+                if worker.pipe in ready:
+                    outcome, is_sound = worker.finish()
+                elif excess := worker.excess(seconds_each, most_bytes):
+                    outcome, is_sound = Outcome(worker.batch[0], [], excess), False
+                else:
+                    continue
                 batch = worker.batch[1:] or (waiting.popleft() if waiting else [])
                 if batch and is_sound:
                     worker.start(batch)

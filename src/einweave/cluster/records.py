@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from einweave.errors import FileError
 from einweave.files import write_whole
-from einweave.units import format_bytes
+from einweave.units import MOST_BYTES, format_bytes
 
 VERSION = 1
 LARGEST_BYTES = 4 << 30  # The file is held in memory, and written whole.
@@ -141,6 +141,6 @@ def _order(path: Any, slices: Any, largest_held: Any, limit_bytes: Any, device: 
 
 
 def _whole(values: Any) -> tuple[int, ...]:
-    if not all(type(value) is int and value >= 0 for value in values):
+    if not all(type(value) is int and 0 <= value <= MOST_BYTES for value in values):
         raise ValueError
     return tuple(values)

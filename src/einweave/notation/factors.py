@@ -8,6 +8,7 @@ import numpy as np
 from einweave.errors import ArgumentError, ArgumentTypeError
 from einweave.frontend.libraries import NUMPY, library_of
 from einweave.semiring import Array
+from einweave.units import as_float
 
 FACTORABLE = ("float32", "float64", "complex64", "complex128")
 
@@ -17,7 +18,7 @@ def svd(
 ) -> tuple[Array, Array, Array]:
     if max_extent is not None and not (isinstance(max_extent, numbers.Integral) and max_extent > 0):
         raise ArgumentError(f"max_extent is {max_extent!r}; pass a whole number from 1 up, or None")
-    if not (isinstance(tolerance, numbers.Real) and 0 <= float(tolerance) < 1):
+    if not 0 <= as_float(tolerance) < 1:
         raise ArgumentError(f"tolerance is {tolerance!r}; pass a relative error from 0 to below 1")
     library = library_of(array)
     with library.working_on(array):

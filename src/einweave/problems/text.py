@@ -79,6 +79,11 @@ def as_number(word: str) -> int | Fraction | None:
     return int(value) if value.denominator == 1 else value
 
 
+def as_count(digits: str) -> int:
+    """One of over 30 figures is only known to be huge, since Python will not convert thousands."""
+    return int(digits.lstrip("0")[:30] or 0)
+
+
 @functools.lru_cache(maxsize=1024)
 def as_logarithm(word: str) -> float | None:
     """That of a decimal number from zero up, even one beyond the range of floats."""

@@ -18,6 +18,7 @@ from einweave.semiring.formula import (
     Formula,
     Instruction,
 )
+from einweave.units import as_float
 
 
 class NeedsFloatsError(ArgumentTypeError):
@@ -69,6 +70,8 @@ def literal(value: Any, dtype: np.dtype[Any]) -> float:
     if not isinstance(value, numbers.Real | np.bool_):
         raise ArgumentTypeError(f"a semiring's constants must be real numbers, not {value!r}")
     number: Any = value
+    if isinstance(value, numbers.Rational) and math.isinf(as_float(value)):
+        raise ArgumentTypeError(f"a semiring's constant overflows {dtype}; for infinity use np.inf")
     if dtype.kind in "fc":
         return float(number)
     if not math.isfinite(number) or number != int(number):

@@ -142,3 +142,8 @@ def test_file_without_qubits_is_refused(text):
 def test_nesting_at_the_limit_is_expanded():
     gates = "".join(f"gate g{i + 1} a {{ g{i} a; }}" for i in range(99))
     assert state_of(f"{HEADER}gate g0 a {{ x a; }} {gates} qreg q[1]; g99 q;").tolist() == [0, 1]
+
+
+def test_text_that_is_not_unicode_is_refused_with_its_line():
+    with pytest.raises(FileError, match="line 2"):
+        ew.problems.parse_circuit("qreg q[1];\n\ud800 q[0];")

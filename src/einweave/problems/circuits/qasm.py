@@ -35,7 +35,7 @@ def parse_circuit(text: str) -> Circuit:
     """Read OpenQASM 2 from a string, such as `qiskit.qasm2.dumps` gives."""
     if not isinstance(text, str):
         raise ArgumentTypeError(f"expected OpenQASM 2 as a string, not {type(text).__name__}")
-    return _parse(text, "the circuit")
+    return _parse(text.encode(errors="replace").decode(), "the circuit")  # for lone surrogates
 
 
 def _parse(text: str, name: str) -> Circuit:

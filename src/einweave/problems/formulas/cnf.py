@@ -7,7 +7,15 @@ from einweave.errors import FileError, warn
 from einweave.files import FilePath
 from einweave.problems.formulas.formula import Clause, Formula
 from einweave.problems.model import FORBIDDEN
-from einweave.problems.text import MOST_VARIABLES, Line, TextFile, as_logarithm, as_number, words_of
+from einweave.problems.text import (
+    MOST_VARIABLES,
+    Line,
+    TextFile,
+    as_count,
+    as_logarithm,
+    as_number,
+    words_of,
+)
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _PROJECTED = "projected counting is not supported; remove the projection to count all the variables"
@@ -73,9 +81,9 @@ def _header(file: TextFile) -> tuple[Line, int, int]:
     for line in file.lines:
         match words_of(line):
             case ["p", "cnf", variables, clauses] if (variables + clauses).isdecimal():
-                if int(variables[:30]) > MOST_VARIABLES:
+                if as_count(variables) > MOST_VARIABLES:
                     raise file.error(line, f"the limit is {MOST_VARIABLES:,} variables")
-                return line, int(variables), int(clauses[:30])
+                return line, as_count(variables), as_count(clauses)
             case ["p", "pcnf" | "wpcnf" | "pwcnf", *_]:
                 raise file.error(line, _PROJECTED)
             case ["p", *_]:

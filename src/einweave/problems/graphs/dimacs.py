@@ -3,7 +3,7 @@
 import re
 
 from einweave.problems.graphs.graph import Edge, Graph, Vertex, Weight, distinct
-from einweave.problems.text import MOST_VARIABLES, Line, TextFile, as_number, words_of
+from einweave.problems.text import MOST_VARIABLES, Line, TextFile, as_count, as_number, words_of
 
 _HEADER = re.compile(r'"?p[\s,;"]+[a-z]+(?:[\s,;"]+[0-9]+){2}[\s,;"]*', re.IGNORECASE)
 
@@ -16,7 +16,7 @@ def read_dimacs(file: TextFile, header: Line, is_weighted: bool) -> Graph:
     _, kind, *counts = words_of(header)
     if "cnf" in kind:
         raise file.error(header, "this is a formula; expected a graph, 'p edge VERTICES EDGES'")
-    vertices, claimed = (int(count[:30]) for count in counts)
+    vertices, claimed = map(as_count, counts)
     if vertices > MOST_VARIABLES:
         raise file.error(header, f"the limit is {MOST_VARIABLES:,} vertices")
 
@@ -49,8 +49,8 @@ def read_dimacs(file: TextFile, header: Line, is_weighted: bool) -> Graph:
                 )
 
     kept = distinct([*edges.values()], is_weighted, lambda i, why: file.error([*edges][i], why))
-    # Published files count lines, distinct edges, or both directions of each.
-    if claimed not in (len(edges), len(kept), 2 * len(kept)):
+    # A count of both directions, with only one listed, cannot be told from half a file.
+    if claimed not in (len(edges), len(kept)):
         raise file.error(
             header,
             f"the file has {len(edges):,} edges, not {claimed:,}; it may be cut short,"

@@ -44,7 +44,8 @@ class Row(NamedTuple):
 
 
 def split_rows(file: TextFile) -> list[Row]:
-    texts = [_ATTRIBUTES.sub("", line.text) for line in file.lines]
+    # On a line that does not end in a brace, the pattern would try again from each opening one.
+    texts = [_ATTRIBUTES.sub("", x) if x.endswith("}") else x for _, x in file.lines]
     used = (x for x in SEPARATORS if 2 * sum(x in text for text in texts) > len(texts))
     separator = next(used, " ")
     rows = []

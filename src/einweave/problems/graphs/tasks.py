@@ -1,7 +1,6 @@
 """The public functions for graphs."""
 
 import math
-import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -17,6 +16,7 @@ from einweave.problems.questions.polynomial import score_polynomial
 from einweave.problems.questions.sums import log_sum
 from einweave.problems.questions.totals import check_samples
 from einweave.problems.solver import Options, Solver
+from einweave.units import as_float
 
 # A float this large keeps the logarithms of the terms' shares to only four places.
 LARGEST_SAMPLED_LOG = 1e12
@@ -82,12 +82,12 @@ def thermal_ensemble(
     solver = Solver(options)
     if not isinstance(task, str) or task not in PROBLEMS:
         raise ArgumentError(f"task is {task!r:.60}; pass one of {', '.join(map(repr, PROBLEMS))}")
-    if not (isinstance(temperature, numbers.Real) and float(temperature) > 0):
+    if not as_float(temperature) > 0:
         raise ArgumentError(f"temperature is {temperature!r:.60}; pass a number above zero")
     problem = PROBLEMS[task]
     graph = as_graph(graph, problem.is_weighted)
     check_samples(samples, len(graph.vertices))
-    log, drawn = log_sum(solver, thermal_model(problem, graph, float(temperature)), samples)
+    log, drawn = log_sum(solver, thermal_model(problem, graph, as_float(temperature)), samples)
     if samples and log > LARGEST_SAMPLED_LOG:
         raise ArgumentError(
             f"temperature is {temperature!r:.60}, which is too low for fair samples; raise it, or"

@@ -1,0 +1,118 @@
+"""Fuzzers for problem files. What is read, if it is small, is solved and checked by brute force."""
+
+import gzip
+import math
+
+import numpy as np
+
+from einweave import problems
+from einweave.problems.formulas.cnf import read_cnf
+from einweave.problems.graphs.sources import as_graph
+from einweave.problems.inference.uai import read_evidence, read_uai
+from tests.problems.reference import graph_objectives, models_of
+from tests.stress.mutations import as_file, spoil_bytes, spoil_text
+
+EDGE_LISTS = [
+    "# a square\n1 2\n2 3\n3 4\n4 1\n",
+    "4 3\n1 2 1\n2 3 -1\n3 4 0.5\n",
+    "%%MatrixMarket matrix coordinate real symmetric\n3 3 2\n2 1 0.1\n3 2 -4\n",
+    "a b {'weight': 2}\nb c {}\nc a {'colour': 'red', 'weight': np.float64(1.5)}\n",
+]
+TABLES = [
+    'source,target,weight\nLima,Quito,2.5\nQuito,"San Jos\u00e9",-1\n',
+    "Roads\n\n;from;to;year;cost\n0;a;b;1999;3\n1;b;c;2001;4\n",
+    "i\tj\tJ\n1\t2\t1\n2\t3\t-1\n3\t3\t2\n",
+]
+DIMACS = ["c a path\np edge 3 2\nn 2 5\ne 1 2\ne 2 3 1.5\n", "p tw 4 4\n1 2\n2 1\n3 4\n4 3\n"]
+FORMULAS = [
+    "c t wmc\np cnf 3 2\nc p weight 1 0.25 0\nc p weight -1 3/4 0\nc p weight 2 0.5 0\n"
+    "1 -2 0\n2 3 0\n",
+    "p cnf 5 3\n1 -2\n3 0 -1 4 0\n-5 0\n%\n0\n",
+]
+MODELS = [
+    "BAYES\n2\n2 3\n2\n1 0\n2 0 1\n2  0.2 0.8\n6  0.5 0.5 0  0.1 0.2 0.7\n",
+    "MARKOV\n3\n2 2 1\n3\n0\n2 1 0\n2 2 1\n1 5\n4 1 2 3 4e-320\n2 1e400 1\n",
+]
+EVIDENCE = ["1 1 2\n", "1\n2\n0 1\n1 0\n", "0\n"]
+CIRCUITS = [
+    'OPENQASM 2.0;\ninclude "qelib1.inc";\nqreg q[2];\ncreg c[2];\nh q;\ncx q[0],q[1]; // bell\n'
+    "rz(-pi/4) q[1];\nbarrier q;\nmeasure q -> c;\n",
+    "OPENQASM 2.0;\nqreg a[1];\nqreg b[1];\ngate g(t) x, y { U(t^2, ln(t), 1/t) x; CX x, y; }\n"
+    "gate f x, y { g(sqrt(2)) y, x; barrier x; }\nopaque o(t) x;\nf a, b;\ng(0.5) a[0], b[0];\n",
+]
+GRAPH_WORDS = ["p", "e", "n", "c", "edge", "source", "target", "weight", "id", "node", "u", "v"]
+FORMULA_WORDS = ["p", "c", "cnf", "w", "x", "weight", "ind", "show", " 0", "-"]
+CIRCUIT_WORDS = [
+    *["gate", "opaque", "qreg", "creg", "barrier", "measure", "reset", "if", "include", "delay"],
+    *["U", "CX", "u0", "u3", "ccx", "id", "g", "o", "q", "pi", "exp", "asin", "tan", "(", "-", "^"],
+]
+MOST_VARIABLES = 8  # for brute force
+
+
+def _saved(rng, show, folder, samples, words=()):
+    stored, path = show(as_file(rng, spoil_text(rng, rng.choice(samples), words))), folder / "file"
+    if rng.random() < 0.03:
+        stored, path = gzip.compress(stored, mtime=0), path.with_suffix(".gz")
+        stored = show(spoil_bytes(rng, stored)) if rng.random() < 0.5 else stored
+    path.write_bytes(stored)
+    return path
+
+
+def _graph(samples):
+    def fuzz(rng, show, folder):
+        path = _saved(rng, show, folder, samples, GRAPH_WORDS)
+        task = show(rng.choice(["independent-set", "max-cut", "spin-glass"]))
+        graph = as_graph(path, is_weighted=task != "independent-set")
+        if len(graph.vertices) > MOST_VARIABLES:
+            return
+        scores = graph_objectives(task, graph.vertices, graph.edges, graph.weights).values()
+        want = (min if task == "spin-glass" else max)(scores)
+        got = getattr(problems, task.replace("-", "_"))(path, count=rng.random() < 0.3).value
+        assert abs(got - want) <= 1e-5 * max(map(abs, scores))
+        assert math.isfinite(problems.thermal_ensemble(task, path, 2).value)
+
+    return fuzz
+
+
+edge_list, table, dimacs = map(_graph, [EDGE_LISTS, TABLES, DIMACS])
+
+
+def formula(rng, show, folder):
+    read = read_cnf(path := _saved(rng, show, folder, FORMULAS, FORMULA_WORDS))
+    if read.variables <= MOST_VARIABLES:
+        answer = problems.model_count(path, samples=rng.randrange(2))
+        assert answer.count == len(models_of(read.variables, read.clauses))
+        assert answer.value < math.inf
+
+
+def model(rng, show, folder):
+    extents, factors = read_uai(path := _saved(rng, show, folder, MODELS, ["MARKOV", "BAYES"]))
+    if len(extents) <= MOST_VARIABLES and math.prod(extents) < 10_000:
+        _check_inference(rng, path, None, extents, factors, {})
+
+
+def evidence(rng, show, folder):
+    (model := folder / "model").write_text(MODELS[0])
+    extents, factors = read_uai(model)
+    seen = read_evidence(path := _saved(rng, show, folder, EVIDENCE), extents)
+    _check_inference(rng, model, path, extents, factors, seen)
+
+
+def _check_inference(rng, model, evidence, extents, factors, seen):
+    logs = [
+        sum(table[tuple(states[v] for v in scope)] for scope, table in factors)
+        for states in np.ndindex(*extents)
+        if all(states[v] == state for v, state in seen.items())
+    ]
+    task = rng.choice([problems.partition, problems.marginals, problems.mpe])
+    want = max(logs) if task is problems.mpe else np.logaddexp.reduce(np.array(logs, float))
+    np.testing.assert_allclose(task(model, evidence).value * math.log(10), want, 1e-6, 1e-6)
+
+
+def circuit(rng, show, folder):
+    if rng.random() < 0.8:
+        read = problems.read_circuit(_saved(rng, show, folder, CIRCUITS, CIRCUIT_WORDS))
+    else:
+        read = problems.parse_circuit(show(spoil_text(rng, rng.choice(CIRCUITS), CIRCUIT_WORDS)))
+    if read.qubits <= MOST_VARIABLES:
+        assert math.isclose(problems.amplitude(read, "*" * read.qubits).probability.sum(), 1)
