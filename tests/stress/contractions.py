@@ -182,6 +182,11 @@ def _limit(trial, rng, arguments, options):
     """Between the least that can be met and what the plan would like, with few enough slices."""
     most = ew.plan(*arguments, **options).cost.peak_bytes
     limit = 1 + int(most * 60 ** -rng.random())
+    if (
+        trial.is_medium
+    ):  # A later call may have to copy its arrays, and a few bytes would take ages.
+        elements = (math.prod(map(trial.sizes.get, x)) for x in (*trial.terms, trial.output))
+        limit = max(limit, max(elements))
     while True:
         try:
             plan = ew.plan(*arguments, **options, memory_limit=limit)
