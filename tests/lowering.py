@@ -5,6 +5,7 @@ import numpy as np
 from einweave.cpu.rules import Rules as CpuRules
 from einweave.cpu.target import target
 from einweave.gpu.runtime import NOMINAL
+from einweave.gpu.selection import pick_kernels
 from einweave.gpu.staging import staging
 from einweave.network import Network
 from einweave.schedule.layout import dense_strides
@@ -20,6 +21,11 @@ def arithmetic_of(case):
     return choose_coding(as_semiring(case.semiring), np.dtype(case.dtype)).arithmetic
 
 
+def in_turn(operands):
+    """The path on which the first operand takes in each of the others."""
+    return [(0, 1), *((0, last) for last in range(operands - 2, 0, -1))]
+
+
 def steps_of(equation, sizes):
     inputs, output = equation.split("->")
     network = Network(tuple(map(tuple, inputs.split(","))), tuple(output), sizes)
@@ -27,12 +33,17 @@ def steps_of(equation, sizes):
         Access(dict(zip(term[::-1], dense_strides(map(sizes.get, term[::-1])), strict=True)), False)
         for term in (*network.inputs, network.output)
     )
-    sliced = SlicedTree(find_tree(network, Rates(1e10, 1e9, 1e-6), optimize="greedy"))
+    path = in_turn(len(operands)) if len(operands) > 2 else "greedy"
+    sliced = SlicedTree(find_tree(network, Rates(1e10, 1e9, 1e-6), optimize=path))
     return lower(sliced, Loops(sliced), operands, result, 0)
 
 
 def kernels_of(equation, sizes, rules):
     return [kernel for _, kernel in choose_kernels(steps_of(equation, sizes), rules.choose)]
+
+
+def picks_of(equation, sizes, rules):
+    return [pick for _, pick in pick_kernels(steps_of(equation, sizes), rules, {})]
 
 
 def staged_terms(kernel):

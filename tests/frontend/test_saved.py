@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import einweave as ew
 
 SAMPLE = Path(__file__).parent / "samples" / "plan_version_1.json"
-NEWEST = SAMPLE.with_name("plan_version_2.json")
+SLICED, TUNED = (SAMPLE.with_name(f"plan_version_{version}.json") for version in (2, 3))
 
 
 def test_a_version_1_plan_opens_whole():
@@ -24,8 +24,8 @@ def test_a_version_1_plan_opens_whole():
 
 
 def test_a_version_2_plan_opens_whole():
-    plan = ew.Plan.load(NEWEST)
-    saved = json.loads(NEWEST.read_text())
+    plan = ew.Plan.load(SLICED)
+    saved = json.loads(SLICED.read_text())
     assert plan.slices == {saved["labels"][label]: block for label, block in saved["slices"]}
     rng = np.random.default_rng(0)
     operands = [rng.integers(0, 50, shape, "i4") for shape in saved["shapes"]]
@@ -33,6 +33,17 @@ def test_a_version_2_plan_opens_whole():
     assert_array_equal(plan(*operands), want)
     operands[1][:] = 0  # A constant is not read again.
     assert_array_equal(plan(*operands), want)
+
+
+def test_a_version_3_plan_opens_whole(tmp_path):
+    plan = ew.Plan.load(TUNED)
+    assert "sum-product by tf32" in str(plan)
+    assert [type(x).__name__ for x in plan._binding().program.schedule.kernels] == ["Blocked"]
+    a, b = np.random.default_rng(0).integers(-5, 5, (2, 200, 200)).astype("f4")
+    assert_array_equal(plan(a, b), a @ b)
+    plan.save(tmp_path / "plan.json")
+    again, saved = (json.loads(x.read_text()) for x in (tmp_path / "plan.json", TUNED))
+    assert again["tuning"] == saved["tuning"]
 
 
 @pytest.mark.parametrize("slices", [None, {"b": 3, "d": 2}])
@@ -70,7 +81,7 @@ def test_a_users_semiring_must_be_passed_again_even_under_a_built_in_name(tmp_pa
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "format version 3 .* upgrade einweave"),
+        ({"version": 4}, "format version 4 .* upgrade einweave"),
         ({"version": True}, "is damaged"),
         ({"format": None}, "not a saved plan"),
         ({"path": [[0, 1]]}, "leaves 2 tensors"),
@@ -90,7 +101,7 @@ def test_a_damaged_plan_is_refused_with_the_cause(change, message, tmp_path):
         ew.Plan.load(tmp_path / "plan.json")
 
 
-@pytest.mark.parametrize("sample", [SAMPLE, NEWEST])
+@pytest.mark.parametrize("sample", [SAMPLE, SLICED])
 def test_any_field_of_the_wrong_kind_gives_one_of_our_errors(sample, tmp_path):
     document = json.loads(sample.read_text())
     for key in document:
@@ -112,6 +123,6 @@ def test_saving_keeps_a_link_and_the_files_permissions(tmp_path):
     target, link = tmp_path / ("long" * 60), tmp_path / "link"
     target.touch(0o600)
     link.symlink_to(target)
-    ew.Plan.load(NEWEST).save(link)
+    ew.Plan.load(TUNED).save(link)
     assert link.is_symlink()
-    assert (target.stat().st_mode & 0o777, target.read_text()) == (0o600, NEWEST.read_text())
+    assert (target.stat().st_mode & 0o777, target.read_text()) == (0o600, TUNED.read_text())

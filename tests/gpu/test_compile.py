@@ -1,15 +1,18 @@
 """NVRTC needs no GPU, so every kernel is compiled wherever the tests run."""
 
+import numpy as np
 import pytest
 
 from einweave.gpu.compiler import compile_kernel
 from einweave.gpu.launch import TINY, Reading, grid
-from einweave.gpu.rules import Rules
+from einweave.gpu.rules import Rules, Tiny
 from einweave.gpu.runtime import NOMINAL, OLDEST_CAPABILITY
-from einweave.gpu.staging import Staged
+from einweave.gpu.selection import pick_kernels
 from einweave.gpu.thread_tiles import SHAPES
-from einweave.schedule.kernels import Streaming, Tiled
-from tests.lowering import arithmetic_of, kernels_of
+from einweave.schedule.matrix import MatrixProduct
+from einweave.semiring import choose_coding
+from einweave.semiring.named import NAMED, SUM_PRODUCTS
+from tests.lowering import arithmetic_of, picks_of, steps_of
 from tests.reference import CASES, REPRESENTATIVES, Case
 
 pytest.importorskip("cuda.bindings")
@@ -18,15 +21,14 @@ ONE_CASE_PER_MACHINE = list({arithmetic_of(case).machine: case for case in CASES
 THIN = "kab,kc->acb", {"k": 2, "a": 1 << 12, "b": 64, "c": 2}
 LARGE = "kab,kc->acb", {"k": 2, "a": 1 << 16, "b": 64, "c": 2}
 FAT = "ibj,jbk->ibk", {"i": 64, "j": 40, "k": 64, "b": 4}
+CHAIN = "abr,ax,by->xyr", {"a": 4, "b": 4, "x": 4, "y": 4, "r": 1 << 20}
 IN_RUNS = "bjic,bjkc->cbik", {"i": 256, "j": 64, "k": 256, "b": 2, "c": 1}
 
 
 def variants(case, *examples):
     rules = Rules(NOMINAL, arithmetic_of(case))
-    kernels = [kernel for example in examples for kernel in kernels_of(*example, rules)]
-    return {
-        grid(x, rules, True).variant for x in kernels if isinstance(x, Streaming | Staged | Tiled)
-    }
+    picks = [pick for example in examples for pick in picks_of(*example, rules)]
+    return {grid(x, True).variant for x in picks if not isinstance(x.kernel, Tiny | MatrixProduct)}
 
 
 def assert_compiles(variant, case, offset_bytes, capability):
@@ -42,7 +44,7 @@ def test_every_kernel_compiles_in_every_arithmetic(case):
 
 @pytest.mark.parametrize("case", REPRESENTATIVES, ids=str)
 def test_kernels_compile_for_the_oldest_gpu_with_wide_offsets(case):
-    for variant in {TINY, *variants(case, THIN, LARGE, FAT)}:
+    for variant in {TINY, *variants(case, THIN, LARGE, FAT, CHAIN)}:
         assert_compiles(variant, case, 8, OLDEST_CAPABILITY)
 
 
@@ -64,3 +66,28 @@ def test_the_staged_kernel_compiles_with_each_tile(case, rows, columns):
     shape = dict(variant.shape) | {"THREADS": threads, "ROWS": rows, "COLUMNS": columns}
     assert variant.name == "staged"
     assert_compiles(variant.of("staged", **shape), case, 4, 90)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "f4", "f8", "c8", "c16"])
+def test_the_fused_kernel_compiles_for_each_size_of_element(dtype):
+    case = Case("min-plus" if dtype == "i2" else "sum-product", dtype)
+    (variant,) = variants(case, CHAIN)
+    assert variant.name == "fused"
+    assert_compiles(variant, case, 4, 90)
+
+
+@pytest.mark.parametrize(
+    ("semiring", "dtype"),
+    [("log-sum-exp", "f4"), ("log-sum-exp", "f8"), ("3xtf32", "f4"), ("3xtf32", "c8")],
+)
+def test_every_leg_of_a_detour_compiles(semiring, dtype):
+    coding = choose_coding((NAMED | SUM_PRODUCTS)[semiring], np.dtype(dtype))
+    steps = steps_of("ij,jk->ik", dict.fromkeys("ijk", 2048))
+    picked = list(pick_kernels(steps, Rules(NOMINAL, coding.arithmetic), {}))
+    assert [type(pick.kernel) for _, pick in picked].count(MatrixProduct) == 1
+    assert picked[-1][1].repairs
+    for step, pick in picked:
+        if not isinstance(pick.kernel, MatrixProduct):
+            machine = pick.rules.arithmetic.machine
+            machine = machine.unary if step.is_unary else machine
+            assert compile_kernel(grid(pick, True).variant, machine, 4, 90).startswith(b"\x7fELF")

@@ -114,10 +114,10 @@ def test_an_allocator_that_fails_is_survived(cp):
 def test_ctrl_c_in_a_streamed_run_leaves_the_device_usable(cp, monkeypatch):
     a, launch, launches = whole(3000, 3000), program.GpuRun.launch, iter(range(7))
 
-    def interrupted(run, stage):
+    def interrupted(run, stages):
         if next(launches, None) is None:
             raise KeyboardInterrupt
-        launch(run, stage)
+        launch(run, stages)
 
     plan = ew.plan("ij,jk", a, a, device="gpu", memory_limit=24 * MIB)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

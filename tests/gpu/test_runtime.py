@@ -31,7 +31,8 @@ def cupy_like(release, built_for, driver, devices, capability):
         getDeviceProperties=lambda _: {"name": b"Some GPU"},
     )
     rates = "MemoryClockRate", "GlobalMemoryBusWidth", "MultiProcessorCount", "ClockRate"
-    device = SimpleNamespace(compute_capability=capability, attributes=dict.fromkeys(rates, 1000))
+    has = dict.fromkeys(rates, 1000) | {"MaxSharedMemoryPerBlockOptin": 64 << 10}
+    device = SimpleNamespace(compute_capability=capability, attributes=has)
     build = SimpleNamespace(get_build_version=lambda: built_for)
     cuda = SimpleNamespace(runtime=api, driver=build, Device=lambda _: device)
     return SimpleNamespace(__version__=release, cuda=cuda)

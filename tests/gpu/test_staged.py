@@ -118,7 +118,7 @@ def test_the_examples_take_every_path_through_the_kernel(small_steps_staged):
 @pytest.mark.parametrize("case", [Case("max-plus", "f4"), Case("min-plus", "i2")], ids=str)
 def test_each_tile_matches_the_definition(case, shape, small_steps_staged, monkeypatch):
     monkeypatch.setattr(thread_tiles, "SHAPES", (shape, (1, 1)))
-    monkeypatch.setattr(thread_tiles, "SHAPES_TRIED", 1)
+    monkeypatch.setattr(gpu_rules, "SHAPES_TRIED", 1)
     for equation, sizes in EXAMPLES:
         operands = draw_operands(case, np.random.default_rng(2), equation, sizes)
         got = ew.einsum(equation, *operands, semiring=case.semiring, device="gpu")

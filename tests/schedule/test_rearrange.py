@@ -86,7 +86,9 @@ def test_copies_are_counted_and_a_tight_limit_does_without():
     steps, tensor_bytes = steps_of(FAT, dict.fromkeys("abcdef", 48)), 48**4 * 4
     arithmetic = arithmetic_of(Case("sum-product", "f4"))
     roomy, tight = (
-        Gpu(0).program(steps, arithmetic, 2, Allowance(workspace_bytes=room), 0).needs.peak_bytes
+        Gpu(0)
+        .program(steps, arithmetic, 2, {}, Allowance(workspace_bytes=room), 0)
+        .needs.peak_bytes
         for room in (2 * tensor_bytes, tensor_bytes)
     )
     assert tight < tensor_bytes < 2 * tensor_bytes < roomy

@@ -50,7 +50,11 @@ class _InterpretedRun(Run):
         base = self._bases[at.slot]
         return base[at.offset_bytes // base.itemsize :][: size_bytes // base.itemsize]
 
-    def launch(self, stage: int) -> None:
+    def launch(self, stages: tuple[int, ...]) -> None:
+        for stage in stages:
+            self._run(stage)
+
+    def _run(self, stage: int) -> None:
         ((geometry, addresses, is_unary),) = self._schedule.stages[stage].launches
         a, b, c = (
             self._view(address, geometry, tensor)

@@ -19,7 +19,7 @@ from einweave.cpu.target import target
 from einweave.schedule.arena import ALIGNMENT, aligned, aligned_block
 from einweave.schedule.kernels import Streaming
 from einweave.schedule.matrix import MatrixProduct
-from einweave.schedule.program import Address, choose_kernels
+from einweave.schedule.program import Address, Tuning, choose_kernels
 from einweave.schedule.runs import BOOKKEEPING_BYTES, Allowance, Needs, Run
 from einweave.schedule.step import ARENA_SLOT, FIRST_OPERAND_SLOT, Step, Transfer
 from einweave.semiring import Arithmetic, Array
@@ -41,13 +41,14 @@ class CpuProgram:
         arithmetic: Arithmetic,
         operands: int,
         allowance: Allowance,
+        tuning: Tuning,
     ) -> None:
         self.rules = Rules(target(), arithmetic, allowance.workspace_bytes)
         self.slots = FIRST_OPERAND_SLOT + operands
-        chosen = list(choose_kernels(steps, self.rules.choose))
+        chosen = list(choose_kernels(steps, self.rules.choose, tuning))
         if self.rules.target.has_fma and mixes_pools(chosen):
             self.rules = replace(self.rules, least_blas_work=LEAST_MIXED_BLAS_WORK)
-            chosen = list(choose_kernels(steps, self.rules.choose))
+            chosen = list(choose_kernels(steps, self.rules.choose, tuning))
         self.schedule, self._strand_bytes = in_stages(chosen, self.rules)
 
         # Threads that pack need scratch each, so only as many do as the limit allows.
@@ -142,7 +143,8 @@ class _CpuRun(Run):
     def array(self, at: Address, size_bytes: int) -> Array:
         return self._blocks[at.slot][at.offset_bytes :][:size_bytes].view(self._dtype)
 
-    def launch(self, stage: int) -> None:
+    def launch(self, stages: tuple[int, ...]) -> None:
         bases = self.bases
-        launch, ((a, a_offset), (b, b_offset), (c, c_offset)) = self._launches[stage]
-        launch(bases[a] + a_offset, bases[b] + b_offset, bases[c] + c_offset, self)
+        for stage in stages:
+            launch, ((a, a_offset), (b, b_offset), (c, c_offset)) = self._launches[stage]
+            launch(bases[a] + a_offset, bases[b] + b_offset, bases[c] + c_offset, self)

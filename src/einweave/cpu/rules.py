@@ -9,7 +9,7 @@ from einweave.cpu.levels import THIN_TILE_SIDE, Levels
 from einweave.cpu.target import Target
 from einweave.schedule.kernels import Streaming
 from einweave.schedule.matrix import MatrixProduct, as_matrix_product
-from einweave.schedule.program import Rewriting, Swap
+from einweave.schedule.program import Rewriting, Style, Swap
 from einweave.schedule.rearrange import Rearrangement, cheapest_rearrangement
 from einweave.schedule.split import (
     Parts,
@@ -42,6 +42,8 @@ EVEN_TASKS_PER_THREAD = 16  # With so many, it matters little how they divide.
 # Memory is set aside for this many threads however many there are, so that results repeat.
 NOMINAL_THREADS = 16
 
+STYLES = BLAS, BLOCKED, STREAMING = "blas", "blocked", "streaming"
+
 Kernel = Streaming | Blocked | MatrixProduct
 
 
@@ -56,12 +58,12 @@ class Rules:
     def levels(self) -> Levels:
         return Levels(self.target, self.arithmetic.machine)
 
-    def choose(self, geometry: Geometry) -> Kernel | Rewriting:
-        if self.arithmetic.suits_blas and (choice := self._for_blas(geometry)):
+    def choose(self, geometry: Geometry, style: Style = None) -> Kernel | Rewriting:
+        may_use_blas = self.arithmetic.suits_blas and style in (None, BLAS)
+        if may_use_blas and (choice := self._for_blas(geometry, is_asked_for=style == BLAS)):
             return choice
-        return (
-            self._blocked(geometry) if self._repays_packing(geometry) else self._streaming(geometry)
-        )
+        is_blocked = style != STREAMING and self._repays_packing(geometry, style == BLOCKED)
+        return self._blocked(geometry) if is_blocked else self._streaming(geometry)
 
     def shared_out(self, kernel: Blocked, threads: int) -> Blocked:
         """The same sums, in blocks that divide evenly among the threads."""
@@ -72,8 +74,10 @@ class Rules:
         terms = lengths[len(geometry.kept) :]
         return Grower(geometry, lanes, self.levels, threads).grow(self.workspace_bytes, terms)
 
-    def _for_blas(self, geometry: Geometry) -> MatrixProduct | Swap | Rearrangement | None:
-        work = geometry.outputs * geometry.terms
+    def _for_blas(
+        self, geometry: Geometry, is_asked_for: bool
+    ) -> MatrixProduct | Swap | Rearrangement | None:
+        work = math.inf if is_asked_for else geometry.outputs * geometry.terms
         if work < self.least_blas_work:
             return None
         if (product := _as_whole_product(geometry)) or work < LEAST_REARRANGED_WORK:
@@ -82,7 +86,7 @@ class Rules:
         copies = cheapest_rearrangement(geometry, _as_whole_product)
         return copies if copies and copies.copied_elements <= affordable else None
 
-    def _repays_packing(self, geometry: Geometry) -> bool:
+    def _repays_packing(self, geometry: Geometry, is_asked_for: bool) -> bool:
         if (
             geometry.outputs * geometry.terms < LEAST_BLOCKED_WORK
             or self.workspace_bytes < LEAST_WORKSPACE_BYTES
@@ -93,6 +97,8 @@ class Rules:
             return True
         if min(geometry.a_elements, geometry.b_elements) == 1:
             return False
+        if is_asked_for:
+            return True
         if min(geometry.rows, geometry.columns) >= FAT_SIDE and geometry.terms >= (
             FAT_TERMS if geometry.result_run >= FAT_SIDE else FAT_SCATTERED_TERMS
         ):

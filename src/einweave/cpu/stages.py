@@ -104,4 +104,5 @@ def _joined(stages: Iterable[Stage[Kernel]], rules: Rules) -> Iterator[Stage[Ker
     for when, group in itertools.groupby(stages, run_of):
         while part := list(itertools.islice(group, MOST_STEPS if when else 1)):
             launches = tuple(launch for stage in part for launch in stage.launches)
-            yield part[0]._replace(work=sum(x.work for x in part), launches=launches)
+            work, origins = sum(x.work for x in part), part[0].origins if len(part) == 1 else ()
+            yield part[0]._replace(work=work, launches=launches, origins=origins)

@@ -52,6 +52,11 @@ class Arrays(NamedTuple):
     spare_bytes: int = 0  # that the caller allocates where the arrays are, beyond the result
     walk: Walk | None = None
 
+    def with_forms(self) -> "Arrays":
+        """In place of the plain signatures that may stand for them."""
+        forms = tuple(Form(*signature) for signature in self.operands)
+        return self._replace(operands=forms, result=Form(*self.result))
+
 
 @dataclass(frozen=True)
 class Binding:
@@ -191,7 +196,8 @@ def bind(
 
     allowance = Allowance(limit_bytes - aside_bytes, WORKSPACE_SHARE * limit_bytes)
     downloads = loops.slices // loops.parts if _is_streamed(arrays.home, device) else 0
-    program = device.program(steps, arithmetic, len(ports) - 1, allowance, downloads)
+    tuning = dict(contraction.tuning)
+    program = device.program(steps, arithmetic, len(ports) - 1, tuning, allowance, downloads)
     needs = program.needs.with_more(aside_bytes)
     return Binding(
         sliced, arrays, device, ports, loops, is_joined, program, piece, limit_bytes, needs, forward

@@ -11,6 +11,7 @@ from einweave.engine.device import Device
 from einweave.engine.dtypes import Dtypes
 from einweave.errors import ShapeError
 from einweave.network import Label, Network, Shape
+from einweave.schedule.step import Geometry
 from einweave.semiring import Coding, Semiring, choose_coding, element_shape
 
 
@@ -23,6 +24,7 @@ class Contraction:
     semiring: Semiring
     dtypes: Dtypes
     device: Device
+    tuning: tuple[tuple[Geometry, str], ...] = ()  # the styles that `autotune` chose
 
     @cached_property
     def result_shape(self) -> Shape:

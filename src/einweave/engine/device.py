@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from einweave import host
 from einweave.cpu import rates as cpu_rates
@@ -13,6 +13,7 @@ from einweave.gpu import libraries, pool, runtime, transfer
 from einweave.gpu import rules as gpu_rules
 from einweave.gpu.program import GpuProgram
 from einweave.network import Network
+from einweave.schedule.program import Tuning
 from einweave.schedule.runs import Allowance, Program
 from einweave.schedule.step import Step, Transfer
 from einweave.search import Rates, find_tree, step_costs
@@ -52,11 +53,18 @@ class Cpu:
     def search_rates(self, arithmetic: Arithmetic) -> Rates:
         return cpu_rates.search_rates(arithmetic)
 
+    @property
+    def styles(self) -> tuple[str, ...]:
+        from einweave.cpu.rules import STYLES
+
+        return STYLES
+
     def program(
         self,
         steps: list[Step | Transfer],
         arithmetic: Arithmetic,
         operands: int,
+        tuning: Tuning,
         allowance: Allowance,
         downloads: int,
     ) -> Program:
@@ -64,7 +72,7 @@ class Cpu:
             return InterpretedProgram(steps, arithmetic)
         from einweave.cpu.program import CpuProgram  # Loading LLVM takes longer than the rest.
 
-        return CpuProgram(steps, arithmetic, operands, allowance)
+        return CpuProgram(steps, arithmetic, operands, allowance, tuning)
 
 
 @dataclass(frozen=True)
@@ -102,22 +110,31 @@ class Gpu:
             pool.release(self.index)
 
     def rates(self, arithmetic: Arithmetic) -> Rates:
+        plain = self.search_rates(arithmetic)
+        gain = gpu_rules.tensor_core_gain(arithmetic, self.properties)
+        return replace(plain, multiply_adds_per_second=gain * plain.multiply_adds_per_second)
+
+    def search_rates(self, arithmetic: Arithmetic) -> Rates:
+        """Without tensor cores, which the search would count on in steps too thin for them."""
         if not arithmetic.is_native:
             raise DeviceError(f"a GPU cannot compute in {arithmetic.dtype}; pass device='cpu'")
         return gpu_rules.rates(arithmetic, self.properties)
 
-    search_rates = rates
+    @property
+    def styles(self) -> tuple[str, ...]:
+        return gpu_rules.STYLES
 
     def program(
         self,
         steps: list[Step | Transfer],
         arithmetic: Arithmetic,
         operands: int,
+        tuning: Tuning,
         allowance: Allowance,
         downloads: int,
     ) -> Program:
         rules = gpu_rules.Rules(self.properties, arithmetic, allowance.workspace_bytes)
-        return GpuProgram(steps, rules, self.index, operands, allowance, downloads)
+        return GpuProgram(steps, rules, tuning, self.index, operands, allowance, downloads)
 
 
 Device = Cpu | Gpu

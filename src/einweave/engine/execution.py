@@ -1,29 +1,24 @@
 """Runs a binding: slice by slice, each stage that is due."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
-from einweave.engine.arrays import library
 from einweave.engine.binding import Binding
-from einweave.engine.contraction import Contraction
 from einweave.engine.copier import Copier
-from einweave.engine.device import CPU, SURELY_FREE_BYTES, Device
 from einweave.engine.progress import Progress
 from einweave.gpu.program import GpuRun
 from einweave.gpu.transfer import HostLink
 from einweave.network import Label
 from einweave.schedule.loops import Slice
-from einweave.schedule.runs import Deliver, Program, Run
+from einweave.schedule.runs import Deliver, Run
 from einweave.schedule.step import FIRST_OPERAND_SLOT, RESULT_SLOT, Buffer, Way
 from einweave.search.slicing import CALL_LEVEL, CONSTANT_LEVEL
 from einweave.semiring import Array
 
 WATCHED_SECONDS = 0.05  # A run predicted to be shorter is queued all at once, in silence.
-# In multiply-adds: what a launch is worth on a GPU, and some milliseconds of its work.
-WORK_PER_LAUNCH, WORK_PER_PACE = 1 << 27, 1 << 37
+WORK_PER_LAUNCH = 1 << 27  # the multiply-adds that a GPU could have done in that time
 
 
 class Reverse(NamedTuple):
@@ -63,13 +58,13 @@ class Execution:
         self._latest, last_level = -1, CONSTANT_LEVEL if is_paused else math.inf
         for now in binding.loops.each_slice(slices, level):
             blocks.point(now)
-            stages, shown = schedule.due(now.level, now.facts), {}
-            for index in self._watch.over(now, list(stages)) if self._watch else stages:
-                when, _, _, move, _ = schedule.stages[index]
+            batches, shown = schedule.due(now.level, now.facts, run.batch_work), {}
+            for stages in self._watch.over(now, list(batches)) if self._watch else batches:
+                when, _, _, move, *_ = schedule.stages[stages[0]]
                 if when.level > last_level:
                     break
                 if not move:
-                    run.launch(index)
+                    run.launch(stages)
                     continue
                 buffer = run.array(move.address, move.size_bytes)
                 if move.way is Way.IN:
@@ -88,6 +83,13 @@ class Execution:
         self._latest = slices[-1]
         return shown
 
+    def seconds_for(self, slices: range) -> float:
+        return self._run.seconds_for(lambda: self.run(slices))
+
+    def seconds_for_stage(self, stage: int) -> float:
+        """On whatever the last slice left in the arena."""
+        return self._run.seconds_for(lambda: self._run.launch((stage,)))
+
 
 def execute(
     binding: Binding,
@@ -100,41 +102,6 @@ def execute(
     with contextlib.closing(Execution(binding, arrays, kept)) as execution:
         execution.run(range(binding.loops.slices), reverse, is_paused)
         return execution.kept
-
-
-class BriefRun(NamedTuple):
-    """All that is left of `execute` for a short run in one piece that copies nothing."""
-
-    program: Program
-    home: Device
-    new_result: Callable[[], Array]
-
-    @staticmethod
-    def of(contraction: Contraction, binding: Binding, order: str) -> "BriefRun | None":
-        home, sliced = binding.arrays.home, binding.sliced
-        if (
-            any(stage.move for stage in binding.program.schedule.stages)
-            or sliced.blocks
-            or sliced.constants
-            or contraction.has_zeros
-            or binding.arrays.coding.temporaries  # It may look at the values.
-            or binding.seconds > WATCHED_SECONDS
-            or binding.needs.peak_bytes + contraction.result_bytes > SURELY_FREE_BYTES
-        ):
-            return None
-        shape, dtype = contraction.result_shape, contraction.dtypes.result
-        return BriefRun(
-            binding.program, home, functools.partial(library(home).empty, shape, dtype, order)
-        )
-
-    def run(self, operands: Sequence[Array]) -> Array:
-        with self.program.start(None) as run:
-            result = self.new_result()
-            for slot, array in enumerate((result, *operands), RESULT_SLOT):
-                run.point(slot, array)
-            for stage in range(len(self.program.schedule.stages)):
-                run.launch(stage)
-        return result if result.ndim or self.home != CPU else result[()]
 
 
 def _courier(binding: Binding, run: Run) -> HostLink | Copier:
@@ -202,16 +169,16 @@ class _Watch:
             run.report = self._advance
             stack.callback(delattr, run, "report")  # A cycle would keep the run's memory.
 
-    def over(self, now: Slice, stages: list[int]) -> Iterator[int]:
-        total, done = sum(self._stages[stage].work for stage in stages), 0
-        for stage in stages:
-            work = self._stages[stage].work
+    def over(self, now: Slice, batches: list[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:
+        works = [sum([self._stages[stage].work for stage in batch]) for batch in batches]
+        total, done = sum(works), 0
+        for batch, work in zip(batches, works, strict=True):
             self._slices_done, self._stage_share = now.number + done / total, work / total
             self._advance(0)
-            yield stage
+            yield batch
             done += work
-            self._unpaced += work + WORK_PER_LAUNCH
-            if self._unpaced >= WORK_PER_PACE:
+            self._unpaced += work + WORK_PER_LAUNCH * len(batch)
+            if self._unpaced >= self._run.batch_work:
                 self._run.pace()
                 self._unpaced = 0
 

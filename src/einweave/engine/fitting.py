@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from einweave.engine.binding import Arrays, Binding, bind, ports_for
 from einweave.engine.contraction import Contraction
+from einweave.engine.halves import unwidened
 from einweave.errors import MemoryLimitError
 from einweave.gpu import transfer
 from einweave.network import Label
@@ -74,7 +75,11 @@ class Fitter:
 
     def fit(self, sliced: SlicedTree, is_settled: bool) -> Binding:
         """A binding within the limit. A settled tree's blocks change only if they must."""
-        limit_bytes, binding = self._limit_bytes, self.bind(sliced)
+        limit_bytes = self._limit_bytes
+        narrow = not self._fixed and unwidened(self._contraction, sliced, self._arrays, limit_bytes)
+        if narrow:
+            return narrow
+        binding = self.bind(sliced)
         is_whole = len(sliced.blocks) == len(self._fixed)
         if (is_settled or is_whole) and binding.needs.least_bytes <= limit_bytes:
             return binding

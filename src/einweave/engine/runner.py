@@ -11,15 +11,17 @@ import numpy as np
 from einweave.engine import arrays, memory, results
 from einweave.engine.arrays import Form, Signature
 from einweave.engine.binding import Arrays, Binding, piece_for
+from einweave.engine.brief import BriefRun
 from einweave.engine.cache import release_memory
 from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, Device
-from einweave.engine.execution import BriefRun, execute
+from einweave.engine.execution import execute
 from einweave.engine.planning import Planned, expected_arrays, plan_job
 from einweave.engine.progress import announce
 from einweave.engine.ranges import Blocks, Result, Sweep, Venue, Work, run_here
 from einweave.errors import MemoryLimitError, ShapeError, warn
 from einweave.semiring import Array, Coding, Values, choose_coding
+from einweave.semiring.named import SUM_PRODUCTS
 from einweave.units import format_bytes
 
 MOST_BINDINGS = 4  # A runner remembers the schedules for this many layouts of its operands.
@@ -78,18 +80,19 @@ class Runner:
     @functools.cached_property
     def _wider(self) -> "Runner | None":
         contraction = self.job.contraction
-        dtypes, working = contraction.dtypes, contraction.narrowest_coding.arithmetic.dtype
-        if working.kind != "f" or working == dtypes.result:
+        dtypes, arithmetic = contraction.dtypes, contraction.narrowest_coding.arithmetic
+        if arithmetic.dtype.kind != "f" or arithmetic.dtype == dtypes.result:
             return None
-        contraction = replace(contraction, dtypes=dtypes._replace(result=working))
+        if arithmetic.is_ordinary:
+            contraction = replace(contraction, semiring=SUM_PRODUCTS[arithmetic.precision])
+        contraction = replace(contraction, dtypes=dtypes._replace(result=arithmetic.dtype))
         expected = expected_arrays(contraction, self._expected.operands, self._expected.home)
         return Runner(Planned(replace(self.job, contraction=contraction), expected), self.venue)
 
     def binding(self, like: Arrays) -> Binding:
         """Signatures may stand for the forms, which they equal and are quicker to make."""
         if (binding := self._bindings.get(like)) is None:
-            forms = tuple(Form(*signature) for signature in like.operands)
-            binding = self.job.bind(like._replace(operands=forms, result=Form(*like.result)))
+            binding = self.job.bind(like.with_forms())
             _remember(self._bindings, like, binding)
             self.peak_bytes = max(self.peak_bytes, binding.needs.peak_bytes)
         return binding
@@ -105,12 +108,15 @@ class Runner:
         coding = choose_coding(contraction.semiring, contraction.dtypes.result, values)
         return signatures, order, coding
 
+    def brief_run(self, operands: list[Array], home: Device) -> BriefRun | None:
+        """The short way for operands like these, if an earlier run has found that there is one."""
+        brief = self._brief.get(arrays.signatures(operands, home)) if self._brief else None
+        return brief if brief and brief.home == home else None
+
     def run(self, operands: list[Array], home: Device, out: Array | None) -> Array:
-        if out is None and self._brief:
-            brief = self._brief.get(arrays.signatures(operands, home))
-            if brief and brief.home == home:
-                with contextlib.suppress(MemoryError):  # The long way knows what to do about that.
-                    return brief.run(operands)
+        if out is None and (brief := self.brief_run(operands, home)):
+            with contextlib.suppress(MemoryError):  # The long way knows what to do about that.
+                return brief.run(operands)
         with arrays.working_on(home):
             return self._run(operands, home, out)
 
@@ -167,7 +173,7 @@ class Runner:
         smaller = self._smaller
         if not smaller or smaller.job.limit_bytes > most_bytes:
             smaller = self._smaller = self._plan_again(
-                binding.arrays, cause, most_bytes, promised_bytes
+                like.with_forms(), cause, most_bytes, promised_bytes
             )
         return smaller.within_memory(like, work, fresh_bytes)
 

@@ -30,6 +30,7 @@ def einsum(
     semiring: str | Semiring = "sum-product",
     device: str | None = None,
     memory_limit: MemoryLimit = None,
+    precision: str = "full",
 ) -> Array:
     """Evaluate an Einstein sum, as `numpy.einsum` does, in any semiring and on any device.
 
@@ -39,11 +40,12 @@ def einsum(
 
     `semiring` is a name such as "max-plus", or a `Semiring`. `device` is "cpu", "gpu", "gpu:1" or
     "auto"; by default the work runs where the operands are. `memory_limit` is a number of bytes,
-    "512 MiB" or "80%". `optimize` is as for `plan`.
+    "512 MiB" or "80%". `optimize` is as for `plan`. `precision` may be "3xtf32" or "tf32", which
+    let a GPU multiply float32 and complex64 matrices less accurately, on its tensor cores.
     """
     equation, operands = split_arguments(arguments)
     if dtype is memory_limit is None and (out is None or _takes_a_copy(out, operands)):
-        key = [equation, order, casting, optimize, semiring, device]
+        key = [equation, order, casting, optimize, semiring, device, precision]
         for operand in operands:
             if type(operand) is not np.ndarray:
                 break
@@ -65,9 +67,9 @@ def einsum(
     # Were a global to remember this import, `torch.compile` would compile again once it was set.
     import einweave.frontend.libraries as libraries
 
-    options = semiring, dtype, casting, order, device, memory_limit, optimize
-    request = libraries.Request.asked(equation, *options)
-    return libraries.library_for(operands, out).contract(request, operands, out)
+    name = equation, precision, semiring, dtype, casting, order, device, memory_limit, optimize
+    library = libraries.library_for(operands, out)
+    return library.call(name, lambda: libraries.Request.asked(*name), operands, out)
 
 
 def _takes_a_copy(out: Array, operands: Sequence[Array]) -> bool:
@@ -82,11 +84,12 @@ def _takes_a_copy(out: Array, operands: Sequence[Array]) -> bool:
 
 def _new_recipe(key: list[Any], operands: Sequence[Array]) -> Recipe | None:
     equation: str | Equation
-    equation, order, casting, optimize, semiring, device = key[:6]
+    equation, order, casting, optimize, semiring, device, precision = key[:7]
     is_usual = (
         (order, casting, semiring) in (("K", "safe", "sum-product"), ("C", "safe", "sum-product"))
         and (optimize is None or isinstance(optimize, bool) or optimize == "auto")
         and device in (None, "cpu", "auto")
+        and precision == "full"
     )
     recipe = recipe_for(equation, operands, order, device != "auto") if is_usual else None
     if len(_recipes) >= MOST_RECIPES:

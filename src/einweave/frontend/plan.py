@@ -28,6 +28,7 @@ from einweave.frontend.planned import Plan
 from einweave.frontend.request import Request
 from einweave.network import Network, split_arguments
 from einweave.semiring import Semiring, as_semiring, element_shape
+from einweave.semiring.named import with_precision
 
 
 def plan(
@@ -38,6 +39,7 @@ def plan(
     semiring: str | Semiring = "sum-product",
     device: str | None = None,
     memory_limit: MemoryLimit = None,
+    precision: str = "full",
     optimize: Any = "auto",
     minimize: str = "time",
     time_limit: float | None = None,
@@ -68,7 +70,7 @@ def plan(
     """
     began = time.monotonic()
     equation, operands = split_arguments(arguments)
-    semiring = as_semiring(semiring)
+    semiring = with_precision(as_semiring(semiring), precision)
     if not operands and isinstance(network := arguments[0], Network):
         components = element_shape(semiring)
         operands = [(*map(network.sizes.get, term), *components) for term in network.inputs]

@@ -14,6 +14,7 @@ from einweave.engine.device import Device
 from einweave.engine.job import Job
 from einweave.engine.options import checked_positions
 from einweave.engine.planning import Planned, expected_arrays
+from einweave.engine.ranges import Venue
 from einweave.engine.runner import Runner
 from einweave.files import FilePath
 from einweave.frontend.libraries import library_for
@@ -28,8 +29,12 @@ class Plan:
     """A contraction's order, slices, layouts and memory. Make one with `einweave.plan`."""
 
     def __init__(self, planned: Planned, site: Site | None = None) -> None:
-        self._job, self._arrays, self._runner = planned.job, planned.arrays, Runner(planned, site)
-        self._request = Request.of(self._runner)
+        self._adopt(planned, site)
+
+    def _adopt(self, planned: Planned, venue: Venue | None) -> None:
+        self._job, self._arrays, self._runner = planned.job, planned.arrays, Runner(planned, venue)
+        self._request, self._name = Request.of(self._runner), object()
+        vars(self).pop("cost", None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # What has been derived may hold closures, so it is left behind.
@@ -93,7 +98,18 @@ class Plan:
 
     def __call__(self, *operands: Any, out: Array | None = None) -> Array:
         """Contract operands of the planned shapes. Their strides and device may differ."""
-        return library_for(operands, out).contract(self._request, operands, out)
+        return library_for(operands, out).call(self._name, lambda: self._request, operands, out)
+
+    def autotune(self, *operands: Any) -> None:
+        """Time other kernels for the costly steps on these operands, and keep the quicker ones.
+
+        They serve later calls on operands that lie as these do, and are saved with the plan. The
+        result's last bits may change now, and then repeat as before.
+        """
+        contraction = library_for(operands).autotuned(self._runner, operands)
+        if contraction is not self._job.contraction:
+            job = replace(self._job, contraction=contraction)
+            self._adopt(Planned(job, self._arrays), self._runner.venue)
 
     def gradient(
         self, *operands: Any, cotangent: Any = None, wrt: Iterable[int] | None = None

@@ -8,6 +8,7 @@ import numpy as np
 
 from einweave.engine import arrays, cache
 from einweave.engine.arrays import Form
+from einweave.engine.brief import BriefRun
 from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, Device, named_device
 from einweave.engine.job import Options
@@ -15,10 +16,12 @@ from einweave.engine.planning import expected_arrays, limit_here, plan_job, sett
 from einweave.engine.runner import Runner
 from einweave.errors import ArgumentError
 from einweave.gpu import runtime
+from einweave.gpu.pool import KEPT_BYTES
 from einweave.gradients.walk import Tape, gradients, record
 from einweave.network import Equation, Label
 from einweave.search import to_path
-from einweave.semiring import Array, Semiring, as_semiring
+from einweave.semiring import Array, as_semiring
+from einweave.semiring.named import with_precision
 
 T = TypeVar("T")
 
@@ -36,12 +39,13 @@ class Request(NamedTuple):
     runner: Runner | None = None
 
     @staticmethod
-    def asked(equation: str | Equation, semiring: str | Semiring, *options: Any) -> "Request":
+    def asked(equation: str | Equation, precision: str, *options: Any) -> "Request":
         """From `einsum`'s options, in the order of `Options`."""
-        *plain, optimize = options
+        semiring, *plain, optimize = options
+        semiring = with_precision(as_semiring(semiring), precision)
         if isinstance(optimize, list | tuple):  # A path must be fit for a cache's key.
             optimize = tuple(tuple(x) if isinstance(x, list) else x for x in optimize)
-        return Request(equation, Options(as_semiring(semiring), *[*plain, optimize]))
+        return Request(equation, Options(semiring, *[*plain, optimize]))
 
     @staticmethod
     def of(runner: Runner) -> "Request":
@@ -64,6 +68,14 @@ class Request(NamedTuple):
 
     def run(self, operands: list[Array], home: Device, out: Array | None = None) -> Array:
         return self._serve(lambda runner: runner.run(operands, home, out), operands, home, out)
+
+    def brief_run(self, operands: list[Array], home: Device) -> BriefRun | None:
+        """How to repeat a call that has been made. `einsum` gives a large arena back instead."""
+        runner = self.runner
+        if not runner and self.is_hashable:
+            runner = cache.recall(self._key(operands, home, None))
+            runner = runner if runner and runner.peak_bytes <= KEPT_BYTES else None
+        return runner.brief_run(operands, home) if runner else None
 
     def record(
         self, operands: list[Array], home: Device, wanted: tuple[int, ...]
@@ -129,16 +141,12 @@ class Request(NamedTuple):
         """Do some work with the runner for these arrays, and remember one that succeeds."""
         if self.runner:
             return work(self.runner)
-        shapes = tuple([operand.shape for operand in operands])
-        dtypes = tuple([x.dtype for x in (operands if out is None else [*operands, out])])
-        # What "auto" chooses depends on whether a GPU has yet to be started.
-        started = self.options.device == "auto" and bool(runtime.gpus_in_use())
-        key, is_cached = (self.equation, shapes, dtypes, home, self.options, started), True
+        key, is_cached = self._key(operands, home, out), True
         try:
             known = cache.recall(key)
         except TypeError:  # An option cannot be hashed.
             known, is_cached = None, False
-        runner = known or self._new_runner(operands, dtypes, home)
+        runner = known or self._new_runner(operands, key[0], home)
         try:
             result = work(runner)
         finally:
@@ -146,6 +154,13 @@ class Request(NamedTuple):
         if is_cached and not known:
             cache.remember(key, runner)
         return result
+
+    def _key(self, operands: list[Array], home: Device, out: Array) -> tuple[Any, ...]:
+        shapes = tuple([operand.shape for operand in operands])
+        dtypes = tuple([x.dtype for x in (operands if out is None else [*operands, out])])
+        # What "auto" chooses depends on whether a GPU has yet to be started.
+        started = self.options.device == "auto" and bool(runtime.gpus_in_use())
+        return dtypes, shapes, self.equation, home, self.options, started
 
     def _new_runner(
         self, operands: list[Array], dtypes: tuple[np.dtype[Any], ...], home: Device

@@ -18,20 +18,27 @@ from einweave.engine.planning import Planned, expected_arrays, plan_job, settle_
 from einweave.errors import ArgumentError, EinweaveError, FileError
 from einweave.files import FilePath, read_json_object, write_whole
 from einweave.network import Equation, Label
+from einweave.schedule.step import Axis, Geometry
 from einweave.search import to_path
 from einweave.semiring import MaxCount, Modulo, Semiring, as_semiring
-from einweave.semiring.named import NAMED
+from einweave.semiring.arithmetic import FULL
+from einweave.semiring.named import NAMED, SUM_PRODUCTS, with_precision
 
-FORMAT, VERSION = "einweave plan", 2
+FORMAT, VERSION = "einweave plan", 3
 DTYPES = (*dict.fromkeys(np.dtype(x).name for x in "?bBhHiIqQefdgFDGO"), "bfloat16")
 _WITH_MODULUS: dict[str, Any] = {"modulo": Modulo, "max-count": MaxCount}
-_ADDED_IN_VERSION_2: dict[str, Any] = {
-    "operands_on": "cpu",
-    "slices": [],
-    "fixed_slices": [],
-    "largest_held": None,
-    "constants": [],
+# What an older file means by leaving out the keys of each later version.
+_ADDED_IN: dict[int, dict[str, Any]] = {
+    2: {
+        "operands_on": "cpu",
+        "slices": [],
+        "fixed_slices": [],
+        "largest_held": None,
+        "constants": [],
+    },
+    3: {"precision": FULL, "tuning": []},
 }
+_PRECISIONS = {semiring: precision for precision, semiring in SUM_PRODUCTS.items()}
 
 
 def save_plan(job: Job, home: Device, path: FilePath) -> None:
@@ -58,6 +65,8 @@ def save_plan(job: Job, home: Device, path: FilePath) -> None:
         "fixed_slices": [number[label] for label in job.fixed],
         "largest_held": sliced.largest_held if sliced.largest_held < math.inf else None,
         "constants": sorted(sliced.constants),
+        "precision": _PRECISIONS.get(contraction.semiring, FULL),
+        "tuning": [{**step._asdict(), "style": style} for step, style in contraction.tuning],
     }
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
     write_whole(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
@@ -76,8 +85,8 @@ def load_plan(path: FilePath, semiring: Semiring | None) -> Planned:
             f"{path} has format version {version} and this einweave reads up to {VERSION};"
             " upgrade einweave"
         )
-    if version == 1:
-        document |= _ADDED_IN_VERSION_2
+    for later in range(version + 1, VERSION + 1):
+        document |= _ADDED_IN[later]
     try:
         return _plan_from(document, semiring)
     except EinweaveError as error:
@@ -97,7 +106,7 @@ def _plan_from(document: dict[str, Any], own: Semiring | None) -> Planned:
 
     equation = Equation(tuple(map(term, field("inputs", list))), term(field("output", list)))
     shapes = tuple(_whole_numbers(shape, 2**63) for shape in field("shapes", list))
-    semiring = _semiring_from(field("semiring", dict), own)
+    semiring = with_precision(_semiring_from(field("semiring", dict), own), field("precision", str))
     if field("dtype", str) not in DTYPES:
         raise ArgumentError(f"'dtype' must be one of {', '.join(DTYPES)}")
     dtype = named_dtype(field("dtype", str))
@@ -113,6 +122,8 @@ def _plan_from(document: dict[str, Any], own: Semiring | None) -> Planned:
     )
     home = named_device(field("operands_on", str), CPU)
     contraction = settle_contraction(equation, shapes, (dtype,) * len(shapes), home, options)
+    tuning = (_tuned_step(entry, contraction.device) for entry in field("tuning", list))
+    contraction = replace(contraction, tuning=tuple(tuning))
     arrays = expected_arrays(contraction, [Form.dense(shape, dtype) for shape in shapes], home)
     job = plan_job(contraction, arrays, options, math.inf).job
 
@@ -142,6 +153,20 @@ def _whole_numbers(values: Any, bound: int) -> tuple[int, ...]:
     if not isinstance(values, list) or not all(type(x) is int and 0 <= x < bound for x in values):
         raise ArgumentError(f"{values!r:.40} is not a list of whole numbers below {bound}")
     return tuple(values)
+
+
+def _tuned_step(entry: Any, device: Device) -> tuple[Geometry, str]:
+    """Its axes only say which step is meant, so no values of theirs can do harm."""
+
+    def axes(values: list[Any]) -> tuple[Axis, ...]:
+        if not all(type(x) is list and [*map(type, x)] == [int] * 4 for x in values):
+            raise ArgumentError("an axis in 'tuning' must be an extent and three strides")
+        return tuple(Axis(*x) for x in values)
+
+    match entry:
+        case {"kept": list(kept), "summed": list(summed), "style": style} if style in device.styles:
+            return Geometry(axes(kept), axes(summed)), style
+    raise ArgumentError(f"each of 'tuning' needs 'kept', 'summed' and a 'style' of {device.styles}")
 
 
 def _label_as_json(label: Label) -> Any:
@@ -184,6 +209,7 @@ def _semiring_as_json(semiring: Semiring) -> dict[str, Any]:
     if isinstance(semiring, Modulo | MaxCount):
         name = "modulo" if isinstance(semiring, Modulo) else "max-count"
         return {"name": name, "modulus": semiring.modulus}
+    semiring = SUM_PRODUCTS[FULL] if semiring in _PRECISIONS else semiring
     if NAMED.get(repr(semiring)) == semiring:
         return {"name": repr(semiring)}
     return {"own": repr(semiring)}  # Its functions are code, and a plan's file holds none.

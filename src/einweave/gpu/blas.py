@@ -4,6 +4,7 @@ import ctypes
 import functools
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,22 @@ from einweave.errors import DeviceError
 from einweave.gpu import remedies
 from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.step import Axis
+from einweave.semiring.arithmetic import TF32, Arithmetic
 
 # With its own workspace, cuBLAS repeats bit for bit on any stream. It may fail with a smaller one.
 LEAST_WORKSPACE_BYTES, WORKSPACE_BYTES = 16 << 10, 4 << 20
 
-_PREFIXES = {"f": "S", "d": "D", "F": "C", "D": "Z"}
+# cuBLAS's numbers for dtypes, for the types that it computes in, and for its options.
+_DATA_TYPES = {
+    "float32": 0,
+    "float64": 1,
+    "float16": 2,
+    "complex64": 4,
+    "complex128": 5,
+    "bfloat16": 14,
+}
+_FLOAT32, _FLOAT64, _TF32 = 68, 70, 77
+_ANY_ALGORITHM, _NO_NARROW_PARTIAL_SUMS = -1, 16
 _Pointer = ctypes.c_void_p
 _per_thread = threading.local()  # A handle has one stream, so threads cannot share it.
 
@@ -51,32 +63,47 @@ class _Handle:
         self.pointer = _Pointer()
         _call("Create_v2", ctypes.byref(self.pointer))
         weakref.finalize(self, _library().cublasDestroy_v2, self.pointer).atexit = False
+        _call("SetMathMode", self.pointer, _NO_NARROW_PARTIAL_SUMS)
 
 
-def multiply_matrices(
-    product: MatrixProduct,
-    dtype: np.dtype[Any],
-    addresses: tuple[int, int, int],
-    gpu: int,
-    stream: int,
-    workspace: range,
-) -> None:
+def prepare(
+    product: MatrixProduct, arithmetic: Arithmetic, gpu: int, stream: int, workspace_bytes: int
+) -> Callable[[int, int, int, int], None]:
+    """A function of the addresses of a, b, c and the workspace."""
+    row, column, term, batches = product
+    (batch,) = batches or (Axis(1, 0, 0, 0),)
+    stored, dtype = _DATA_TYPES[arithmetic.dtype.name], arithmetic.dtype
+    summed = np.dtype(np.float32) if arithmetic.is_half else dtype
+    one, zero = (np.array(x, summed).tobytes() for x in (1, 0))
+    computed = _FLOAT64 if dtype.char in "dD" else _FLOAT32
+    computed = _TF32 if arithmetic.precision == TF32 else computed
+    shape = int(column.b != 1), int(term.a != 1), column.extent, row.extent, term.extent
+    of_a, of_b, of_c = (
+        (stored, leading, ctypes.c_longlong(stride))
+        for leading, stride in (
+            (max(term.a, row.a), batch.a),
+            (max(column.b, term.b), batch.b),
+            (row.c, batch.c),
+        )
+    )
+    queue, size = _Pointer(stream), ctypes.c_size_t(workspace_bytes)
+
+    def multiply(a: int, b: int, c: int, workspace: int) -> None:
+        handle = _handle(gpu)
+        _call("SetStream_v2", handle, queue)
+        _call("SetWorkspace_v2", handle, _Pointer(workspace), size)
+        # cuBLAS is column-major, so it is asked for the transpose: b times a.
+        _call(
+            "GemmStridedBatchedEx",
+            *(handle, *shape, one, _Pointer(b), *of_b, _Pointer(a), *of_a),
+            *(zero, _Pointer(c), *of_c, batch.extent, computed, _ANY_ALGORITHM),
+        )
+
+    return multiply
+
+
+def _handle(gpu: int) -> _Pointer:
     handles: dict[int, _Handle] = vars(_per_thread).setdefault("handles", {})
     if gpu not in handles:
         handles[gpu] = _Handle()
-    handle = handles[gpu].pointer
-    _call("SetStream_v2", handle, _Pointer(stream))
-    _call("SetWorkspace_v2", handle, _Pointer(workspace.start), ctypes.c_size_t(len(workspace)))
-
-    row, column, term, batches = product
-    (batch,) = batches or (Axis(1, 0, 0, 0),)
-    a, b, c = map(_Pointer, addresses)
-    one, zero = (np.array(x, dtype).tobytes() for x in (1, 0))
-    stride = ctypes.c_longlong
-    # cuBLAS is column-major, so it is asked for the transpose: b times a.
-    _call(
-        f"{_PREFIXES[dtype.char]}gemmStridedBatched",
-        *(handle, int(column.b != 1), int(term.a != 1), column.extent, row.extent, term.extent),
-        *(one, b, max(column.b, term.b), stride(batch.b), a, max(term.a, row.a), stride(batch.a)),
-        *(zero, c, row.c, stride(batch.c), batch.extent),
-    )
+    return handles[gpu].pointer

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 from einweave.gpu.block_cost import SECTOR_BYTES, BlockCost, Counts, Hardware
 from einweave.gpu.staging import Staged, run_length
-from einweave.gpu.thread_tiles import thread_tiles
+from einweave.gpu.thread_tiles import Shape, thread_tiles
 from einweave.schedule.nest import Loop, Nest, halves, streaming_order
 from einweave.schedule.step import Geometry
 
@@ -20,8 +20,8 @@ WORTHWHILE_TRADE = 0.99
 
 
 @functools.lru_cache(maxsize=1024)  # Fitting a memory limit asks about the same steps many times.
-def best_blocking(geometry: Geometry, hardware: Hardware) -> Staged:
-    tiles = thread_tiles(geometry, run_length(hardware.element_bytes), hardware.most_totals)
+def best_blocking(geometry: Geometry, hardware: Hardware, shapes: tuple[Shape, ...]) -> Staged:
+    tiles = thread_tiles(geometry, run_length(hardware.element_bytes), shapes)
     costs = [BlockCost(geometry, tile, hardware) for tile in dict.fromkeys(tiles)]
     cost, counts = min(((x, _grown(x)) for x in costs), key=lambda x: x[0].cycles(x[1]))
     return _kernel(geometry, cost, counts)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from einweave.disk_cache import cached_on_disk
 from einweave.errors import DeviceError
-from einweave.gpu import remedies, runtime
+from einweave.gpu import driver, remedies, runtime
 from einweave.gpu.source import kernel_source
 from einweave.semiring import Machine
 
@@ -27,9 +27,11 @@ class Variant(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def load_kernel(variant: Variant, machine: Machine, offset_bytes: int, gpu: int) -> Any:
     """A function to launch, in the context of this GPU, which must be the current one."""
-    module = runtime.cupy().cuda.Module()
-    module.load(compile_kernel(variant, machine, offset_bytes, runtime.properties(gpu).capability))
-    return module.get_function("step")
+    module, properties = runtime.cupy().cuda.Module(), runtime.properties(gpu)
+    module.load(compile_kernel(variant, machine, offset_bytes, properties.capability))
+    function = module.get_function("step")
+    driver.allow_shared_bytes(function.ptr, properties.shared_bytes)
+    return function
 
 
 def compile_kernel(variant: Variant, machine: Machine, offset_bytes: int, capability: int) -> bytes:

@@ -6,11 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from einweave.gpu import fusing
 from einweave.gpu.block_cost import RESIDENT_BLOCKS
 from einweave.gpu.compiler import Variant
+from einweave.gpu.fusing import Fused
 from einweave.gpu.rules import THREADS, TILE_THREADS, Rules
+from einweave.gpu.selection import Pick
 from einweave.gpu.staging import WARP, Staged, staging
 from einweave.schedule.arena import aligned
+from einweave.schedule.chains import MOST_LINKS
 from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.nest import offsets, trips
 
@@ -30,17 +34,29 @@ class Grid(NamedTuple):
     blocks: int
     threads: int
     shared_bytes: int = 0  # beyond what the kernel declares
+    addresses: int = 3  # with which its arguments begin
 
 
-def grid(kernel: Streaming | Staged | Tiled, rules: Rules, is_aligned: bool) -> Grid:
-    """`is_aligned` says that all three tensors start where the widest loads may."""
+def grid(pick: Pick, is_aligned: bool) -> Grid:
+    """`is_aligned` says that all of the tensors start where the widest loads may."""
+    kernel, rules, repairs = pick
     if isinstance(kernel, Tiled):
         return _tiled_grid(kernel, rules, is_aligned)
     if isinstance(kernel, Staged):
         return _staged_grid(kernel)
+    if isinstance(kernel, Fused):
+        return _fused_grid(kernel, rules)
+    assert isinstance(kernel, Streaming)
     rows, columns = trips(kernel.rows), trips(kernel.columns)
-    variant = Variant.of("streaming", THREADS=THREADS, ROWS=rows, COLUMNS=columns)
+    variant = Variant.of("streaming", THREADS=THREADS, ROWS=rows, COLUMNS=columns, REPAIRS=repairs)
     return Grid(variant, kernel.tasks, aligned(trips(kernel.lanes), WARP))
+
+
+def _fused_grid(kernel: Fused, rules: Rules) -> Grid:
+    threads, blocks = fusing.THREADS, fusing.RESIDENT_BLOCKS
+    variant = Variant.of("fused", THREADS=threads, BLOCKS=blocks, LINKS=MOST_LINKS, RUN=rules.run)
+    shared_bytes = kernel.shared_elements * rules.arithmetic.element_bytes
+    return Grid(variant, kernel.tasks, threads, shared_bytes, 2 + MOST_LINKS)
 
 
 def _staged_grid(kernel: Staged) -> Grid:

@@ -1,16 +1,18 @@
 """Which kernel runs a step on the GPU, and how its axes are shared among the kernel's levels."""
 
+import functools
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from einweave.gpu.block_cost import SECTOR_BYTES, Hardware
 from einweave.gpu.blocking import best_blocking
+from einweave.gpu.detours import Detour, shifted, tripled
+from einweave.gpu.fusing import Room
 from einweave.gpu.runtime import Properties
 from einweave.gpu.staging import WARP, Staged, run_length
-from einweave.gpu.thread_tiles import likely_shapes
+from einweave.gpu.thread_tiles import SHAPES, Shape, fitting_shapes
 from einweave.schedule.kernels import Streaming, Tiled
 from einweave.schedule.matrix import LARGEST_BLAS_INTEGER, MatrixProduct, as_matrix_product
 from einweave.schedule.nest import (
@@ -23,7 +25,7 @@ from einweave.schedule.nest import (
     tiled_terms,
     trips,
 )
-from einweave.schedule.program import Rewriting, Swap
+from einweave.schedule.program import Rewriting, Style, Swap
 from einweave.schedule.rearrange import Rearrangement, cheapest_rearrangement
 from einweave.schedule.split import (
     WORTHWHILE_PARTS,
@@ -33,9 +35,11 @@ from einweave.schedule.split import (
     split_for_lanes,
     split_for_work,
 )
-from einweave.schedule.step import WORK_PER_OUTPUT, Buffer, Geometry, Step, Transfer, When
+from einweave.schedule.step import WORK_PER_OUTPUT, Geometry
 from einweave.search import Rates
 from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic
+from einweave.semiring.arithmetic import FULL, TF32, THREE_TF32
+from einweave.semiring.stand_ins import is_log_sum_exp, shifting
 
 THREADS, TILE_THREADS = 256, 16
 # What one block does within the time of a launch.
@@ -44,14 +48,23 @@ FEW_ELEMENTS = 1 << 17  # These are read in any order within the time of a launc
 LARGE_WORK = 1 << 24  # Below this, a better kernel saves less than the time of a launch.
 FAT_TERMS, FAT_SIDE = 32, 48  # From here up, a step is bound by arithmetic.
 FAT_SCATTERED_TERMS = 512  # From here up, it hides even stores that fill no sector.
+LEAST_SIDE = 8  # of a product that can be tried on the tiled kernel or on cuBLAS
 BLAS_SIDE_BYTES, BLAS_WORK = 384, 1 << 22  # cuBLAS wastes much of its tiles on shorter sides.
 # The multiply-adds for each copied element that repay a copy. cuBLAS gains least on our kernels in
 # float32, and our own kernel gains a twentieth by reading in runs.
 COPY_FOR_FLOAT32_BLAS, COPY_FOR_BLAS, COPY_FOR_RUNS = 512, 128, 2048
 COPYING_WORK = 1 << 30  # and those that repay its launch
+# Tensor cores are so much quicker that they repay shorter sides, and copies sooner.
+TENSOR_CORE_SIDE, COPY_FOR_TENSOR_CORES = 64, 32
+TENSOR_CORE_GAINS, TF32_CAPABILITY = {FULL: 1, THREE_TF32: 2, TF32: 6}, 80
+# The multiply-adds for each element of a step's tensors that repay a detour's passes over them.
+SHIFTED_USES, TRIPLED_USES = 6, 400
+PASSES_PER_SHIFT = 4  # The exact kernel takes about as long on steps too thin to be shifted.
+DETOUR_WORKSPACES = 8  # A detour gains so much that it may take more room than other copies.
 
 TOTAL_REGISTERS = 64  # half of a thread's registers at two blocks a multiprocessor
 STREAMING_TILE_SIDE = 8
+SHAPES_TRIED = 4  # Fewer registers leave room for more threads, so a smaller tile may win.
 LONGEST_TILED_SIDE = 4096  # bounds the tables; the rest of a side joins the grid
 UNEVEN_SECTORS = 8  # A run that starts amid a sector must be longer, as it wastes two in part.
 STREAMED_PARTS, STAGED_PARTS, TILED_PARTS = Parts(32, 4096), Parts(64, 4096), Parts(128, 1 << 16)
@@ -66,12 +79,18 @@ class Tiny(NamedTuple):
     terms: Nest
 
 
-OwnKernel = Tiny | Streaming | Staged | Tiled
-Kernel = OwnKernel | MatrixProduct
+Kernel = Tiny | Streaming | Staged | Tiled | MatrixProduct | Detour
+
+BLAS, TILED, STREAMING = "blas", "tiled", "streaming"
+_STAGED_STYLES = {f"staged {rows}x{columns}": (rows, columns) for rows, columns in SHAPES}
+STYLES = BLAS, TILED, STREAMING, *_STAGED_STYLES
 
 
 def rates(arithmetic: Arithmetic, gpu: Properties) -> Rates:
     """Rates from the GPU's properties. Nothing is timed, so that plans repeat."""
+    if is_log_sum_exp(arithmetic):
+        plain = rates(shifting(arithmetic.dtype).product, gpu)
+        return replace(plain, elements_per_second=plain.elements_per_second / PASSES_PER_SHIFT)
     machine = arithmetic.machine
     lanes = 128.0
     if machine.scalar.itemsize == 8:  # Only data-centre GPUs have many float64 units.
@@ -81,6 +100,13 @@ def rates(arithmetic: Arithmetic, gpu: Properties) -> Rates:
         ACHIEVED * gpu.bytes_per_second / machine.element_bytes,
         SECONDS_PER_STEP,
     )
+
+
+def tensor_core_gain(arithmetic: Arithmetic, gpu: Properties) -> int:
+    """About how many times sooner a matrix product is done."""
+    if arithmetic.is_half:
+        return 2 * TENSOR_CORE_GAINS[TF32]
+    return TENSOR_CORE_GAINS[arithmetic.precision] if gpu.capability >= TF32_CAPABILITY else 1
 
 
 def _instructions(arithmetic: Arithmetic) -> int:
@@ -118,6 +144,24 @@ class Rules:
             self.totals_in_registers,
         )
 
+    @property
+    def has_tiles(self) -> bool:
+        """Whether the arithmetic suits the kernels that share loads through shared memory."""
+        is_even = WIDEST_LOAD_BYTES % self.arithmetic.element_bytes == 0
+        return is_even and self.totals_in_registers > 1
+
+    @property
+    def fusing_room(self) -> Room:
+        return Room(self.arithmetic.element_bytes, self.gpu.shared_bytes)
+
+    @property
+    def _tensor_core_gain(self) -> int:
+        return tensor_core_gain(self.arithmetic, self.gpu)
+
+    @property
+    def _has_tensor_cores(self) -> bool:
+        return self.arithmetic.precision == TF32 and self._tensor_core_gain > 1
+
     def thread_tile(self, rows: int, columns: int) -> tuple[int, int]:
         """Eight by eight where the registers allow and that wastes less than a quarter."""
 
@@ -128,17 +172,21 @@ class Rules:
         height = side(rows, self.totals_in_registers // 4)
         return height, side(columns, self.totals_in_registers // height)
 
-    def choose(self, geometry: Geometry) -> Kernel | Rewriting:
-        choice = self._choose(geometry)
+    def choose(self, geometry: Geometry, style: Style = None) -> Kernel | Rewriting:
+        choice = (style and self._in_style(geometry, style)) or self._choose(geometry)
         return evened(choice, geometry) if isinstance(choice, Split) else choice
 
     def _choose(self, geometry: Geometry) -> Kernel | Rewriting:
         outputs, terms = geometry.outputs, geometry.terms
+        if self.arithmetic.is_half and (way := self._to_blas(geometry, 2)):
+            return way
         if outputs <= TINY_OUTPUTS and terms <= TINY_TERMS and outputs * terms <= TINY_WORK:
             return Tiny(*map(nest_of, geometry))
+        if detour := self._detour(geometry):
+            return detour
         if product := self._blas_product(geometry):
             return product
-        if self.totals_in_registers == 1 or WIDEST_LOAD_BYTES % self.arithmetic.element_bytes:
+        if not self.has_tiles:
             return self._streaming(geometry)
         if rearrangement := self._rearrangement(geometry):
             return rearrangement
@@ -149,29 +197,73 @@ class Rules:
             return self._staged(geometry)
         return self._streaming(geometry)
 
+    def _in_style(self, geometry: Geometry, style: str) -> Kernel | Rewriting | None:
+        if self.arithmetic.is_half or not self.has_tiles or not geometry.outputs * geometry.terms:
+            return None
+        if style == BLAS:
+            return self._to_blas(geometry, LEAST_SIDE) if self.arithmetic.suits_blas else None
+        if style == TILED:
+            sides = geometry.rows, geometry.columns, geometry.terms
+            is_able = self.totals_in_registers >= 16 and min(sides) >= LEAST_SIDE
+            return self._tiled(geometry) if is_able else None
+        if style == STREAMING:
+            return self._streaming(geometry)
+        return self._staged(geometry, _STAGED_STYLES[style])
+
+    def _detour(self, geometry: Geometry) -> Detour | Split | None:
+        arithmetic, work = self.arithmetic, geometry.outputs * geometry.terms
+        read = geometry.a_elements + geometry.b_elements
+        if is_log_sum_exp(arithmetic):
+            legs, uses, held = shifted, SHIFTED_USES, read + 2 * geometry.outputs
+        elif arithmetic.precision == THREE_TF32 and self._tensor_core_gain > 1:
+            legs, uses, held = tripled, TRIPLED_USES, 3 * read
+        else:
+            return None
+        if (
+            work < max(LARGE_WORK, uses * (read + geometry.outputs))
+            or held * arithmetic.element_bytes > DETOUR_WORKSPACES * self.workspace_bytes
+        ):
+            return None
+        # The repair adds its terms one by one, so its sums are no longer than the streamed ones.
+        longest = Parts(STREAMED_PARTS.longest, STREAMED_PARTS.longest)
+        return split_for_work(geometry, longest, 1) or Detour(legs, self._streamed(geometry, 1))
+
+    def _to_blas(self, geometry: Geometry, side: int) -> MatrixProduct | Rewriting | None:
+        """By any copies that there is room for."""
+        suits = functools.partial(_as_one_call, side=side)
+        return suits(geometry) or self._copies(geometry, suits, math.inf)
+
     def _blas_product(self, geometry: Geometry) -> MatrixProduct | Swap | None:
-        side, outputs = BLAS_SIDE_BYTES // self.arithmetic.element_bytes, geometry.outputs
+        side = BLAS_SIDE_BYTES // self.arithmetic.element_bytes
+        side = min(side, TENSOR_CORE_SIDE) if self._has_tensor_cores else side
         if not self.arithmetic.suits_blas or geometry.terms < side:
             return None
-        if outputs * geometry.terms < BLAS_WORK or not _is_one_call(geometry):
+        if geometry.outputs * geometry.terms < BLAS_WORK:
             return None
         # cuBLAS splits a long sum well only if there is no batch.
         if len(geometry.kept) > 2 and self._split_for_tiles(geometry):
             return None
-        return as_matrix_product(geometry, side)
+        return _as_one_call(geometry, side)
 
     def _rearrangement(self, geometry: Geometry) -> Rearrangement | None:
-        """Copies into a better layout, if the step repays them and there is room for them."""
+        """Copies into a better layout, if the step repays them."""
         work, arithmetic = geometry.outputs * geometry.terms, self.arithmetic
         suits: Callable[[Geometry], object]
-        if arithmetic.suits_blas:
+        if self._has_tensor_cores:
+            suits, price = self._blas_product, COPY_FOR_TENSOR_CORES
+        elif arithmetic.suits_blas:
             suits = self._blas_product
             price = COPY_FOR_FLOAT32_BLAS if arithmetic.dtype.char == "f" else COPY_FOR_BLAS
         else:
             suits, price = self._reads_runs, COPY_FOR_RUNS
         if work < COPYING_WORK or suits(geometry):
             return None
-        room = min(work / price, self.workspace_bytes / arithmetic.element_bytes)
+        return self._copies(geometry, suits, work / price)
+
+    def _copies(
+        self, geometry: Geometry, suits: Callable[[Geometry], object], most_elements: float
+    ) -> Rearrangement | None:
+        room = min(most_elements, self.workspace_bytes / self.arithmetic.element_bytes)
         best = cheapest_rearrangement(geometry, suits)
         return best if best and best.copied_elements <= room else None
 
@@ -196,7 +288,10 @@ class Rules:
         if split := split_for_work(geometry, STREAMED_PARTS, busy_outputs):
             return split
         room = min(self.totals_in_registers, max(1, geometry.outputs // self.busy_threads))
-        room = 1 << room.bit_length() - 1
+        return self._streamed(geometry, 1 << room.bit_length() - 1)
+
+    def _streamed(self, geometry: Geometry, room: int) -> Streaming:
+        """With so many outputs for each thread."""
         warp, rest = take(nest_of(geometry.kept), WARP)
         width = min(STREAMING_TILE_SIDE, 1 << room.bit_length() // 2)
         columns, rest = take(rest, width, lambda loop: loop.is_column)
@@ -205,10 +300,12 @@ class Rules:
         warps, rest = take(streaming_order(rest, geometry), THREADS // trips(warp))
         return Streaming(warp + warps, rows, columns, nest_of(geometry.summed), *halves(rest))
 
-    def _staged(self, geometry: Geometry) -> Staged | Split | Swap:
+    def _staged(self, geometry: Geometry, wanted: Shape | None = None) -> Staged | Split | Swap:
         if geometry.b_elements > geometry.a_elements:
             return Swap()
-        tile = math.prod(likely_shapes(geometry, self.totals_in_registers)[0])
+        shapes = fitting_shapes(geometry, self.totals_in_registers)
+        shapes = (wanted,) if wanted in shapes else shapes[:SHAPES_TRIED]
+        tile = math.prod(shapes[0])
         # The threads of a block take neighbouring terms, if it would have too few outputs for them.
         lanes = self.hardware.threads(tile) * tile // geometry.outputs
         if lanes >= WORTHWHILE_PARTS and geometry.terms > STAGED_PARTS.longest:
@@ -218,7 +315,7 @@ class Rules:
             return split
         busy_outputs = min(2 * self.busy_threads * tile, max(cheap_sums, 8 * self.busy_threads))
         split = split_for_work(geometry, STAGED_PARTS, busy_outputs)
-        return split or best_blocking(geometry, self.hardware)
+        return split or best_blocking(geometry, self.hardware, shapes)
 
     def _split_for_tiles(self, geometry: Geometry) -> Split | None:
         tile = math.prod(self.thread_tile(geometry.rows, geometry.columns))
@@ -242,42 +339,9 @@ class Rules:
         return Tiled(rows, first + columns, tiled_terms(geometry), *halves(rest))
 
 
-def _is_one_call(geometry: Geometry) -> bool:
+def _as_one_call(geometry: Geometry, side: int) -> MatrixProduct | Swap | None:
     """cuBLAS takes one batch axis beside the rows and columns."""
-    return len(geometry.kept) <= 3 and all(
+    is_one_call = len(geometry.kept) <= 3 and all(
         min(axis) >= 0 and axis.extent <= LARGEST_BLAS_INTEGER for axis in geometry.kept
     )
-
-
-def into_stages(
-    chosen: Iterable[tuple[Step, Kernel] | Transfer],
-) -> Iterator[list[tuple[Step, Kernel]] | Transfer]:
-    """Between one transfer or change of level and the next, gather tiny steps into waves."""
-    launches: list[tuple[Step, Kernel]] = []
-    for item in chosen:
-        if isinstance(item, Transfer) or (
-            launches and item[0].when.level != launches[0][0].when.level
-        ):
-            yield from _waves_first(launches)
-            launches = []
-        if isinstance(item, Transfer):
-            yield item
-        else:
-            launches.append(item)
-    yield from _waves_first(launches)
-
-
-def _waves_first(launches: list[tuple[Step, Kernel]]) -> list[list[tuple[Step, Kernel]]]:
-    """The tiny steps that need no larger one, in waves, and then the rest one by one."""
-    waves: defaultdict[tuple[float, bool, When], list[tuple[Step, Kernel]]] = defaultdict(list)
-    later = []
-    ready_after: dict[Buffer, float] = {}
-    for step, kernel in launches:
-        wave = max(ready_after.get(place.buffer, 0) for place in step.places)
-        if isinstance(kernel, Tiny) and wave < math.inf:
-            waves[wave, step.b is None, step.when].append((step, kernel))
-            ready_after[step.c.buffer] = wave + 1
-        else:
-            later.append([(step, kernel)])
-            ready_after[step.c.buffer] = math.inf
-    return [waves[key] for key in sorted(waves)] + later
+    return as_matrix_product(geometry, side) if is_one_call else None

@@ -17,10 +17,11 @@ class Properties(NamedTuple):
     multiprocessors: int
     cycles_per_second: float
     bytes_per_second: float
+    shared_bytes: int  # the most that one block may have
 
 
 # Prices plans that are made where there is no GPU.
-NOMINAL = Properties("NVIDIA H100", 90, 132, 1.98e9, 3.35e12)
+NOMINAL = Properties("NVIDIA H100", 90, 132, 1.98e9, 3.35e12, 227 << 10)
 
 
 @functools.cache
@@ -102,6 +103,5 @@ def _read_properties(index: int) -> Properties:
             f" {OLDEST_CAPABILITY / 10}; use a newer GPU, {OR_CPU}"
         )
     bytes_per_second = 2e3 * has["MemoryClockRate"] * has["GlobalMemoryBusWidth"] / 8
-    return Properties(
-        name, capability, has["MultiProcessorCount"], 1e3 * has["ClockRate"], bytes_per_second
-    )
+    speeds = has["MultiProcessorCount"], 1e3 * has["ClockRate"], bytes_per_second
+    return Properties(name, capability, *speeds, has["MaxSharedMemoryPerBlockOptin"])

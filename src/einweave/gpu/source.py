@@ -1,5 +1,6 @@
 """Renders a semiring as the few lines of CUDA that go in front of a kernel's source file."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from importlib import resources
 
@@ -27,11 +28,15 @@ _OPERATORS = _WRAPPING | {
     "logical_xor": "!=",
     **COMPARISONS,
 }
-# The compiler finds the 32-bit forms of these DPX instructions by itself.
+# What tells a kernel that it may take two tropical terms at once. For int32, the compiler finds
+# Hopper's instructions by itself.
 _PAIRED = {
-    "fmax(total, add(a, b))": "__viaddmax_s16x2",
-    "fmin(total, add(a, b))": "__viaddmin_s16x2",
+    ("int16", "fmax(total, add(a, b))"): "MULTIPLY_ADD_PAIRS __viaddmax_s16x2",
+    ("int16", "fmin(total, add(a, b))"): "MULTIPLY_ADD_PAIRS __viaddmin_s16x2",
+    ("float32", "fmax(total, add(a, b))"): "SUM_IS_MAXIMUM true",
+    ("float32", "fmin(total, add(a, b))"): "SUM_IS_MAXIMUM false",
 }
+_HEADERS = defaultdict(lambda: ["common.cuh"], tiled=["common.cuh", "pairing.cuh"])
 
 
 def kernel_source(name: str, machine: Machine, offset_bytes: int, shape: Mapping[str, int]) -> str:
@@ -55,19 +60,18 @@ def kernel_source(name: str, machine: Machine, offset_bytes: int, shape: Mapping
             *_statements(machine, machine.multiply_add),
             "}",
             *_paired(machine),
-            (files / "common.cuh").read_text("utf-8"),
-            (files / f"{name}.cu").read_text("utf-8"),
+            *((files / x).read_text("utf-8") for x in (*_HEADERS[name], f"{name}.cu")),
         ]
     )
 
 
 def _paired(machine: Machine) -> list[str]:
-    """Names the instruction that does two multiply-adds at once, if there is one."""
     inputs, formula = ["total", "a", "b"], machine.multiply_add
-    if machine.scalar != np.int16 or machine.width != 1:
+    if machine.width != 1 or formula.is_costly:
         return []
     (text,) = formula.render(inputs, lambda x, arguments: f"{x.operation}({', '.join(arguments)})")
-    return [f"#define MULTIPLY_ADD_PAIRS {_PAIRED[text]}"] if text in _PAIRED else []
+    macro = _PAIRED.get((machine.scalar.name, text))
+    return [f"#define {macro}"] if macro else []
 
 
 def _statements(machine: Machine, formula: Formula) -> list[str]:

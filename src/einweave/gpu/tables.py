@@ -1,11 +1,13 @@
-"""The constant data of a GPU program, in one block: offset tables and the records of tiny steps."""
+"""What a GPU program looks up, in one block: offset tables and the records of tiny steps."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from einweave.gpu.rules import Kernel, OwnKernel, Tiny
+from einweave.gpu.fusing import Fused
+from einweave.gpu.rules import Tiny
+from einweave.gpu.selection import OwnKernel, Pick
 from einweave.gpu.staging import Staged, staging
 from einweave.schedule.arena import aligned
 from einweave.schedule.kernels import Tiled
@@ -20,23 +22,25 @@ TINY_STEP_WORDS = 14  # sizeof(TinyStep) / 8
 class Tables:
     """Where each part lies. Its size is known before any of it is made."""
 
-    def __init__(self, schedule: Schedule[Kernel]) -> None:
-        kernels = [kernel for kernel in schedule.kernels if not isinstance(kernel, MatrixProduct)]
+    def __init__(self, schedule: Schedule[Pick], slots: int) -> None:
+        kernels = [x for x, _, _ in schedule.kernels if not isinstance(x, MatrixProduct)]
         nests = {(nest, _padding(kernel)) for kernel in kernels for nest in _nests(kernel)}
-        self.offset_bytes = 4 if all(reach(_loops(kernel)) < 2**31 for kernel in kernels) else 8
+        self.offset_bytes = 4 if all(_reach(kernel) < 2**31 for kernel in kernels) else 8
         self._starts: dict[tuple[Nest, int], int] = {}
         end = 0
         for nest, padding in nests:
             self._starts[nest, padding] = end
             end += 3 * aligned(trips(nest), padding) * self.offset_bytes
         self._tiny = [
-            (kernel, addresses)
+            (pick.kernel, addresses)
             for stage in schedule.stages
-            for kernel, addresses, _ in stage.launches
-            if isinstance(kernel, Tiny)
+            for pick, addresses, _ in stage.launches
+            if isinstance(pick.kernel, Tiny)
         ]
         self.tiny_start = end
-        self.size_bytes = end + 8 * TINY_STEP_WORDS * len(self._tiny)
+        # Last comes room for each slot's address, for waves of tiny steps to look up.
+        self.bases_start = end + 8 * TINY_STEP_WORDS * len(self._tiny)
+        self.size_bytes = self.bases_start + 8 * slots
 
     def describe(self, kernel: OwnKernel, address: int) -> list[int]:
         """The words of a kernel's last argument, for a block at this device address."""
@@ -45,10 +49,12 @@ class Tables:
             start = address + self._starts[nest, _padding(kernel)]
             length = aligned(trips(nest), _padding(kernel)) * self.offset_bytes
             words += [start, start + length, start + 2 * length, trips(nest)]
-        return [*words, *staging(kernel).numbers] if isinstance(kernel, Staged) else words
+        if isinstance(kernel, Staged):
+            words += staging(kernel).numbers
+        return words + kernel.numbers if isinstance(kernel, Fused) else words
 
     def contents(self, address: int) -> NDArray[np.uint8]:
-        block = np.zeros(self.size_bytes, np.uint8)
+        block = np.zeros(self.bases_start, np.uint8)
         for (nest, padding), start in self._starts.items():
             table = offsets(nest, padding).astype(f"i{self.offset_bytes}").ravel().view(np.uint8)
             block[start : start + table.size] = table
@@ -60,13 +66,17 @@ class Tables:
         return block
 
 
-def _loops(kernel: OwnKernel) -> Nest:
+def _reach(kernel: OwnKernel) -> int:
+    if isinstance(kernel, Fused):
+        return max(reach(sum(copy[:4], ())) for copy in kernel.copies)
     if isinstance(kernel, Staged):
-        return kernel.kept + kernel.terms + kernel.stages
-    return sum(kernel, ())
+        return reach(kernel.kept + kernel.terms + kernel.stages)
+    return reach(sum(kernel, ()))
 
 
 def _nests(kernel: OwnKernel) -> Sequence[Nest]:
+    if isinstance(kernel, Fused):
+        return kernel.nests
     return staging(kernel).nests if isinstance(kernel, Staged) else kernel
 
 

@@ -8,11 +8,11 @@ from einweave.schedule.nest import TRIPS_PER_REPEAT, Loop, Nest, nest_of, take
 from einweave.schedule.step import Geometry
 
 SHAPES = (8, 8), (8, 4), (4, 4), (4, 2), (2, 2), (4, 1), (1, 1)  # Each is a kernel to compile.
-SHAPES_TRIED = 4  # Fewer registers leave room for more threads, so a smaller tile may win.
 # How many of the result's fastest elements are left to neighbouring threads: a line or a sector.
 # After a long sum the stores matter little, and the threads may follow the operands instead.
 SPARED_LANES, SPARED_AFTER_LONG_SUM, LONG_SUM = (32, 8), (8, 1), 16
 
+Shape = tuple[int, int]
 _Where = Callable[[Loop], bool]
 
 
@@ -26,23 +26,23 @@ class ThreadTile(NamedTuple):
         return self.rows.size * self.columns.size
 
 
-def likely_shapes(geometry: Geometry, most_totals: int) -> list[tuple[int, int]]:
-    """The few largest shapes that the step can fill more than half way, each way."""
-    return [
+def fitting_shapes(geometry: Geometry, most_totals: int) -> tuple[Shape, ...]:
+    """Those that the step can fill more than half way, each way. The largest comes first."""
+    return tuple(
         (height, width)
         for height, width in SHAPES
         if height < 2 * geometry.rows and width < 2 * geometry.columns
         if height * width <= most_totals
-    ][:SHAPES_TRIED]
+    )
 
 
-def thread_tiles(geometry: Geometry, run: int, most_totals: int) -> Iterator[ThreadTile]:
-    for shape in likely_shapes(geometry, most_totals):
+def thread_tiles(geometry: Geometry, run: int, shapes: tuple[Shape, ...]) -> Iterator[ThreadTile]:
+    for shape in shapes:
         for lanes in SPARED_LANES if geometry.terms < LONG_SUM else SPARED_AFTER_LONG_SUM:
             yield _thread_tile(nest_of(geometry.kept), shape, run, lanes)
 
 
-def _thread_tile(rest: Nest, shape: tuple[int, int], run: int, lanes: int) -> ThreadTile:
+def _thread_tile(rest: Nest, shape: Shape, run: int, lanes: int) -> ThreadTile:
     wheres: list[_Where] = [lambda loop: loop.is_row, lambda loop: loop.is_column]
     lengths = [min(size, run) for size in shape]
     firsts: list[Nest] = [(), ()]

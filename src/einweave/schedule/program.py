@@ -2,11 +2,12 @@
 
 import bisect
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from einweave.schedule.arena import Lifetime, aligned, place
+from einweave.schedule.chains import Chain
 from einweave.schedule.rearrange import Rearrangement, rearranged
 from einweave.schedule.split import Split, split_sum
 from einweave.schedule.step import (
@@ -23,6 +24,7 @@ from einweave.schedule.step import (
 from einweave.search.slicing import CONSTANT_LEVEL
 
 Kernel = TypeVar("Kernel")
+Other = TypeVar("Other")
 
 
 class Swap:
@@ -32,24 +34,34 @@ class Swap:
 Rewriting = Swap | Split | Rearrangement
 
 
+# A style names a way to run a step, which a rule follows where it can. None leaves it to the rule.
+Style = str | None
+Tuning = Mapping[Geometry, str]
+
+
 def choose_kernels(
-    steps: Sequence[Step | Transfer], rule: Callable[[Geometry], Kernel | Rewriting]
-) -> Iterator[tuple[Step, Kernel] | Transfer]:
+    items: Iterable[Step | Other],
+    rule: Callable[[Geometry, Style], Kernel | Rewriting],
+    tuning: Tuning | None = None,
+) -> Iterator[tuple[Step, Kernel] | Other]:
     """Rewrite each step as a device's rule asks, until the rule gives a kernel for every piece."""
     rule = functools.cache(rule)
-    pending = list(reversed(steps))
-    while pending:
-        step = pending.pop()
-        if isinstance(step, Transfer):
-            yield step
-        elif isinstance(choice := rule(step.geometry), Swap):
-            pending.append(step.swapped())
-        elif isinstance(choice, Split):
-            pending += reversed(split_sum(step, choice))
-        elif isinstance(choice, Rearrangement):
-            pending += reversed(rearranged(step, choice))
-        else:
-            yield step, choice
+    for whole in items:
+        if not isinstance(whole, Step):
+            yield whole
+            continue
+        pending, style = [whole], tuning.get(whole.geometry) if tuning else None
+        while pending:
+            step = pending.pop()
+            choice = rule(step.geometry, style if step.is_unary == whole.is_unary else None)
+            if isinstance(choice, Swap):
+                pending.append(step.swapped())
+            elif isinstance(choice, Split):
+                pending += reversed(split_sum(step, choice))
+            elif isinstance(choice, Rearrangement):
+                pending += reversed(rearranged(step, choice))
+            else:
+                yield step._replace(origins=whole.origins or (whole.geometry,)), choice
 
 
 class Address(NamedTuple):
@@ -59,7 +71,7 @@ class Address(NamedTuple):
 
 class Launch(NamedTuple, Generic[Kernel]):
     kernel: Kernel
-    addresses: tuple[Address, ...]  # of a, b and c
+    addresses: tuple[Address, ...]  # of the step's places
     is_unary: bool
 
 
@@ -81,6 +93,7 @@ class Stage(NamedTuple, Generic[Kernel]):
     launches: tuple[Launch[Kernel], ...] = ()
     move: Move | None = None
     strands: tuple[int, ...] = ()  # how many launches each has, if they may run side by side
+    origins: tuple[Geometry, ...] = ()  # of the tree's steps that a lone launch serves
 
 
 @dataclass(frozen=True)
@@ -99,12 +112,27 @@ class Schedule(Generic[Kernel]):
     def kernels(self) -> tuple[Kernel, ...]:
         return tuple(dict.fromkeys(x.kernel for stage in self.stages for x in stage.launches))
 
-    def due(self, level: int, facts: int) -> Iterator[int]:
-        """The stages of a slice with these facts, now that the loop at this level has moved."""
-        whens = self._whens
+    def due(self, level: int, facts: int, enough_work: float) -> Iterator[tuple[int, ...]]:
+        """The stages of a slice with these facts, now that the loop at this level has moved.
+
+        They come in batches of about so much work. A move is alone, and a batch has one level.
+        """
+        whens, work = self._whens, 0
+        batch: list[int] = []
         for index in range(bisect.bisect_left(whens, (level,)), len(whens)):
-            if facts & whens[index].mask == whens[index].facts:
-                yield index
+            if facts & whens[index].mask != whens[index].facts:
+                continue
+            stage = self.stages[index]
+            if batch and (work >= enough_work or stage.move or stage.when.level != level):
+                yield tuple(batch)
+                batch, work = [], 0
+            if stage.move:
+                yield (index,)
+            else:
+                batch.append(index)
+                level, work = stage.when.level, work + stage.work
+        if batch:
+            yield tuple(batch)
 
     @functools.cached_property
     def _whens(self) -> list[When]:
@@ -112,7 +140,7 @@ class Schedule(Generic[Kernel]):
 
 
 def assemble(
-    stages: Sequence[Sequence[tuple[Step, Kernel]] | Transfer], element_bytes: int
+    stages: Sequence[Sequence[tuple[Step | Chain, Kernel]] | Transfer], element_bytes: int
 ) -> Schedule[Kernel]:
     """Place the temporaries of these stages in an arena."""
     users = [[x] if isinstance(x, Transfer) else [step for step, _ in x] for x in stages]
@@ -122,7 +150,7 @@ def assemble(
         slot, start = starts.get(at.buffer) or (at.buffer.slot, 0)
         return Address(slot, start + at.offset * element_bytes)
 
-    def stage(parts: Sequence[tuple[Step, Kernel]] | Transfer) -> Stage[Kernel]:
+    def stage(parts: Sequence[tuple[Step | Chain, Kernel]] | Transfer) -> Stage[Kernel]:
         if isinstance(parts, Transfer):
             way, buffer, elements, slots, when = parts
             return Stage(
@@ -130,14 +158,16 @@ def assemble(
                 elements,
                 move=Move(way, buffer, starts[buffer], elements * element_bytes, slots),
             )
-        launches = [Launch(kernel, tuple(map(address, x.places)), not x.b) for x, kernel in parts]
-        return Stage(parts[0][0].when, sum(x.geometry.work for x, _ in parts), tuple(launches))
+        launches = (Launch(k, tuple(map(address, x.places)), x.is_unary) for x, k in parts)
+        first, work = parts[0][0], sum(step.work for step, _ in parts)
+        origins = first.origins if len(parts) == 1 else ()
+        return Stage(first.when, work, tuple(launches), origins=origins)
 
     return Schedule(tuple(map(stage, stages)), arena_bytes, kept_bytes)
 
 
 def _place_buffers(
-    stages: Sequence[Sequence[Step | Transfer]], element_bytes: int
+    stages: Sequence[Sequence[Step | Chain | Transfer]], element_bytes: int
 ) -> tuple[dict[Buffer, Address], int, int]:
     """Each temporary's address, and the sizes of the arena and of what is kept."""
     first: dict[Buffer, int] = {}

@@ -2,6 +2,7 @@
 
 import abc
 import math
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, Self
@@ -37,6 +38,7 @@ class Run(abc.ABC):
 
     kept: Any  # Holds what is made of constants. Pass it to the next run.
     has_constants: bool  # Whether an earlier run has filled that.
+    batch_work = 0  # It is given stages together, until they have this much work.
     # Is told of each share of a long stage as it is done.
     report: Callable[[float], None] = staticmethod(lambda share: None)
 
@@ -55,7 +57,13 @@ class Run(abc.ABC):
         """A flat view of the run's own memory."""
 
     @abc.abstractmethod
-    def launch(self, stage: int) -> None: ...
+    def launch(self, stages: tuple[int, ...]) -> None: ...
+
+    def seconds_for(self, work: Callable[[], object]) -> float:
+        """How long the device takes over what this launches."""
+        began = time.perf_counter()
+        work()
+        return time.perf_counter() - began
 
     def pace(self) -> None:  # noqa: B027
         """Wait until little is queued, on a device that has a queue."""

@@ -147,15 +147,24 @@ class Step(NamedTuple):
     c: Place
     geometry: Geometry
     when: When = When()
+    origins: tuple[Geometry, ...] = ()  # of the tree's step, once a rule has been asked about it
 
     @property
     def places(self) -> tuple[Place, ...]:
         """Kernels take three tensors, so a stands in for a missing b, which is never used."""
         return self.a, self.b or self.a, self.c
 
+    @property
+    def work(self) -> int:
+        return self.geometry.work
+
+    @property
+    def is_unary(self) -> bool:
+        return self.b is None
+
     def swapped(self) -> "Step":
         assert self.b is not None
-        return Step(self.b, self.a, self.c, self.geometry.swapped(), self.when)
+        return self._replace(a=self.b, b=self.a, geometry=self.geometry.swapped())
 
 
 class Way(enum.Enum):

@@ -6,6 +6,7 @@ from einweave.semiring.arithmetic import (
     Machine,
     Operations,
     element_alignment,
+    is_bfloat16,
 )
 from einweave.semiring.counting import MaxCount, Modulo
 from einweave.semiring.definition import (
@@ -16,7 +17,6 @@ from einweave.semiring.definition import (
     Values,
     choose_coding,
     element_shape,
-    is_bfloat16,
     result_dtype,
 )
 from einweave.semiring.formula import COMPARISONS, LIBRARY_CALLS, Formula, Instruction

@@ -15,11 +15,22 @@ from einweave.semiring.trace import Tracer, literal, scalar_of
 Operation = Callable[[Any, Any], Any]
 
 WIDEST_LOAD_BYTES = 16
+# How a GPU may multiply float32 matrices: as they are, or on tensor cores as three products or one.
+PRECISIONS = FULL, THREE_TF32, TF32 = "full", "3xtf32", "tf32"
 
 
 def element_alignment(element_bytes: int) -> int:
     """The widest load that moves an element in whole pieces."""
     return math.gcd(element_bytes, WIDEST_LOAD_BYTES)
+
+
+def is_bfloat16(dtype: object) -> bool:
+    """NumPy and CuPy have it from ml_dtypes, which is too slow to import for a comparison."""
+    return isinstance(dtype, np.dtype) and dtype.type.__name__ == "bfloat16"
+
+
+def is_half(dtype: np.dtype[Any]) -> bool:
+    return dtype.char == "e" or is_bfloat16(dtype)
 
 
 class Operations(NamedTuple):
@@ -101,6 +112,7 @@ class Arithmetic:
 
     operations: Operations
     dtype: np.dtype[Any]
+    precision: str = FULL
 
     @property
     def element_bytes(self) -> int:
@@ -119,12 +131,19 @@ class Arithmetic:
         return self.is_ordinary and self.dtype.char in "fdFD"
 
     @property
+    def is_half(self) -> bool:
+        """Whether it is in 16-bit floats, which cuBLAS can multiply and kernels can only copy."""
+        return is_half(self.dtype)
+
+    @property
     def is_native(self) -> bool:
         """Whether kernels can hold the dtype. They cannot hold objects or extended precision."""
         return self.dtype.char not in "OgG"
 
     @property
     def machine(self) -> Machine:
+        if self.is_half:
+            return _trace(self.operations, np.dtype(np.uint16)).copying
         return _trace(self.operations, self.dtype)
 
 

@@ -155,7 +155,7 @@ class MaxCount(Ordered):
     def _coding(self, dtype: np.dtype[Any], operands: Values) -> Coding:
         if dtype.kind in "iu":
             maxima = operands._replace(arrays=[pairs[..., 0] for pairs in operands.arrays])
-            working = MINUS_INFINITY.working_dtype(INT64, maxima)
+            working, _ = MINUS_INFINITY.working_dtype(INT64, maxima)
             counts = residues(self.modulus) if self.modulus else _SATURATING_COUNTS
             operations = _max_count(counts, MINUS_INFINITY.stored(working))
             return PairCoding(Arithmetic(operations, working), dtype, self.modulus)

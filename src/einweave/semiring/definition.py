@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from einweave.errors import ArgumentTypeError
-from einweave.semiring.arithmetic import Arithmetic, Operation, Operations
+from einweave.semiring.arithmetic import Arithmetic, Operation, Operations, is_half
 from einweave.semiring.trace import NeedsFloatsError
 
 Array: TypeAlias = Any  # From NumPy or CuPy: NumPy's functions dispatch to either.
@@ -17,11 +17,6 @@ UNNAMED = "custom"
 MOST_COMPONENTS = 32  # An element must fit in registers.
 # Checking, encoding or decoding a piece of an array holds at most this many copies of it.
 MOST_TEMPORARIES = 6
-
-
-def is_bfloat16(dtype: object) -> bool:
-    """NumPy and CuPy have it from ml_dtypes, which is too slow to import for a comparison."""
-    return isinstance(dtype, np.dtype) and dtype.type.__name__ == "bfloat16"
 
 
 class Values(NamedTuple):
@@ -120,7 +115,7 @@ class Semiring:
 
     def _coding(self, dtype: np.dtype[Any], operands: Values) -> Coding:
         """How to get a result of `dtype`. The operands' values may call for a wider arithmetic."""
-        working = np.dtype(np.float32) if dtype == np.float16 or is_bfloat16(dtype) else dtype
+        working = np.dtype(np.float32) if is_half(dtype) else dtype
         return Coding(Arithmetic(self._operations, working), dtype)
 
 

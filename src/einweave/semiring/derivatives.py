@@ -6,7 +6,7 @@ from typing import Any
 
 from einweave.errors import ArgumentError
 from einweave.semiring.definition import Semiring
-from einweave.semiring.named import NAMED
+from einweave.semiring.named import NAMED, SUM_PRODUCTS
 
 
 class Derivative(enum.Enum):
@@ -24,7 +24,7 @@ SLOPES: dict[Semiring, Slopes] = {
     NAMED["max-min"]: lambda a, b: (a <= b, a > b),
 }
 _DERIVATIVES = {
-    NAMED["sum-product"]: Derivative.LINEAR,
+    **dict.fromkeys(SUM_PRODUCTS.values(), Derivative.LINEAR),
     NAMED["log-sum-exp"]: Derivative.SOFT,
     **dict.fromkeys(SLOPES, Derivative.CHOICE),
 }
@@ -32,9 +32,8 @@ _DERIVATIVES = {
 
 def derivative_of(semiring: Semiring) -> Derivative:
     if semiring not in _DERIVATIVES:
-        raise ArgumentError(
-            f"{semiring} has no gradients; they exist in {', '.join(map(repr, _DERIVATIVES))}"
-        )
+        names = ", ".join(repr(x) for x in NAMED.values() if x in _DERIVATIVES)
+        raise ArgumentError(f"{semiring} has no gradients; they exist in {names}")
     return _DERIVATIVES[semiring]
 
 

@@ -21,6 +21,7 @@ from einweave.semiring.definition import Array, Coding, Values
 INT64 = np.dtype(np.int64)
 LIMB_BITS = 31  # Two limbs make 62 bits, and sums of their products stay below 2^63.
 LARGEST_MODULUS = 2**61
+GPU_SURVEY = 1 << 30  # elements. CuPy's quick reductions count them in 32 bits.
 
 
 @dataclass(frozen=True)
@@ -41,28 +42,34 @@ class Infinity:
             return self.sign * ((1 << 8 * working.itemsize - 2) - 1)
         return self.sign * math.inf
 
-    def largest_finite(self, operand: Array, most_elements: int) -> int:
-        """The greatest magnitude among an operand's finite values."""
+    def survey(self, operand: Array, most_elements: int) -> tuple[int, bool]:
+        """The greatest magnitude among an operand's finite values, and whether all are finite."""
         if operand.dtype.kind not in "biu":
             raise ArgumentTypeError(
                 f"an operand is {operand.dtype}, whose infinities an integer dtype= would lose;"
                 " convert it to integers first, or leave dtype out"
             )
-        infinity, largest = self.spelling(operand.dtype), 0
-        for piece in pieces(operand, most_elements):
-            low, high = int(piece.min()), int(piece.max())
+        infinity, largest, is_finite = self.spelling(operand.dtype), 0, True
+        # Extremes need no copies, and a GPU is waited for after each look.
+        at_once = most_elements if isinstance(operand, np.ndarray) else GPU_SURVEY
+        for part in pieces(operand, at_once):
+            extremes = part.min(), part.max()
+            low, high = map(int, extremes)
             if infinity in (low, high):
-                finite = np.where(piece == infinity, 0, piece)
-                low, high = int(finite.min()), int(finite.max())
+                is_finite = False
+                finite = (np.where(x == infinity, 0, x) for x in pieces(part, most_elements))
+                both = [extreme for x in finite for extreme in (x.min(), x.max())]
+                low, high = min(map(int, both)), max(map(int, both))
             largest = max(largest, -low, high)
-        return largest
+        return largest, is_finite
 
-    def working_dtype(self, dtype: np.dtype[Any], operands: Values) -> np.dtype[Any]:
-        """The narrowest dtype, no narrower than `dtype`, in which no sum can overflow."""
-        reach = sum(self.largest_finite(array, operands.piece) for array in operands.arrays)
+    def working_dtype(self, dtype: np.dtype[Any], operands: Values) -> tuple[np.dtype[Any], bool]:
+        """The narrowest dtype from `dtype` up in which no sum overflows, and if all is finite."""
+        surveys = [self.survey(array, operands.piece) for array in operands.arrays]
+        reach = sum(largest for largest, _ in surveys)
         for size in (2, 4, 8):
             if size >= dtype.itemsize and reach < 2 ** (8 * size - 3):
-                return np.dtype(f"i{size}")
+                return np.dtype(f"i{size}"), all(is_finite for _, is_finite in surveys)
         raise IntegerOverflowError(
             f"sums of these operands could reach {reach:,} and overflow the 2^61 that integer"
             f" tropical arithmetic allows; write infinity as {self.spelling(INT64)} in int64,"

@@ -1,14 +1,31 @@
 """The semirings that users ask for by name."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError
-from einweave.semiring.definition import Semiring
+from einweave.semiring.arithmetic import FULL, PRECISIONS, TF32, is_half
+from einweave.semiring.definition import Coding, Semiring, Values
 from einweave.semiring.integers import Infinity
 from einweave.semiring.ordered import MaxMin, MaxTimes, Tropical
+
+
+class SumProduct(Semiring):
+    def __init__(self, precision: str) -> None:
+        name = "sum-product" if precision == FULL else f"sum-product by {precision}"
+        super().__init__(np.add, np.multiply, 0, 1, name)
+        self._precision = precision
+
+    def _coding(self, dtype: np.dtype[Any], operands: Values) -> Coding:
+        coding = super()._coding(dtype, operands)
+        if coding.arithmetic.dtype.char not in "fF":
+            return coding
+        # TF32 holds every 16-bit float exactly.
+        precision = TF32 if is_half(dtype) else self._precision
+        return Coding(replace(coding.arithmetic, precision=precision), dtype)
 
 
 class Boolean(Semiring):
@@ -32,10 +49,11 @@ class LogSumExp(Semiring):
         return super()._result_dtype(np.dtype(np.float64) if common.kind == "O" else common)
 
 
+SUM_PRODUCTS: dict[str, Semiring] = {precision: SumProduct(precision) for precision in PRECISIONS}
 NAMED: dict[str, Semiring] = {
     repr(semiring): semiring
     for semiring in (
-        Semiring(np.add, np.multiply, 0, 1, "sum-product"),
+        SUM_PRODUCTS[FULL],
         Tropical("max-plus", Infinity(-1)),
         Tropical("min-plus", Infinity(+1)),
         MaxTimes(),
@@ -56,3 +74,17 @@ def as_semiring(semiring: str | Semiring) -> Semiring:
         f"semiring is {semiring!r}; pass one of {', '.join(map(repr, NAMED))},"
         " or Modulo(p), MaxCount() or Semiring(add, multiply, zero, one)"
     )
+
+
+def with_precision(semiring: Semiring, precision: str) -> Semiring:
+    """Precision changes what a product is, so it travels as part of the semiring."""
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        raise ArgumentError(f"precision is {precision!r:.40}; pass one of {PRECISIONS}")
+    if precision == FULL:
+        return semiring
+    if semiring is not SUM_PRODUCTS[FULL]:
+        raise ArgumentError(
+            f"precision={precision!r} is for sum-product, and the semiring is {semiring};"
+            " leave it out"
+        )
+    return SUM_PRODUCTS[precision]

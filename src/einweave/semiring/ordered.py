@@ -13,6 +13,9 @@ from einweave.semiring.arithmetic import Arithmetic, Operations
 from einweave.semiring.definition import Array, Coding, Semiring, Values
 from einweave.semiring.integers import INT64, ExactCoding, Infinity
 
+# Plans expect infinities, and smaller operands are copied sooner than a plan is scheduled again.
+LARGE_ELEMENTS = 1 << 16
+
 
 class Ordered(Semiring):
     def _result_dtype(self, common: np.dtype[Any]) -> np.dtype[Any]:
@@ -42,6 +45,12 @@ class TropicalCoding(Coding):
         return self.infinity.recast(result, dtype)
 
 
+class FiniteCoding(TropicalCoding):
+    """Operands that have no infinity to respell, and so can be read where they lie."""
+
+    changes_values = False
+
+
 class Tropical(Ordered):
     """Max-plus or min-plus."""
 
@@ -55,9 +64,11 @@ class Tropical(Ordered):
 
     def _coding(self, dtype: np.dtype[Any], operands: Values) -> Coding:
         if dtype.kind in "iu":
-            working = self._infinity.working_dtype(dtype, operands)
+            working, is_finite = self._infinity.working_dtype(dtype, operands)
             operations = self._operations._replace(zero=self._infinity.stored(working))
-            return TropicalCoding(Arithmetic(operations, working), dtype, self._infinity)
+            is_large = any(x.size >= LARGE_ELEMENTS for x in operands.arrays)
+            kind = FiniteCoding if is_finite and is_large else TropicalCoding
+            return kind(Arithmetic(operations, working), dtype, self._infinity)
         plain = super()._coding(dtype, operands)
         if operands.has_integers():
             return TropicalCoding(plain.arithmetic, dtype, self._infinity)

@@ -13,7 +13,7 @@ import numpy as np
 
 from einweave.engine.arrays import is_on_gpu
 from einweave.errors import ArgumentError, ArgumentTypeError, DeviceError
-from einweave.frontend.libraries.native import NUMPY, CuPy
+from einweave.frontend.libraries.native import NUMPY, CuPy, cupy_library
 from einweave.frontend.libraries.standard import Library
 from einweave.frontend.request import Request
 from einweave.semiring import Array
@@ -29,11 +29,11 @@ def library_of(value: Any) -> Library:
         return NUMPY
     # `torch.compile` follows this far, and fails if it reads `sys.modules` while that grows.
     if hasattr(type(value), "__torch_dispatch__"):
-        from einweave.frontend.libraries.torch.library import TORCH
+        import einweave.frontend.libraries.torch.library as for_torch
 
-        return TORCH
+        return for_torch.TORCH
     if is_on_gpu(value):
-        return CuPy(sys.modules["cupy"])
+        return cupy_library()
     if "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array):
         from einweave.frontend.libraries.jax.library import JAX
 

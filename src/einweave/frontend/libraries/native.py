@@ -1,7 +1,9 @@
 """NumPy and CuPy, whose arrays the engine takes as they are."""
 
 import contextlib
-from collections.abc import Sequence
+import functools
+import sys
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ from einweave.engine import arrays
 from einweave.engine.device import CPU, Device
 from einweave.engine.dtypes import is_numeric
 from einweave.errors import DeviceError, MemoryLimitError
+from einweave.frontend.libraries import repeats
 from einweave.frontend.libraries.standard import Library
+from einweave.frontend.request import Request
 from einweave.gpu import runtime
-from einweave.semiring import Array
+from einweave.semiring import WIDEST_LOAD_BYTES, Array
 
 
 class Native(Library):
@@ -47,6 +51,31 @@ class NumPy(Native):
 
 
 class CuPy(Native):
+    def call(
+        self, name: Hashable, ask: Callable[[], Request], operands: Sequence[Any], out: Array | None
+    ) -> Array:
+        cupy, addresses = self.xp, [0]
+        traits: list[Hashable] = []
+        for x in operands:
+            if out is not None or type(x) is not cupy.ndarray:
+                return self.contract(ask(), operands, out)
+            memory = x.data
+            addresses.append(address := memory.ptr)
+            traits += x.shape, x.strides, x.dtype, memory.device_id, address % WIDEST_LOAD_BYTES
+        run = repeats.recall(name, key := tuple(traits))
+        if run and (resident := run.resident(cupy.cuda.get_current_stream().ptr)):
+            try:
+                result = cupy.ndarray(run.result.shape, run.result.dtype, order=run.order)
+                addresses[0] = result.data.ptr
+                run.replay(resident, addresses, _allocate)
+                return result
+            except MemoryError:  # The long way knows what to do about that.
+                result = None
+        result = self.contract(request := ask(), operands, None)
+        if run := request.brief_run(*self.gather(operands)):
+            repeats.remember(name, key, run)
+        return result
+
     def working_on(self, array: Array) -> contextlib.AbstractContextManager[Any]:
         return arrays.working_on(self.device(array))
 
@@ -68,6 +97,16 @@ class CuPy(Native):
     def from_numpy(self, values: Array, beside: Array) -> Array:
         with self.working_on(beside):
             return self.xp.asarray(values)
+
+
+def _allocate(size_bytes: int) -> tuple[Any, int]:
+    memory = runtime.cupy().cuda.alloc(size_bytes)
+    return memory, memory.ptr
+
+
+@functools.cache
+def cupy_library() -> CuPy:
+    return CuPy(sys.modules["cupy"])
 
 
 NUMPY = NumPy(np)

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,12 @@ import numpy as np
 
 from einweave.engine import arrays
 from einweave.engine.arrays import Form
+from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, Device, Gpu
 from einweave.engine.dtypes import dtype_name, numpy_dtype
 from einweave.engine.job import Options
+from einweave.engine.runner import Runner
+from einweave.engine.tuning import tuned
 from einweave.errors import ArgumentTypeError, DeviceError
 from einweave.frontend.request import Request
 from einweave.gpu import runtime
@@ -40,6 +43,12 @@ class Library:
 
     # The way to the engine
 
+    def call(
+        self, name: Hashable, ask: Callable[[], Request], operands: Sequence[Any], out: Array | None
+    ) -> Array:
+        """A user's call. Equal names mean equal requests, so a repeat may not need to ask."""
+        return self.contract(ask(), operands, out)
+
     def contract(self, request: Request, operands: Sequence[Any], out: Array | None) -> Array:
         views, home = self.gather(operands)
         result = request.run(views, home, None if out is None else self._view(out))
@@ -51,6 +60,9 @@ class Library:
         views, home = self.gather(operands if cotangent is None else (*operands, cotangent))
         seed = None if cotangent is None else views.pop()
         return [self._returned(x, home) for x in request.gradients(views, home, seed, wanted)]
+
+    def autotuned(self, runner: Runner, operands: Sequence[Any]) -> Contraction:
+        return tuned(runner, *self.gather(operands))
 
     def gather(self, operands: Sequence[Any]) -> tuple[list[Array], Device]:
         """The operands' memory as NumPy's or CuPy's arrays, and the device that it is on."""

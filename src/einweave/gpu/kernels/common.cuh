@@ -75,6 +75,15 @@ template <int HEIGHT, int LENGTH> struct Totals<HEIGHT, LENGTH, true> {
 // Elements that move in one instruction.
 template <int LENGTH> struct alignas(LENGTH * sizeof(Element)) Run { Element at[LENGTH]; };
 
+// Tables are padded so that they can be read four entries at a time.
+struct alignas(16) Four { Offset at[4]; };
+
+__device__ inline Four four(const Offset* entries) { return *(const Four*)entries; }
+
+template <int LENGTH> __device__ inline bool starts_run(const Element* address) {
+  return (unsigned long long)address % sizeof(Run<LENGTH>) == 0;
+}
+
 // The same address in global memory, but one that the compiler cannot see through. It would
 // otherwise take a sum apart and redo it at every use.
 template <typename T> __device__ inline T* opaque(T* address) {

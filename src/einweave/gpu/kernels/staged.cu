@@ -22,15 +22,6 @@ struct Plan {
 
 extern __shared__ __align__(16) Element stage[];
 
-// Tables are padded so that they can be read four entries at a time.
-struct alignas(16) Four { Offset at[4]; };
-
-__device__ inline Four four(const Offset* entries) { return *(const Four*)entries; }
-
-template <int LENGTH> __device__ inline bool starts_run(const Element* address) {
-  return (unsigned long long)address % sizeof(Run<LENGTH>) == 0;
-}
-
 // One thread's dealings with one operand, of which its tile has SIDE elements.
 template <int SIDE> struct Operand {
   static constexpr int LENGTH = SIDE < RUN ? SIDE : RUN;

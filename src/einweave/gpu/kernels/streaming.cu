@@ -12,6 +12,12 @@ step(const Element* __restrict__ a, const Element* __restrict__ b, Element* __re
   b += origin.b + __ldg(nests.threads.b + threadIdx.x);
   c += origin.c + __ldg(nests.threads.c + threadIdx.x);
 
+  if constexpr (REPAIRS) {  // After a detour, the few outputs that it left NaN are computed again.
+    bool is_number = true;
+    for (const Scalar part : c->part) is_number &= part == part;
+    if (is_number) return;
+  }
+
   // A nest's first offset is always zero.
   const auto offset = [](const Offset* table, int i) { return i ? __ldg(table + i) : 0; };
   Offset a_rows[ROWS], b_columns[COLUMNS];

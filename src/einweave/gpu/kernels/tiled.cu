@@ -98,31 +98,39 @@ step(const Element* __restrict__ a, const Element* __restrict__ b, Element* __re
     from_a.start(a_stages[stage]);
     from_b.start(b_stages[stage]);
   };
-  const auto add_term = [&](int stage, int k) {
-    Element a_line[ROWS], b_line[COLUMNS];
+
+  Pairing pairing;
+  int stage, first;
+  const auto read = [&](int k, Element (&a_line)[ROWS], Element (&b_line)[COLUMNS]) {
     read_line(a_line, a_stages[stage][k], y);
     read_line(b_line, b_stages[stage][k], x);
+  };
+  const auto add_term = [&](int k) {
+    Element a_line[ROWS], b_line[COLUMNS];
+    read(k, a_line, b_line);
     totals.add_products(a_line, b_line);
   };
 
-  int stage = 0, first = 0;
-  look_up(0);
-  start_stage(0);
-  for (; first + DEPTH <= terms; first += DEPTH, stage ^= 1) {
-    const bool has_next = first + DEPTH < terms;
-    look_up(has_next ? first + DEPTH : 0);  // before the barrier, which hides the wait
-    finish_copies();
-    #pragma unroll UNROLL
-    for (int k = 0; k < DEPTH; k++) {
-      add_term(stage, k);
+  do {
+    totals = {};
+    look_up(0);
+    start_stage(0);
+    for (stage = first = 0; first + DEPTH <= terms; first += DEPTH, stage ^= 1) {
+      const bool has_next = first + DEPTH < terms;
+      look_up(has_next ? first + DEPTH : 0);  // before the barrier, which hides the wait
+      finish_copies();
       // Not straight after the barrier, where every warp would queue to copy and none would add.
-      if (k == 1 && has_next) start_stage(stage ^ 1);
+      const auto midway = [&] { if (has_next) start_stage(stage ^ 1); };
+      if (pairing.add_stage(totals, first, read, midway)) continue;
+      #pragma unroll UNROLL
+      for (int k = 0; k < DEPTH; k++) {
+        add_term(k);
+        if (k == 1) midway();
+      }
     }
-  }
-  if (first < terms) {
-    finish_copies();
-    #pragma unroll 1
-    for (int k = 0; k < terms - first; k++) add_term(stage, k);
-  }
+    if (first < terms) finish_copies();
+  } while (pairing.must_start_over(totals));
+  #pragma unroll 1
+  for (int k = 0; k < terms - first; k++) add_term(k);
   write_tile(totals, c + origin.c, nests.rows.c + row, nests.columns.c + column, y, x);
 }

@@ -4,11 +4,12 @@
 struct Address { long long slot, offset_bytes; };
 struct TinyStep { Address a, b, c; Nest outputs, terms; };
 
-extern "C" __global__ void step(const TinyStep* __restrict__ steps, char* const* __restrict__ bases) {
+// A lone step is given its addresses, and has no table of bases to wait for.
+extern "C" __global__ void step(const Element* a, const Element* b, Element* c,
+                                const TinyStep* __restrict__ steps, char* const* __restrict__ bases) {
   const TinyStep mine = steps[blockIdx.x];
   const auto find = [&](Address at) { return (Element*)(bases[at.slot] + at.offset_bytes); };
-  const Element *a = find(mine.a), *b = find(mine.b);
-  Element* c = find(mine.c);
+  if (bases) a = find(mine.a), b = find(mine.b), c = find(mine.c);
   for (int i = threadIdx.x; i < mine.outputs.trips; i += blockDim.x) {
     const Element *x = a + __ldg(mine.outputs.a + i), *y = b + __ldg(mine.outputs.b + i);
     Element total = zero();

@@ -1,17 +1,20 @@
 """Chooses how a call on torch's tensors reaches the engine."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 
 from einweave.engine.arrays import Form
+from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, Device
 from einweave.engine.job import Options
+from einweave.engine.runner import Runner
+from einweave.engine.tuning import tuned
 from einweave.errors import ArgumentError, DeviceError
 from einweave.frontend.libraries.standard import Library, Place, usable
-from einweave.frontend.libraries.torch import autograd, eager, memory
+from einweave.frontend.libraries.torch import autograd, eager, memory, replay
 from einweave.frontend.libraries.torch.memory import Tensor
 from einweave.frontend.libraries.torch.operands import as_tensors, host_tensor
 from einweave.frontend.libraries.transforms import forms_of
@@ -20,6 +23,17 @@ from einweave.semiring import Array
 
 
 class Torch(Library):
+    def call(
+        self,
+        name: Hashable,
+        ask: Callable[[], Request],
+        operands: Sequence[Any],
+        out: Tensor | None,
+    ) -> Tensor:
+        may_replay = out is None and not torch.compiler.is_compiling()
+        result = replay.contract(name, ask, operands) if may_replay else None
+        return self.contract(ask(), operands, out) if result is None else result
+
     def contract(self, request: Request, operands: Sequence[Any], out: Tensor | None) -> Tensor:
         tensors = as_tensors(operands, request.options.dtype, out)
         if out is None and _is_traced(tensors):
@@ -48,6 +62,12 @@ class Torch(Library):
         if cotangent is None:
             seed = seed.expand(request.contraction(forms_of(tensors)).result_shape)
         return autograd.gradients(request, tensors, seed, wanted)
+
+    def autotuned(self, runner: Runner, operands: Sequence[Any]) -> Contraction:
+        tensors = as_tensors(operands, runner.job.options.dtype)
+        home = usable(self.device(tensors[0]))
+        with memory.hosting(Request.of(runner), home):
+            return tuned(runner, [*map(memory.view_of, tensors)], home)
 
     def describe(self, operands: Sequence[Any], options: Options) -> tuple[list[Form], Device]:
         tensors = as_tensors(operands, options.dtype)

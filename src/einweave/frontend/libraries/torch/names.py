@@ -9,10 +9,12 @@ import torch
 from einweave.engine.job import Options
 from einweave.frontend.request import PLANS_RUNNERS, Request
 from einweave.network import Equation
-from einweave.semiring.named import NAMED
+from einweave.semiring.named import NAMED, SUM_PRODUCTS
 
 _Namer = Callable[..., str]
 _evaluated_once: Callable[[_Namer], _Namer] = torch.compiler.assume_constant_result
+
+_BUILT_IN = NAMED | SUM_PRODUCTS
 
 _lock = threading.Lock()
 _names: dict[Request, str] = {}
@@ -29,7 +31,7 @@ def name_of(request: Request) -> str | None:
     if runner is not None:
         return _named_plan(id(runner))
     inputs, output = (equation, None) if isinstance(equation, str) else equation
-    for semiring, known in NAMED.items():
+    for semiring, known in _BUILT_IN.items():
         if options.semiring is known and isinstance(options.optimize, str | bool | tuple):
             return _named_call(inputs, output, semiring, *options[1:])
     return None if torch.compiler.is_dynamo_compiling() else _named(request)
@@ -43,7 +45,7 @@ def _named_plan(runner_id: int) -> str:
 @_evaluated_once
 def _named_call(inputs: Any, output: Any, semiring: str, *options: Any) -> str:
     equation = inputs if isinstance(inputs, str) else Equation(inputs, output)
-    return _named(Request(equation, Options(NAMED[semiring], *options)._replace(order="C")))
+    return _named(Request(equation, Options(_BUILT_IN[semiring], *options)._replace(order="C")))
 
 
 def _named(request: Request) -> str:

@@ -1,0 +1,106 @@
+// The kernel for a chain of thin steps on one large tensor. A block copies a tile of that tensor
+// into shared memory, takes it through every link, and copies out what the last one made. So the
+// tensors in between never reach global memory. fusing.py lays out the tile.
+
+// Tables `a` hold offsets in global memory, and tables `b` in shared memory.
+struct CopyNests { Nest threads, turns, inner, outer; };
+struct CopyNumbers { long long start, in_runs; };
+
+struct LinkNests { Nest items, columns; };
+struct LinkNumbers { long long source, target, terms, term_pitch, padded_columns, width; };
+
+enum { FIRST, LAST, SMALL };  // the places of the large tensors, and of the first small one
+
+struct Plan {
+  Element* tensors[SMALL + LINKS];
+  CopyNests copy_nests[SMALL + LINKS];
+  LinkNests link_nests[LINKS];
+  CopyNumbers copy_numbers[SMALL + LINKS];
+  LinkNumbers link_numbers[LINKS];
+  long long links;
+};
+
+extern __shared__ __align__(16) Element stage[];
+
+// Each turn moves COUNT neighbouring runs of WIDTH elements.
+template <bool IS_IN, int WIDTH, int COUNT>
+__device__ inline void take_turns(const Nest& turns, Element* global, Element* shared) {
+  #pragma unroll 1
+  for (int turn = 0; turn < (int)turns.trips; turn += 4) {
+    const Four far = four(turns.a + turn), near = four(turns.b + turn);
+    #pragma unroll
+    for (int i = 0; i < 4 * COUNT; i++)
+      if (turn + i / COUNT < (int)turns.trips) {
+        auto* there = (Run<WIDTH>*)(global + far.at[i / COUNT]) + i % COUNT;
+        auto* here = (Run<WIDTH>*)(shared + (int)near.at[i / COUNT]) + i % COUNT;
+        if constexpr (IS_IN) start_copy(here, there);
+        else *there = *here;
+      }
+  }
+}
+
+template <bool IS_IN> __device__ inline void copy(const Plan& plan, int place) {
+  const CopyNests& nests = plan.copy_nests[place];
+  if (threadIdx.x >= nests.threads.trips) return;
+  const Offset mine = Origin(nests.inner, nests.outer, blockIdx.x).a + __ldg(nests.threads.a + threadIdx.x);
+  Element* global = opaque(plan.tensors[place] + mine);
+  Element* shared = stage + (int)(plan.copy_numbers[place].start + __ldg(nests.threads.b + threadIdx.x));
+  if (!plan.copy_numbers[place].in_runs) take_turns<IS_IN, 1, 1>(nests.turns, global, shared);
+  else if (starts_run<RUN>(global)) take_turns<IS_IN, RUN, 1>(nests.turns, global, shared);
+  else take_turns<IS_IN, 1, RUN>(nests.turns, global, shared);
+}
+
+// What is computed in the padding of a line or of the columns is never read or never written.
+template <int WIDTH> __device__ inline void run_link(const Plan& plan, int link) {
+  constexpr int LENGTH = WIDTH < RUN ? WIDTH : RUN;
+  const Nest &items = plan.link_nests[link].items, &columns = plan.link_nests[link].columns;
+  const LinkNumbers& numbers = plan.link_numbers[link];
+  const int terms = numbers.terms, term_pitch = numbers.term_pitch, padded = numbers.padded_columns;
+  for (int item = threadIdx.x; item < (int)items.trips; item += THREADS) {
+    const int small = __ldg(items.b + item), first_column = (unsigned)small % (unsigned)padded;
+    const Element* a = stage + (int)(numbers.source + __ldg(items.a + item));
+    const Element* b = stage + (int)plan.copy_numbers[SMALL + link].start + small;
+    Element* c = stage + (int)(numbers.target + __ldg(items.c + item));
+
+    Totals<RUN, WIDTH> totals;
+    #pragma unroll 4
+    for (int k = 0; k < terms; k++, a += term_pitch, b += padded) {
+      const Run<RUN> x = *(const Run<RUN>*)a;
+      Element y[WIDTH];
+      #pragma unroll
+      for (int j = 0; j < WIDTH; j += LENGTH) {
+        const Run<LENGTH> run = *(const Run<LENGTH>*)(b + j);
+        #pragma unroll
+        for (int i = 0; i < LENGTH; i++) y[j + i] = run.at[i];
+      }
+      totals.add_products(x.at, y);
+    }
+
+    #pragma unroll
+    for (int j = 0; j < WIDTH; j++) {
+      Run<RUN> run;
+      #pragma unroll
+      for (int i = 0; i < RUN; i++) run.at[i] = totals(i, j);
+      if (first_column + j < (int)columns.trips)
+        *(Run<RUN>*)(c + (int)__ldg(columns.c + first_column + j)) = run;
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) step(const __grid_constant__ Plan plan) {
+  const int links = plan.links;
+  #pragma unroll 1
+  for (int place = FIRST; place < SMALL + links; place++)
+    if (place != LAST) copy<true>(plan, place);
+  finish_copies();
+  #pragma unroll 1
+  for (int link = 0; link < links; link++) {
+    const int width = plan.link_numbers[link].width;
+    if (width == 8) run_link<8>(plan, link);
+    else if (width == 4) run_link<4>(plan, link);
+    else if (width == 2) run_link<2>(plan, link);
+    else run_link<1>(plan, link);
+    __syncthreads();
+  }
+  copy<false>(plan, LAST);
+}
