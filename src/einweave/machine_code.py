@@ -51,7 +51,8 @@ def load(
 def _linker() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    return binding.create_lljit_compiler()
+    # The older linker maps code and constants separately, and aborts if they land 2 GiB apart.
+    return binding.create_lljit_compiler(use_jit_link=True)
 
 
 def _object_code(assembly: str, processor: Processor) -> bytes:
