@@ -9,8 +9,10 @@ parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("--only", choices=["cpu", "gpu"])
 parser.add_argument("--threads", type=int, default=1, help="for einweave and its peers on the CPU")
 parser.add_argument("--graph", type=Path, action="append", default=[], help="another, for the GPU")
-parser.add_argument("--part", action="append", help="of the CPU's, as named in benchmarks/cpu.py")
+parser.add_argument("--part", action="append", help="as named in cpu.py or gpu/__init__.py")
 arguments = parser.parse_args()
+if arguments.part and not arguments.only:
+    parser.error("each device has its own parts, so --part needs --only")
 
 if arguments.only != "cpu":
     if reason := why_unusable(Gpu(0)):
@@ -18,7 +20,7 @@ if arguments.only != "cpu":
     else:
         from benchmarks import gpu
 
-        gpu.main(arguments.graph)
+        gpu.main(arguments.graph, arguments.part)
 if arguments.only != "gpu":
     from benchmarks import cpu
 

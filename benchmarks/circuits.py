@@ -7,7 +7,6 @@ default search and with its quicker one. Both use cotengrust and kahypar if they
 """
 
 import argparse
-import itertools
 import json
 import math
 import subprocess
@@ -19,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import einweave as ew
+from benchmarks.workloads import grid_matchings
 
 LARGEST_STATE_QUBITS = 28
 QUIMB = """
@@ -42,17 +42,11 @@ COMMANDS = {
 
 def random_grid(rows, columns, layers):
     """Random rotations between layers of cz, which take the grid's four matchings in turn."""
-    rng, grid = np.random.default_rng(0), np.arange(rows * columns).reshape(rows, columns)
-    matchings = [
-        list(zip(x[:, start:-1:2].flat, x[:, start + 1 :: 2].flat, strict=True))
-        for start in (0, 1)
-        for x in (grid, grid.T)
-    ]
-    lines = []
-    for matching in [*itertools.islice(itertools.cycle(filter(None, matchings)), layers), []]:
-        lines += ["u3({},{},{}) q[{}];".format(*rng.uniform(0, 6, 3), q) for q in grid.flat]
+    rng, qubits, lines = np.random.default_rng(0), range(rows * columns), []
+    for matching in [*grid_matchings(rows, columns, layers), []]:
+        lines += ["u3({},{},{}) q[{}];".format(*rng.uniform(0, 6, 3), q) for q in qubits]
         lines += [f"cz q[{a}],q[{b}];" for a, b in matching]
-    return grid.size, lines
+    return len(qubits), lines
 
 
 def qaoa(qubits, rounds):

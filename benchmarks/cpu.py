@@ -133,13 +133,12 @@ def workload(make, dtype, rates):
     operands = [rng.random([sizes[label] for label in term]).astype(dtype) for term in terms]
     plan, tensors = ew.plan(equation, *operands), list(map(torch.from_numpy, operands))
     peer = opt_einsum.contract_expression(equation, *map(np.shape, operands), optimize=plan.path)
-    extents = {symbol[label]: extent for label, extent in sizes.items()}
-    tree = networks.cotengra_tree(inputs, result, extents, plan.path)
+    by_cotengra = networks.cotengra_contraction(terms, plan.path, output, sizes)
     runs = {
         "einweave": lambda: plan(*operands),
         "opt_einsum": lambda: peer(*operands),
         "torch": lambda: peer(*tensors),
-        "cotengra": lambda: tree.contract(operands),
+        "cotengra": lambda: by_cotengra(operands),
     }
     np.testing.assert_allclose(runs["einweave"](), runs["opt_einsum"](), rtol=1e-10)
     floor = plan.cost.multiply_adds / rates[0] * (8 if dtype == "c16" else 2)

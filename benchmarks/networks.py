@@ -1,7 +1,7 @@
-"""The independent-set network of a graph, and what the benchmarks need to know about its tree."""
+"""The independent-set network of a graph, and what the benchmarks need to know about a tree."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from importlib import resources
 
 import numpy as np
@@ -10,6 +10,7 @@ import einweave as ew
 from einweave.problems.graphs.sources import as_graph
 
 DEMO_GRAPH = resources.files("einweave") / "data" / "regular3_200.edges"
+BITS = defaultdict(lambda: 2)  # the extents of a graph's labels
 
 
 def max_plus_network(path):
@@ -26,14 +27,23 @@ def sum_product_network(path):
     return [np.exp(-x * x).astype("f4") for x in operands], labels
 
 
-def plan(operands, labels, **options):
-    return ew.plan(*(x for pair in zip(operands, labels, strict=True) for x in pair), (), **options)
+def plan(operands, labels, output=(), **options):
+    interleaved = (x for pair in zip(operands, labels, strict=True) for x in pair)
+    return ew.plan(*interleaved, output, **options)
 
 
-def steps(labels, path):
+def extents(operands, labels):
+    return {
+        label: extent
+        for operand, term in zip(operands, labels, strict=True)
+        for label, extent in zip(term, operand.shape, strict=True)
+    }
+
+
+def steps(labels, path, output=()):
     """Each step's operands, as positions in a growing list, and its result's labels."""
     terms, alive = [tuple(term) for term in labels], list(range(len(labels)))
-    holders = Counter(label for term in terms for label in term)
+    holders = Counter(label for term in (*terms, output) for label in term)
     for positions in path:
         consumed = [alive.pop(position) for position in sorted(positions, reverse=True)]
         held = [label for tensor in consumed for label in terms[tensor]]
@@ -44,26 +54,29 @@ def steps(labels, path):
         yield consumed, [terms[tensor] for tensor in consumed], terms[-1]
 
 
-def floor_seconds(labels, path, multiply_adds_per_second, elements_per_second):
+def floor_seconds(
+    labels, path, multiply_adds_per_second, elements_per_second, output=(), sizes=BITS
+):
     """The sum over steps of the longer of arithmetic at peak and traffic at copy speed."""
+
+    def elements(term):
+        return math.prod(sizes[label] for label in term)
+
     return math.fsum(
         max(
-            2 ** len(set().union(*inputs)) / multiply_adds_per_second,
-            sum(2 ** len(term) for term in (*inputs, output)) / elements_per_second,
+            elements(set().union(*inputs)) / multiply_adds_per_second,
+            sum(map(elements, (*inputs, made))) / elements_per_second,
         )
-        for _, inputs, output in steps(labels, path)
+        for _, inputs, made in steps(labels, path, output)
     )
 
 
-def cotengra_contraction(labels, path):
+def cotengra_contraction(labels, path, output=(), sizes=BITS):
     """cotengra's own executor on the same tree."""
     import cotengra
 
-    inputs = [tuple(map(cotengra.get_symbol, term)) for term in labels]
-    return cotengra_tree(inputs, (), {label: 2 for term in inputs for label in term}, path).contract
-
-
-def cotengra_tree(inputs, output, sizes, path):
-    import cotengra
-
-    return cotengra.ContractionTree.from_path(inputs, output, sizes, path=path)
+    distinct = dict.fromkeys(label for term in labels for label in term)
+    symbol = {label: cotengra.get_symbol(number) for number, label in enumerate(distinct)}
+    *inputs, result = (tuple(map(symbol.get, term)) for term in (*labels, output))
+    lengths = {symbol[label]: sizes[label] for label in distinct}
+    return cotengra.ContractionTree.from_path(inputs, result, lengths, path=path).contract

@@ -1,5 +1,9 @@
 """Contractions from many-body physics and chemistry, as terms, an output and extents."""
 
+import itertools
+
+import numpy as np
+
 
 def dmrg_step(bond=256, operator=5):
     """An effective Hamiltonian applied to two sites of a spin chain."""
@@ -25,3 +29,24 @@ def peps_norm(side=6, bond=3):
 def four_index_transform(orbitals=64):
     """Two-electron integrals, taken to another basis."""
     return ("pqrs", "pi", "qj", "rk", "sl"), "ijkl", dict.fromkeys("pqrsijkl", orbitals)
+
+
+def grid_matchings(rows, columns, layers):
+    """The pairs of qubits in each layer, which take a grid's four matchings in turn."""
+    grid = np.arange(rows * columns).reshape(rows, columns)
+    matchings = [
+        list(zip(x[:, start:-1:2].flat, x[:, start + 1 :: 2].flat, strict=True))
+        for start in (0, 1)
+        for x in (grid, grid.T)
+    ]
+    return list(itertools.islice(itertools.cycle(filter(None, matchings)), layers))
+
+
+def circuit_amplitude(rows=6, columns=6, layers=12):
+    """General two-qubit gates between two product states."""
+    wires, fresh = list(range(rows * columns)), itertools.count(rows * columns)
+    terms = [(wire,) for wire in wires]
+    for a, b in itertools.chain(*grid_matchings(rows, columns, layers)):
+        before, wires[a], wires[b] = (wires[a], wires[b]), next(fresh), next(fresh)
+        terms.append((*before, wires[a], wires[b]))
+    return terms + [(wire,) for wire in wires], (), dict.fromkeys(range(next(fresh)), 2)

@@ -17,9 +17,9 @@ ANSWER = "cost seconds device"
 
 # The arguments of all that users call, in order.
 CALLS = {
-    "einsum": f"*arguments out dtype order casting optimize {WHERE}",
-    "plan": f"*arguments dtype order casting {WHERE} optimize minimize time_limit seed slices"
-    " constants run_limit client checkpoint",
+    "einsum": f"*arguments out dtype order casting optimize {WHERE} precision",
+    "plan": f"*arguments dtype order casting {WHERE} precision optimize minimize time_limit seed"
+    " slices constants run_limit client checkpoint",
     "release_memory": "",
     "contract": f"*tensors output optimize {WHERE}",
     "evaluate": f"statement / * {WHERE} **values",
@@ -31,6 +31,7 @@ CALLS = {
     "Network.elements": "labels",
     "Network.load": "path",
     "Plan.__call__": "*operands out",
+    "Plan.autotune": "*operands",
     "Plan.gradient": "*operands cotangent wrt",
     "Plan.on": "client checkpoint",
     "Plan.save": "path",

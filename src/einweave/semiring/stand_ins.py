@@ -67,7 +67,7 @@ def shifting(dtype: np.dtype[Any]) -> Shifting:
         value = (shift + rough) + (total * np.exp(-rough) - 1)  # with one step of Newton's method
         is_trusted = (total >= least_sum) & (total <= 4 * MOST_SHIFTED_TERMS)
         is_impossible = (total == 0) & (shift == -math.inf)
-        return np.where(is_trusted, value, np.where(is_impossible, -math.inf, math.nan))
+        return np.where(is_trusted, value, np.where(is_impossible, shift, math.nan))
 
     return Shifting(
         choose_coding(NAMED["max-plus"], dtype).arithmetic,

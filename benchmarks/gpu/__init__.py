@@ -1,0 +1,28 @@
+"""The GPU against torch, CuPy, JAX and cotengra, from each call to its synchronised result."""
+
+import functools
+import os
+
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # JAX would take most of the GPU.
+
+import torch
+
+from benchmarks.gpu import calls, layouts, products, trees
+
+
+def main(graphs, parts):
+    everything = {
+        "max-plus": products.max_plus,
+        "log-sum-exp": products.log_sum_exp,
+        "products": products.ordinary,
+        "precision": products.on_tensor_cores,
+        "graphs": functools.partial(trees.independent_sets, graphs),
+        "networks": functools.partial(trees.sum_products, graphs),
+        "small": calls.repeated,
+        "start": calls.first_solve,
+        "pairs": layouts.beside_peers,
+        "autotune": layouts.autotuned,
+    }
+    print(f"\nGPU, {torch.cuda.get_device_name()}")
+    for part in parts or everything:
+        everything[part]()
