@@ -104,3 +104,18 @@ def test_a_dropped_plan_leaves_no_tables_behind(cp):
         assert cp.get_default_memory_pool().used_bytes() <= before
     finally:
         gc.enable()
+
+
+def test_a_repeated_call_sees_a_change_in_a_tensor_between_the_ends():
+    torch = pytest.importorskip("torch")
+    on_host = np.arange(16.0).reshape(4, 4) % 5 + 1j * np.eye(4)[::-1]
+    z = torch.tensor(on_host, device="cuda")
+    views = [lambda x: x, lambda x: x.T, lambda x: x.conj(), lambda x: x.real, lambda x: x[:1]]
+    for view in views * 2:
+        for _ in range(3):
+            got = ew.einsum("ij,jk,kl", z, view(z), z)
+            assert_array_equal(got.tolist(), np.einsum("ij,jk,kl", on_host, view(on_host), on_host))
+    with pytest.raises(ew.DeviceError, match="operand 1 is on cpu"):
+        ew.einsum("ij,jk,kl", z, z[:1].cpu(), z)
+    with pytest.raises(ew.ArgumentTypeError, match="sparse"):
+        ew.einsum("ij,jk,kl", z, z.to_sparse(), z)

@@ -13,12 +13,15 @@ from einweave.gpu.resident import Resident
 from einweave.schedule.step import RESULT_SLOT
 from einweave.semiring import Array
 
+Allocate = Callable[[int], tuple[Any, int]]  # from a size in bytes to an owner and an address
+
 
 class BriefRun:
     def __init__(self, contraction: Contraction, binding: Binding, order: str) -> None:
         self._program, self.home, self.order = binding.program, binding.arrays.home, order
-        self.result = Form.dense(contraction.result_shape, contraction.dtypes.result, order)
-        self.steps = [stride // self.result.dtype.itemsize for stride in self.result.strides]
+        self.shape, self.dtype = contraction.result_shape, contraction.dtypes.result
+        strides = Form.dense(self.shape, self.dtype, order).strides
+        self.steps = tuple([stride // self.dtype.itemsize for stride in strides])
         self._stages = tuple(range(len(binding.program.schedule.stages)))
         on_gpu = binding.program if isinstance(binding.program, GpuProgram) else None
         self._residents = on_gpu.residents if on_gpu else {}
@@ -43,7 +46,7 @@ class BriefRun:
 
     def run(self, operands: Sequence[Array]) -> Array:
         with self._program.start(None) as run:
-            result = library(self.home).empty(self.result.shape, self.result.dtype, self.order)
+            result = library(self.home).empty(self.shape, self.dtype, self.order)
             for slot, array in enumerate((result, *operands), RESULT_SLOT):
                 run.point(slot, array)
             run.launch(self._stages)
@@ -54,8 +57,8 @@ class BriefRun:
         return self._residents.get(queue_of(stream))
 
     def replay(
-        self, resident: Resident, addresses: list[int], allocate: Callable[[int], tuple[Any, int]]
+        self, resident: Resident, result: int, operands: Sequence[int], allocate: Allocate
     ) -> None:
-        """On bare addresses, the result's first. `allocate` gives an owner and an address."""
+        """On bare addresses."""
         _owner, start = allocate(self._block_bytes) if self._block_bytes else (None, 0)
-        resident.launch(self._stages, [start + self._arena_start, 0, *addresses])
+        resident.launch(self._stages, [start + self._arena_start, 0, result, *operands])

@@ -1,6 +1,5 @@
 """A contraction that has been planned once and can run many times."""
 
-import contextlib
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -42,10 +41,12 @@ class Plan:
         return _unpickled, (job, self._arrays.operands, self._arrays.home)
 
     def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # The interpreter may be taking itself apart.
+        try:
             peak_bytes = self._runner.peak_bytes
             del self._runner, self._request
             self._job.contraction.device.give_back(peak_bytes)
+        except Exception:  # The interpreter may be taking itself apart, `contextlib` included.
+            return
 
     @property
     def path(self) -> list[tuple[int, ...]]:

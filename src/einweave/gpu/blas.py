@@ -45,9 +45,11 @@ def _library() -> ctypes.CDLL:
 
 def _call(name: str, *arguments: Any) -> None:
     if status := getattr(_library(), f"cublas{name}")(*arguments):
-        raise DeviceError(
-            f"cublas{name} failed with status {status}; check free memory in nvidia-smi"
-        )
+        raise _failure(name, status)
+
+
+def _failure(name: str, status: int) -> DeviceError:
+    return DeviceError(f"cublas{name} failed with status {status}; check free memory in nvidia-smi")
 
 
 def version() -> int:
@@ -64,12 +66,20 @@ class _Handle:
         _call("Create_v2", ctypes.byref(self.pointer))
         weakref.finalize(self, _library().cublasDestroy_v2, self.pointer).atexit = False
         _call("SetMathMode", self.pointer, _NO_NARROW_PARTIAL_SUMS)
+        self._setting: tuple[int, int, int] | None = None
+
+    def set(self, stream: int, workspace: int, workspace_bytes: int) -> None:
+        if self._setting != (setting := (stream, workspace, workspace_bytes)):
+            self._setting, size = None, ctypes.c_size_t(workspace_bytes)
+            _call("SetStream_v2", self.pointer, _Pointer(stream))
+            _call("SetWorkspace_v2", self.pointer, _Pointer(workspace), size)
+            self._setting = setting
 
 
 def prepare(
     product: MatrixProduct, arithmetic: Arithmetic, gpu: int, stream: int, workspace_bytes: int
 ) -> Callable[[int, int, int, int], None]:
-    """A function of the addresses of a, b, c and the workspace."""
+    """A function of the addresses of a, b, c and the workspace, for one thread at a time."""
     row, column, term, batches = product
     (batch,) = batches or (Axis(1, 0, 0, 0),)
     stored, dtype = _DATA_TYPES[arithmetic.dtype.name], arithmetic.dtype
@@ -86,24 +96,24 @@ def prepare(
             (row.c, batch.c),
         )
     )
-    queue, size = _Pointer(stream), ctypes.c_size_t(workspace_bytes)
+    at_a, at_b, at_c = _Pointer(), _Pointer(), _Pointer()
+    # cuBLAS is column-major, so it is asked for the transpose: b times a.
+    operands = *shape, one, at_b, *of_b, at_a, *of_a
+    arguments = *operands, zero, at_c, *of_c, batch.extent, computed, _ANY_ALGORITHM
+    gemm = _library().cublasGemmStridedBatchedEx
 
     def multiply(a: int, b: int, c: int, workspace: int) -> None:
         handle = _handle(gpu)
-        _call("SetStream_v2", handle, queue)
-        _call("SetWorkspace_v2", handle, _Pointer(workspace), size)
-        # cuBLAS is column-major, so it is asked for the transpose: b times a.
-        _call(
-            "GemmStridedBatchedEx",
-            *(handle, *shape, one, _Pointer(b), *of_b, _Pointer(a), *of_a),
-            *(zero, _Pointer(c), *of_c, batch.extent, computed, _ANY_ALGORITHM),
-        )
+        handle.set(stream, workspace, workspace_bytes)
+        at_a.value, at_b.value, at_c.value = a, b, c
+        if status := gemm(handle.pointer, *arguments):
+            raise _failure("GemmStridedBatchedEx", status)
 
     return multiply
 
 
-def _handle(gpu: int) -> _Pointer:
+def _handle(gpu: int) -> _Handle:
     handles: dict[int, _Handle] = vars(_per_thread).setdefault("handles", {})
     if gpu not in handles:
         handles[gpu] = _Handle()
-    return handles[gpu].pointer
+    return handles[gpu]

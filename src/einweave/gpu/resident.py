@@ -37,12 +37,18 @@ class _Node:
 
     def __init__(self, addresses: Sequence[Address], call: Callable[[bool], driver.Call]) -> None:
         self.addresses, self._call = addresses, functools.cache(call)
+        self._used = operator.itemgetter(ARENA_SLOT, *(slot for slot, _ in addresses))
+        self._aim: tuple[object, driver.Call] | None = None
 
     def aimed(self, bases: Bases) -> driver.Call:
-        starts = [bases[slot] + offset for slot, offset in self.addresses]
+        used = self._used(bases)
+        if self._aim and self._aim[0] == used:  # In a loop, pools hand out the same blocks again.
+            return self._aim[1]
+        self._aim, starts = None, [bases[slot] + offset for slot, offset in self.addresses]
         call = self._call(not functools.reduce(operator.or_, starts, 0) % WIDEST_LOAD_BYTES)
         for position, start in enumerate(starts):
             call.words[position] = start
+        self._aim = used, call
         return call
 
 
@@ -57,7 +63,7 @@ class _Series:
         self._is_repeated = False
         self._aimed_at: list[int] = []
 
-    def __call__(self, bases: Bases) -> None:
+    def launch(self, bases: Bases) -> None:
         if not self._is_repeated:
             self._is_repeated = self._may_replay
             for node in self._nodes:
@@ -139,7 +145,7 @@ class Resident:
                 launchers += group
                 continue
             nodes = list(group)
-            launchers.append(_Series(nodes, self._stream, len(nodes) >= LEAST_NODES))
+            launchers.append(_Series(nodes, self._stream, len(nodes) >= LEAST_NODES).launch)
         if is_kept:
             self._graph_nodes += len(stages)
             self._batches[stages] = launchers

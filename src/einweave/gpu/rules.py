@@ -63,7 +63,7 @@ PASSES_PER_SHIFT = 4  # The exact kernel takes about as long on steps too thin t
 DETOUR_WORKSPACES = 8  # A detour gains so much that it may take more room than other copies.
 
 TOTAL_REGISTERS = 64  # half of a thread's registers at two blocks a multiprocessor
-STREAMING_TILE_SIDE = 8
+STREAMING_TILE_SIDE, LONG_RUN = 8, 4 * WARP
 SHAPES_TRIED = 4  # Fewer registers leave room for more threads, so a smaller tile may win.
 LONGEST_TILED_SIDE = 4096  # bounds the tables; the rest of a side joins the grid
 UNEVEN_SECTORS = 8  # A run that starts amid a sector must be longer, as it wastes two in part.
@@ -193,7 +193,8 @@ class Rules:
         if self._is_fat(geometry):
             return self._tiled(geometry)
         read = geometry.a_elements + geometry.b_elements
-        if outputs * terms and geometry.work + WORK_PER_OUTPUT * read >= LARGE_WORK:
+        is_large = outputs * terms and geometry.work + WORK_PER_OUTPUT * read >= LARGE_WORK
+        if is_large and not self._moves_long_runs(geometry):
             return self._staged(geometry)
         return self._streaming(geometry)
 
@@ -271,6 +272,12 @@ class Rules:
         """Whether the tiled kernel can read both operands along their sides, in whole runs."""
         strides = {(x.a, x.b) for x in geometry.kept if x.extent % self.run == 0}
         return {(1, 0), (0, 1)} <= strides and self._is_fat(geometry)
+
+    def _moves_long_runs(self, geometry: Geometry) -> bool:
+        """Whether it is a permutation whose warps fill whole lines without any staging."""
+        if geometry.terms * geometry.b_elements > 1 or self.arithmetic.element_bytes < 4:
+            return False
+        return any(x.a == x.c == 1 and x.extent >= LONG_RUN for x in geometry.kept)
 
     def _is_fat(self, geometry: Geometry) -> bool:
         if self.totals_in_registers < 16 or min(geometry.rows, geometry.columns) < FAT_SIDE:

@@ -182,3 +182,13 @@ def test_capture_in_a_cuda_graph_is_refused(torch):
     x = torch.ones(4, 4, device="cuda")
     with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(ew.DeviceError, match="graph"):
         ew.einsum("ij,jk", x + 1, x)
+
+
+def test_the_guard_of_a_repeated_call_passes_only_tensors_that_lie_alike(torch):
+    from einweave.frontend.libraries.torch.replay import guard_for
+
+    z = torch.ones(3, 3, dtype=torch.complex64)
+    guard = guard_for(z)
+    assert guard(z) and guard(2 * z)
+    others = z.T, z[:2], z.conj(), z._neg_view(), z.cdouble(), z.to_sparse(), z.to("meta")
+    assert not any(map(guard, others))

@@ -54,26 +54,24 @@ class CuPy(Native):
     def call(
         self, name: Hashable, ask: Callable[[], Request], operands: Sequence[Any], out: Array | None
     ) -> Array:
-        cupy, addresses = self.xp, [0]
-        traits: list[Hashable] = []
+        cupy, addresses, traits = self.xp, [], [name]
         for x in operands:
             if out is not None or type(x) is not cupy.ndarray:
                 return self.contract(ask(), operands, out)
             memory = x.data
             addresses.append(address := memory.ptr)
             traits += x.shape, x.strides, x.dtype, memory.device_id, address % WIDEST_LOAD_BYTES
-        run = repeats.recall(name, key := tuple(traits))
+        run = repeats.recall(key := tuple(traits), operands)
         if run and (resident := run.resident(cupy.cuda.get_current_stream().ptr)):
             try:
-                result = cupy.ndarray(run.result.shape, run.result.dtype, order=run.order)
-                addresses[0] = result.data.ptr
-                run.replay(resident, addresses, _allocate)
+                result = cupy.ndarray(run.shape, run.dtype, order=run.order)
+                run.replay(resident, result.data.ptr, addresses, _allocate)
                 return result
             except MemoryError:  # The long way knows what to do about that.
                 result = None
         result = self.contract(request := ask(), operands, None)
         if run := request.brief_run(*self.gather(operands)):
-            repeats.remember(name, key, run)
+            repeats.remember(key, run)
         return result
 
     def working_on(self, array: Array) -> contextlib.AbstractContextManager[Any]:

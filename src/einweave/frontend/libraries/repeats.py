@@ -1,24 +1,31 @@
 """Repeated calls on a GPU's arrays, which go from their addresses straight to the launch.
 
-A call is known by its *name*, which stands for its equation and options, and by its operands'
-*traits*, which are all that was checked or planned for in them.
+A call is known by a *key*, which stands for its equation, its options and its operands' traits.
+Whatever was checked or planned for in the operands is either in the key or watched by a *guard*.
 """
 
+import functools
+import operator
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from einweave.engine.brief import BriefRun
 
+Guard = Callable[[Any], bool]  # of one operand
+
 # A run is here only for as long as its plan, or `einsum`'s cache, holds it.
-_runs: weakref.WeakValueDictionary[Hashable, BriefRun] = weakref.WeakValueDictionary()
+_runs: dict[Hashable, tuple[weakref.ref[BriefRun], Sequence[Guard]]] = {}
 
 
-def recall(name: Hashable, traits: Hashable) -> BriefRun | None:
+def recall(key: Hashable, operands: Sequence[Any]) -> BriefRun | None:
     try:
-        return _runs.get((name, traits))
-    except TypeError:  # An option cannot be hashed.
+        run, guards = _runs[key]
+    except (KeyError, TypeError):  # The latter means that an option cannot be hashed.
         return None
+    return run() if not guards or all(map(operator.call, guards, operands)) else None
 
 
-def remember(name: Hashable, traits: Hashable, run: BriefRun) -> None:
-    _runs[name, traits] = run
+def remember(key: Hashable, run: BriefRun, guards: Sequence[Guard] = ()) -> None:
+    forget = functools.partial(_runs.pop, key)  # The dead reference serves as the default.
+    _runs[key] = weakref.ref(run, forget), guards

@@ -22,7 +22,7 @@ Positions = tuple[int, ...]
 def is_watching(tensors: Tensors) -> bool:
     """Whether torch would lose track of something if the engine ran behind its back."""
     return bool(
-        (torch.is_grad_enabled() and any(x.requires_grad for x in tensors))
+        (torch._C._any_requires_grad(*tensors) and torch.is_grad_enabled())
         or forward_ad._current_level >= 0
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()

@@ -12,41 +12,59 @@ from einweave.frontend.libraries.torch.memory import Tensor, torch_dtype, view_o
 from einweave.frontend.request import Request
 from einweave.semiring import WIDEST_LOAD_BYTES
 
-_PLAIN = torch.Tensor, torch.nn.Parameter
+_PLAIN = {torch.Tensor, torch.nn.Parameter}
+_CURRENT_GPU = torch.device("cuda")
 
 
 def contract(name: Hashable, ask: Callable[[], Request], operands: Sequence[Any]) -> Tensor | None:
     """None if the operands are not all plain tensors on one GPU that nothing is watching."""
-    for x in operands:
-        if type(x) not in _PLAIN or not x.is_cuda or x.layout is not torch.strided or x.is_nested:
-            return None
+    if not _PLAIN.issuperset(map(type, operands)) or not operands[0].is_cuda:
+        return None
     if torch._C._len_torch_dispatch_stack() or autograd.is_watching(operands):
         return None
-    gpu, addresses = operands[0].get_device(), [0]
-    traits: list[Hashable] = []
-    for x in operands:
-        if x.is_conj() or x.is_neg() or x.get_device() != gpu:
-            return None
-        addresses.append(address := x.data_ptr())
-        traits += x.shape, x.stride(), x.dtype, address % WIDEST_LOAD_BYTES
+    # Reading every tensor's traits would take longer than many a network's kernels. So the key
+    # only tells most calls apart, and guards check the rest.
+    first, last = operands[0], operands[-1]
+    try:
+        addresses, gpu = [*map(torch.Tensor.data_ptr, operands)], first.get_device()
+        ends = first.shape, first.stride(), first.dtype, last.shape, last.stride()
+    except RuntimeError:  # A sparse or nested tensor has none of these.
+        return None
+    key = name, gpu, ends, *[address % WIDEST_LOAD_BYTES for address in addresses]
 
-    run = repeats.recall(name, key := (gpu, *traits))
+    run = repeats.recall(key, operands)
     resident = run and run.resident(torch._C._cuda_getCurrentRawStream(gpu))
     if run and resident and not torch._C._cuda_isCurrentStreamCapturing():
-
-        def allocate(size_bytes: int) -> tuple[Tensor, int]:
-            block = torch.empty(size_bytes, dtype=torch.uint8, device=gpu)
-            return block, block.data_ptr()
-
         try:
-            dtype = torch_dtype(run.result.dtype)
-            result = torch.empty_strided(run.result.shape, run.steps, dtype=dtype, device=gpu)
-            addresses[0] = result.data_ptr()
-            run.replay(resident, addresses, allocate)
+            result = first.new_empty_strided(run.shape, run.steps, dtype=torch_dtype(run.dtype))
+            run.replay(resident, result.data_ptr(), addresses, _allocate)
             return result
         except (torch.OutOfMemoryError, MemoryError):  # The long way knows what to do about that.
             result = None
+    if not all(_is_bare(x, gpu) for x in operands):
+        return None
     result = eager.contract(request := ask(), operands)
     if run := request.brief_run([*map(view_of, operands)], Gpu(gpu)):
-        repeats.remember(name, key, run)
+        repeats.remember(key, run, [*map(guard_for, operands)])
     return result
+
+
+def guard_for(tensor: Tensor) -> repeats.Guard:
+    """Passes tensors of the same type, device, layout, dtype, shape, strides and pending signs."""
+    guard: repeats.Guard = torch._C._dynamo.guards.TensorGuards(
+        tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    ).check
+    return guard
+
+
+def _is_bare(tensor: Tensor, gpu: int) -> bool:
+    """Whether its values are just what lies at its address on this GPU."""
+    is_dense = tensor.layout is torch.strided and not tensor.is_nested
+    is_here = tensor.is_cuda and tensor.get_device() == gpu
+    return bool(is_dense and is_here and not (tensor.is_conj() or tensor.is_neg()))
+
+
+def _allocate(size_bytes: int) -> tuple[Tensor, int]:
+    """On the current GPU, which is the resident's."""
+    block = torch.empty(size_bytes, dtype=torch.uint8, device=_CURRENT_GPU)
+    return block, block.data_ptr()
