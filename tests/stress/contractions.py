@@ -4,10 +4,13 @@ import contextlib
 import functools
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 
 import einweave as ew
+from einweave.engine.planning import Planned
+from einweave.frontend.planned import job_of
 from einweave.units import parse_bytes
 from tests.stress.allocator import GuardedAllocator
 from tests.stress.expected import compare, expected
@@ -175,7 +178,19 @@ def _prepare(trial, rng, operands, options, covered):
     plan = ew.plan(*arguments, **options, **planning)
     if plan.slices:
         covered.add("sliced plans")
+    if (binding := plan._binding()) and rng.random() < (0.5 if trial.is_medium else 0.1):
+        covered.add("in random styles")
+        return _restyled(plan, binding, rng)
     return plan
+
+
+def _restyled(plan, binding, rng):
+    """As autotuning might leave it, whatever the timings."""
+    styles, job = binding.device.styles, job_of(plan)
+    steps = (x for stage in binding.program.schedule.stages for x in stage.origins)
+    tuning = {geometry: styles[rng.integers(len(styles))] for geometry in steps}
+    contraction = replace(job.contraction, tuning=tuple(tuning.items()))
+    return ew.Plan(Planned(replace(job, contraction=contraction), binding.arrays))
 
 
 def _limit(trial, rng, arguments, options):

@@ -42,7 +42,11 @@ PLAN = OLD_PLAN | {
     "largest_held": 20,
     "constants": [1, 2],
 }
+TUNED_PLAN = json.loads(
+    (TESTS / "frontend/samples/plan_version_3.json").read_text().replace("200", "30")
+)
 PLANS = [
+    TUNED_PLAN,
     OLD_PLAN,
     PLAN,
     PLAN | {"semiring": {"name": "max-plus"}, "memory_limit": "24 KiB", "output": []},
@@ -51,6 +55,7 @@ PLANS = [
 PLAN_WORDS = [
     *["gpu", "gpu:99", "auto", "C", "F", "A", "no", "unsafe", "50%", "1", "bool", "object", "int8"],
     *["float16", "bfloat16", "complex64", "max-count", "modulo", "boolean", "log-sum-exp"],
+    *["full", "3xtf32", "blas", "streaming", "tiled", "staged 4x4"],
 ]
 MOST_TERMS = 50_000  # of a contraction that is run as well as read
 
