@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,11 @@ from einweave.engine import binding
 from einweave.engine.device import Gpu, why_unusable
 
 SHARED = Path(os.environ.get("EINWEAVE_TEST_DATA", Path(__file__).parents[2] / "shared"))
+
+
+def pytest_configure():
+    # A job in a shell's background ignores Ctrl-C, and tests of that would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

@@ -10,6 +10,7 @@ import einweave as ew
 from einweave.engine import tuning
 from einweave.engine.device import CPU, named_device
 from einweave.schedule.kernels import Streaming
+from tests.memory import peak_on_host
 from tests.reference import Case, draw_operands
 from tests.test_kernels import SHAPES
 
@@ -100,3 +101,45 @@ def test_plans_with_nothing_to_tune_are_left_alone(extent, dtype):
     assert plan(x, x).tolist() == [[extent] * 2] * 2
     with pytest.raises(ew.ShapeError, match="the plan is for 2 operands"):
         plan.autotune(x)
+
+
+def test_trials_keep_the_limit_beside_what_was_made_of_constants():
+    rng = np.random.default_rng(0)
+    operands = [rng.normal(size=shape) for shape in [(1000, 30), (30, 1000), (1000, 16)]]
+    options = {"constants": [0, 1], "optimize": [(0, 1), (0, 1)], "memory_limit": 10 << 20}
+    plan = ew.plan(CHAIN, *operands, **options)
+    plan.on().autotune(*operands)  # This compiles the kernels.
+    _, peak = peak_on_host(lambda: (plan(*operands), plan.autotune(*operands)))
+    assert peak <= 10 << 20
+
+
+def test_a_resumed_run_keeps_the_styles_that_it_began_with(tmp_path, ranges_of):
+    ranges_of(1)
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(200, 4000)).astype("f4"), rng.normal(size=(4000, 200)).astype("f4")
+    plain = ew.plan("ij,jk", a, b, slices={"j": 1000})
+    tuned = restyled(plain, "streaming", tmp_path / "plan.json")
+    want, launch, launched = tuned(a, b), tuning.Execution.run, []
+    assert want.tobytes() != plain(a, b).tobytes()
+
+    def run_twice(*arguments, **options):
+        if len(launched) == 2:
+            raise KeyboardInterrupt
+        launched.append(launch(*arguments, **options))
+        return launched[-1]
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(tuning.Execution, "run", run_twice)
+        tuned.on(checkpoint=tmp_path / "run")(a, b)
+    assert plain.on(checkpoint=tmp_path / "run")(a, b).tobytes() == want.tobytes()
+
+
+def test_jax_operands_are_taken_as_a_call_takes_them():
+    jax = pytest.importorskip("jax")
+    x = jax.device_put(np.ones((3, 3), jax.numpy.bfloat16), jax.devices("cpu")[0])
+    plan = ew.plan("ij,jk,->ik", x, x, 2.0)
+    with jax.default_device(jax.devices("cpu")[0]):
+        plan.autotune(x, x, 2.0)
+        assert plan(x, x, 2.0).tolist() == [[6] * 3] * 3
+    with pytest.raises(TypeError, match="outside jit"):
+        jax.jit(plan.autotune)(x, x, 2.0)

@@ -91,6 +91,25 @@ def test_log_sum_exp_in_any_layout_is_the_logarithm_of_a_product(equation, shape
     np.testing.assert_allclose(got, want, 1e-14)
 
 
+@pytest.mark.gpu
+def test_the_sum_of_a_broadcast_operand_is_not_taken_for_a_product():
+    cp, row = pytest.importorskip("cupy"), np.arange(4096, dtype="f4") % 3 + 2
+    x = cp.broadcast_to(cp.asarray(row), (8192, 4096))
+    got = ew.einsum("ij->i", x, semiring="log-sum-exp")
+    np.testing.assert_allclose(got.get(), np.log(np.exp(row.astype("f8")).sum()), 1e-5)
+    np.testing.assert_array_equal(ew.einsum("ij->i", x, precision="3xtf32").get(), row.sum())
+
+
+@pytest.mark.parametrize("limit_mib", [32, 100, 800])
+def test_a_large_product_is_still_shifted_under_a_limit(limit_mib):
+    shapes, options = [(4096, 4096)] * 2, {"dtype": "f4", "device": "gpu"}
+    plan = ew.plan(
+        "ij,jk", *shapes, semiring="log-sum-exp", memory_limit=limit_mib << 20, **options
+    )
+    assert any(pick.repairs for pick in plan._binding().program.schedule.kernels)
+    assert plan.cost.peak_bytes <= limit_mib << 20
+
+
 def relative_error(got, want):
     return np.linalg.norm(got - want) / np.linalg.norm(want)
 
@@ -152,6 +171,12 @@ def test_16_bit_floats_round_only_their_result(equation, shapes, dtype):
     want = np.einsum(equation, *operands, optimize=True).astype(dtype)
     assert got.dtype == dtype
     np.testing.assert_array_equal(got.astype("f4"), want.astype("f4"))
+
+
+def test_16_bit_floats_keep_every_bit_of_their_intermediates(device):
+    a, b, c = np.zeros((3, 512, 512), "f2")
+    a[:, :2], b[:2, :2], c[:2] = 1, [[2048, 2048], [1, 0]], [[1], [-1]]  # 2049 - 2048
+    assert (ew.einsum("ij,jk,kl", a, b, c, optimize=[(0, 1), (0, 1)], device=device) == 1).all()
 
 
 @pytest.mark.gpu

@@ -189,8 +189,8 @@ def _restyled(plan, binding, rng):
     styles, job = binding.device.styles, job_of(plan)
     steps = (x for stage in binding.program.schedule.stages for x in stage.origins)
     tuning = {geometry: styles[rng.integers(len(styles))] for geometry in steps}
-    contraction = replace(job.contraction, tuning=tuple(tuning.items()))
-    return ew.Plan(Planned(replace(job, contraction=contraction), binding.arrays))
+    job = replace(job, contraction=job.contraction.tuned(tuning))
+    return ew.Plan(Planned(job, binding.arrays))
 
 
 def _limit(trial, rng, arguments, options):

@@ -63,7 +63,7 @@ class Checkpoint:
         return None
 
     def admit(self, contraction: Contraction, binding: Binding) -> Binding:
-        """A sweep that has begun must go on in the same slices and ranges."""
+        """A sweep that has begun must go on in the same slices, ranges and kernels."""
         self._catch_up()
         digest = _sweep_digest(contraction, binding)
         record = next((x for x in self._records.values() if x.sweep == digest), None)
@@ -72,7 +72,9 @@ class Checkpoint:
         elif record.span != binding.loops.span or record.order != _order_of(binding):
             sliced = self._sliced(record.order, contraction, binding.sliced.constants)
             rest = binding.arrays, binding.ports, record.order.limit_bytes, record.span
-            binding = bind(contraction, sliced, *rest)
+            styles = binding.device.styles  # It may have begun on another device.
+            tuning = {step: style for step, style in record.order.tuning if style in styles}
+            binding = bind(contraction.tuned(tuning), sliced, *rest)
         return binding
 
     def resume(self, job: Job, sweep: Sweep) -> Callable[[], None]:
@@ -195,7 +197,8 @@ def _order(sliced: SlicedTree, limit_bytes: float, device: str) -> Order:
 
 
 def _order_of(binding: Binding) -> Order:
-    return _order(binding.sliced, binding.limit_bytes, str(binding.device))
+    order = _order(binding.sliced, binding.limit_bytes, str(binding.device))
+    return order._replace(tuning=tuple(binding.tuning.items()))
 
 
 def _digests(contraction: Contraction) -> tuple[str, str]:

@@ -7,6 +7,7 @@ each record in turn, in C order. The digest is of all that comes before it.
 import hashlib
 import json
 import math
+import operator
 import os
 import re
 import stat
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 
 from einweave.errors import FileError
 from einweave.files import write_whole
+from einweave.schedule.step import Axis, Geometry
 from einweave.units import MOST_BYTES, format_bytes
 
 VERSION = 1
@@ -31,6 +33,7 @@ class Order(NamedTuple):
     largest_held: float
     limit_bytes: float
     device: str
+    tuning: tuple[tuple[Geometry, str], ...] = ()
 
 
 class Record(NamedTuple):
@@ -135,9 +138,17 @@ def _parsed(stored: bytes, start: int) -> list[Record]:
     return records
 
 
-def _order(path: Any, slices: Any, largest_held: Any, limit_bytes: Any, device: Any) -> Order:
+def _order(
+    path: Any, slices: Any, largest_held: Any, limit_bytes: Any, device: Any, tuning: Any = ()
+) -> Order:
     held, limit = (math.inf if x is None else _whole([x])[0] for x in (largest_held, limit_bytes))
-    return Order(tuple(map(_whole, path)), tuple(map(_whole, slices)), held, limit, str(device))
+    styles = tuple((Geometry(*map(_axes, step)), str(style)) for step, style in tuning)
+    path, slices = tuple(map(_whole, path)), tuple(map(_whole, slices))
+    return Order(path, slices, held, limit, str(device), styles)
+
+
+def _axes(values: Any) -> tuple[Axis, ...]:
+    return tuple(Axis(*map(operator.index, axis)) for axis in values)
 
 
 def _whole(values: Any) -> tuple[int, ...]:

@@ -70,7 +70,7 @@ class Shipment(NamedTuple):
         contraction, binding, inputs = sweep.work
         numbering = Numbering(contraction.network)
         plan = _Plan(
-            numbering.contraction(contraction),
+            numbering.contraction(contraction).tuned(binding.tuning),
             numbering.sliced(binding.sliced),
             binding.arrays,
             binding.limit_bytes,

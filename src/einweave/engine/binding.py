@@ -18,6 +18,7 @@ from einweave.schedule.arena import aligned
 from einweave.schedule.layout import Layout
 from einweave.schedule.loops import TIER, Loops
 from einweave.schedule.lowering import lower
+from einweave.schedule.program import Tuning
 from einweave.schedule.reverse import Walk, lower_reverse
 from einweave.schedule.runs import Allowance, Needs, Program
 from einweave.schedule.step import RESULT_SLOT, Transfer
@@ -71,6 +72,7 @@ class Binding:
     limit_bytes: float
     needs: Needs  # on the device, beyond operands and a result that live there
     forward: list[Layout]  # of the tree's tensors, for a descent
+    tuning: Tuning
 
     @property
     def is_streamed(self) -> bool:
@@ -199,9 +201,8 @@ def bind(
     tuning = dict(contraction.tuning)
     program = device.program(steps, arithmetic, len(ports) - 1, tuning, allowance, downloads)
     needs = program.needs.with_more(aside_bytes)
-    return Binding(
-        sliced, arrays, device, ports, loops, is_joined, program, piece, limit_bytes, needs, forward
-    )
+    settled = piece, limit_bytes, needs, forward, tuning
+    return Binding(sliced, arrays, device, ports, loops, is_joined, program, *settled)
 
 
 def partial_bytes_of(sliced: SlicedTree, arrays: Arrays) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -11,6 +11,7 @@ from einweave.engine.device import Device
 from einweave.engine.dtypes import Dtypes
 from einweave.errors import ShapeError
 from einweave.network import Label, Network, Shape
+from einweave.schedule.program import Tuning
 from einweave.schedule.step import Geometry
 from einweave.semiring import Coding, Semiring, choose_coding, element_shape
 
@@ -49,6 +50,9 @@ class Contraction:
     def narrowest_coding(self) -> Coding:
         """The coding for operands whose values ask for nothing wider."""
         return choose_coding(self.semiring, self.dtypes.result)
+
+    def tuned(self, tuning: Tuning) -> "Contraction":
+        return replace(self, tuning=tuple(tuning.items()))
 
     def result_order(self, forms: Sequence[Form]) -> Literal["C", "F"]:
         if self.order == "C" or element_shape(self.semiring):

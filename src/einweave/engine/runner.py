@@ -21,7 +21,6 @@ from einweave.engine.progress import announce
 from einweave.engine.ranges import Blocks, Result, Sweep, Venue, Work, run_here
 from einweave.errors import MemoryLimitError, ShapeError, warn
 from einweave.semiring import Array, Coding, Values, choose_coding
-from einweave.semiring.named import SUM_PRODUCTS
 from einweave.units import format_bytes
 
 MOST_BINDINGS = 4  # A runner remembers the schedules for this many layouts of its operands.
@@ -83,8 +82,6 @@ class Runner:
         dtypes, arithmetic = contraction.dtypes, contraction.narrowest_coding.arithmetic
         if arithmetic.dtype.kind != "f" or arithmetic.dtype == dtypes.result:
             return None
-        if arithmetic.is_ordinary:
-            contraction = replace(contraction, semiring=SUM_PRODUCTS[arithmetic.precision])
         contraction = replace(contraction, dtypes=dtypes._replace(result=arithmetic.dtype))
         expected = expected_arrays(contraction, self._expected.operands, self._expected.home)
         return Runner(Planned(replace(self.job, contraction=contraction), expected), self.venue)
@@ -107,6 +104,9 @@ class Runner:
         values = Values(operands, piece_for(contraction, home, self.job.limit_bytes))
         coding = choose_coding(contraction.semiring, contraction.dtypes.result, values)
         return signatures, order, coding
+
+    def forget_constants(self) -> None:
+        self._constants = None
 
     def brief_run(self, operands: list[Array], home: Device) -> BriefRun | None:
         """The short way for operands like these, if an earlier run has found that there is one."""

@@ -9,13 +9,12 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 
 from einweave.engine import arrays, memory, results
 from einweave.engine.arrays import Form
 from einweave.engine.binding import Arrays, Binding, bind, ports_for
 from einweave.engine.contraction import Contraction
-from einweave.engine.device import Device
+from einweave.engine.device import CPU, Device
 from einweave.engine.execution import Execution
 from einweave.engine.runner import Runner
 from einweave.schedule.program import Tuning
@@ -42,11 +41,13 @@ def tuned(runner: Runner, operands: list[Array], home: Device) -> Contraction:
         result = results.new_result(contraction, order, home)
         forms = tuple(Form(*signature) for signature in signatures)
         binding = runner.binding(Arrays(forms, arrays.forms([result], home)[0], coding, home))
-        memory.require(binding.needs.peak_bytes, binding.device)
+        runner.forget_constants()  # Each trial makes its own, and both would break the limit.
+        fresh_bytes = contraction.result_bytes * (home == binding.device == CPU)
+        memory.require(binding.needs.peak_bytes + fresh_bytes, binding.device)
         trials = _Trials(contraction, binding, [result, *operands])
         tuning = trials.best_styles()
         is_better = tuning != dict(contraction.tuning) and trials.confirms(tuning)
-    return replace(contraction, tuning=tuple(tuning.items())) if is_better else contraction
+    return contraction.tuned(tuning) if is_better else contraction
 
 
 class _Trials:
@@ -80,7 +81,7 @@ class _Trials:
 
     def _bound(self, tuning: Tuning) -> Binding | None:
         """None if it would break the limit, or need more than is free."""
-        contraction, now = replace(self._contraction, tuning=tuple(tuning.items())), self._binding
+        contraction, now = self._contraction.tuned(tuning), self._binding
         ports = ports_for(contraction, now.arrays)
         binding = bind(contraction, now.sliced, now.arrays, ports, now.limit_bytes)
         is_within = binding.needs.least_bytes <= max(now.limit_bytes, now.needs.least_bytes)

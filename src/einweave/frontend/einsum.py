@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from einweave.semiring import Array, Semiring
 
 MOST_RECIPES = 1024
+_PATHS = list, tuple
 
 _recipes: dict[tuple[Any, ...], Recipe | None] = {}
 
@@ -67,6 +68,8 @@ def einsum(
     # Were a global to remember this import, `torch.compile` would compile again once it was set.
     import einweave.frontend.libraries as libraries
 
+    if isinstance(optimize, _PATHS):  # A path must be fit for a cache's key.
+        optimize = tuple(tuple(x) if isinstance(x, list) else x for x in optimize)
     name = equation, precision, semiring, dtype, casting, order, device, memory_limit, optimize
     library = libraries.library_for(operands, out)
     return library.call(name, lambda: libraries.Request.asked(*name), operands, out)

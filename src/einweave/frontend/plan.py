@@ -52,9 +52,9 @@ def plan(
 ) -> Plan:
     """Plan a contraction, to inspect it or to run it many times.
 
-    Takes the arguments of `einsum`. With `dtype`, a tuple of integers stands for an operand of
-    that shape. A `Network` needs no operands, and is float64 unless `dtype` says otherwise.
-    Planning allocates no tensors and needs no GPU.
+    Takes the arguments of `einsum`, but for `out`. With `dtype`, a tuple of integers stands for an
+    operand of that shape. A `Network` needs no operands, and is float64 unless `dtype` says
+    otherwise. Planning allocates no tensors and needs no GPU.
 
     `optimize` is "auto", "greedy", "optimal", "anneal", a path or an opt_einsum optimiser.
     `minimize` is "time", "multiply-adds" or "memory". Without `time_limit`, in seconds, the same

@@ -39,13 +39,10 @@ class Request(NamedTuple):
     runner: Runner | None = None
 
     @staticmethod
-    def asked(equation: str | Equation, precision: str, *options: Any) -> "Request":
+    def asked(equation: str | Equation, precision: str, semiring: Any, *others: Any) -> "Request":
         """From `einsum`'s options, in the order of `Options`."""
-        semiring, *plain, optimize = options
         semiring = with_precision(as_semiring(semiring), precision)
-        if isinstance(optimize, list | tuple):  # A path must be fit for a cache's key.
-            optimize = tuple(tuple(x) if isinstance(x, list) else x for x in optimize)
-        return Request(equation, Options(semiring, *[*plain, optimize]))
+        return Request(equation, Options(semiring, *others))
 
     @staticmethod
     def of(runner: Runner) -> "Request":

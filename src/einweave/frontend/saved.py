@@ -123,7 +123,7 @@ def _plan_from(document: dict[str, Any], own: Semiring | None) -> Planned:
     home = named_device(field("operands_on", str), CPU)
     contraction = settle_contraction(equation, shapes, (dtype,) * len(shapes), home, options)
     tuning = (_tuned_step(entry, contraction.device) for entry in field("tuning", list))
-    contraction = replace(contraction, tuning=tuple(tuning))
+    contraction = contraction.tuned(dict(tuning))
     arrays = expected_arrays(contraction, [Form.dense(shape, dtype) for shape in shapes], home)
     job = plan_job(contraction, arrays, options, math.inf).job
 

@@ -26,6 +26,7 @@ class _Tensors:
     """A step's tensors, and steps between those and new ones."""
 
     def __init__(self, step: Step) -> None:
+        assert not step.is_unary
         axes = dict(enumerate(step.geometry.kept + step.geometry.summed))
         self._step, self.kept = step, range(len(step.geometry.kept))
         self.summed = range(self.kept.stop, len(axes))

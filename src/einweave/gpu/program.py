@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from einweave.errors import DeviceError
 from einweave.gpu import blas, runtime
 from einweave.gpu.pool import ROUNDING_BYTES
 from einweave.gpu.resident import Resident
@@ -29,8 +30,15 @@ PER_THREAD_STREAM = 2  # CUDA's one handle for each thread's own stream
 Queue = tuple[int, int, int]
 
 
+def refuse_capture(stream: int) -> None:
+    """A caller's graph would replay copies from freed memory. The default stream allows none."""
+    if stream and runtime.cupy().cuda.runtime.streamIsCapturing(stream):
+        raise DeviceError("einweave cannot be captured in a CUDA graph; call it outside")
+
+
 def queue_of(stream: int) -> Queue:
     """Tells a stream of the current context from all others."""
+    refuse_capture(stream)
     context = runtime.cupy().cuda.driver.ctxGetCurrent()
     return context, stream, threading.get_ident() if stream == PER_THREAD_STREAM else 0
 

@@ -160,6 +160,7 @@ def _call(
     is_aligned: bool,
 ) -> driver.Call:
     pick, _, is_unary = launches[0]
+    assert is_unary or not pick.rules.arithmetic.is_half, "only cuBLAS multiplies 16-bit floats"
     is_tiny, machine = isinstance(pick.kernel, Tiny), pick.rules.arithmetic.machine
     shape = Grid(TINY, len(launches), THREADS) if is_tiny else grid(pick, is_aligned)
     function = load_kernel(shape.variant, machine.unary if is_unary else machine, offset_bytes, gpu)

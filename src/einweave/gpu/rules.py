@@ -61,6 +61,8 @@ TENSOR_CORE_GAINS, TF32_CAPABILITY = {FULL: 1, THREE_TF32: 2, TF32: 6}, 80
 SHIFTED_USES, TRIPLED_USES = 6, 400
 PASSES_PER_SHIFT = 4  # The exact kernel takes about as long on steps too thin to be shifted.
 DETOUR_WORKSPACES = 8  # A detour gains so much that it may take more room than other copies.
+# With so many uses, a shift repays even the slices that its room takes, if those are this large.
+SLICED_SHIFT_USES, LEAST_SLICED_SHIFT_BYTES = 32, 8 << 20
 
 TOTAL_REGISTERS = 64  # half of a thread's registers at two blocks a multiprocessor
 STREAMING_TILE_SIDE, LONG_RUN = 8, 4 * WARP
@@ -220,10 +222,14 @@ class Rules:
             legs, uses, held = tripled, TRIPLED_USES, 3 * read
         else:
             return None
-        if (
-            work < max(LARGE_WORK, uses * (read + geometry.outputs))
-            or held * arithmetic.element_bytes > DETOUR_WORKSPACES * self.workspace_bytes
-        ):
+        elements = read + geometry.outputs
+        is_product = min(geometry.a_elements, geometry.b_elements) > 1  # A broadcast may be large.
+        if not is_product or work < max(LARGE_WORK, uses * elements):
+            return None
+        needed_bytes = held * arithmetic.element_bytes
+        if legs is shifted and work >= SLICED_SHIFT_USES * elements:
+            needed_bytes = min(needed_bytes, LEAST_SLICED_SHIFT_BYTES)
+        if needed_bytes > DETOUR_WORKSPACES * self.workspace_bytes:
             return None
         # The repair adds its terms one by one, so its sums are no longer than the streamed ones.
         longest = Parts(STREAMED_PARTS.longest, STREAMED_PARTS.longest)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError
-from einweave.semiring.arithmetic import FULL, PRECISIONS, TF32, is_half
+from einweave.semiring.arithmetic import FULL, PRECISIONS
 from einweave.semiring.definition import Coding, Semiring, Values
 from einweave.semiring.integers import Infinity
 from einweave.semiring.ordered import MaxMin, MaxTimes, Tropical
@@ -23,9 +23,7 @@ class SumProduct(Semiring):
         coding = super()._coding(dtype, operands)
         if coding.arithmetic.dtype.char not in "fF":
             return coding
-        # TF32 holds every 16-bit float exactly.
-        precision = TF32 if is_half(dtype) else self._precision
-        return Coding(replace(coding.arithmetic, precision=precision), dtype)
+        return Coding(replace(coding.arithmetic, precision=self._precision), dtype)
 
 
 class Boolean(Semiring):

@@ -82,6 +82,7 @@ def shifting(dtype: np.dtype[Any]) -> Shifting:
 def tripling(dtype: np.dtype[Any]) -> Tripling:
     """For float32 or complex64. The high bits are cut from the same memory, read as integers."""
     zero = (0,) * (dtype.itemsize // 4)
+    # A step on one tensor only adds, so the mask goes in the sum.
     cut = Operations(lambda _, x: tuple(part & TF32_MASK for part in x), _last, zero, zero)
     return Tripling(
         Arithmetic(cut, np.dtype(np.int32)),

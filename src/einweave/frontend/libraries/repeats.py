@@ -4,6 +4,7 @@ A call is known by a *key*, which stands for its equation, its options and its o
 Whatever was checked or planned for in the operands is either in the key or watched by a *guard*.
 """
 
+import contextlib
 import functools
 import operator
 import weakref
@@ -28,4 +29,5 @@ def recall(key: Hashable, operands: Sequence[Any]) -> BriefRun | None:
 
 def remember(key: Hashable, run: BriefRun, guards: Sequence[Guard] = ()) -> None:
     forget = functools.partial(_runs.pop, key)  # The dead reference serves as the default.
-    _runs[key] = weakref.ref(run, forget), guards
+    with contextlib.suppress(TypeError):
+        _runs[key] = weakref.ref(run, forget), guards

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from einweave.engine.arrays import Form, host_array
+from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, Device, Gpu
 from einweave.engine.dtypes import as_dtype, promoted
 from einweave.engine.job import Options
+from einweave.engine.runner import Runner
 from einweave.errors import ArgumentTypeError, DeviceError, IntegerOverflowError
 from einweave.frontend.libraries.jax.primitives import MOST_PROGRAMS
 from einweave.frontend.libraries.jax.rules import calculus
@@ -37,6 +39,13 @@ class Jax(Library):
             contraction = request.contraction(forms_of(operands))
             cotangent = jnp.ones(contraction.result_shape, contraction.dtypes.result)
         return calculus(request).gradients(operands, jnp.asarray(cotangent), wanted)
+
+    def autotuned(self, runner: Runner, operands: Sequence[Any]) -> Contraction:
+        arrays = _as_arrays(operands, runner.job.options.dtype)
+        if any(isinstance(x, jax.core.Tracer) for x in arrays):
+            raise ArgumentTypeError("autotune needs values; call it outside jit, grad and vmap")
+        on_host = all(self.device(x) == CPU for x in arrays)  # DLPack lacks bfloat16 there.
+        return super().autotuned(runner, [*map(np.asarray, arrays)] if on_host else arrays)
 
     def describe(self, operands: Sequence[Any], options: Options) -> tuple[list[Form], Device]:
         home = self.device(next(x for x in operands if isinstance(x, jax.Array)))

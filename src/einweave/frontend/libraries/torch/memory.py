@@ -12,10 +12,11 @@ import torch
 from einweave.engine.arrays import Form
 from einweave.engine.device import CPU, Device, Gpu, named_device
 from einweave.engine.dtypes import numpy_dtype
-from einweave.errors import DeviceError, MemoryLimitError
+from einweave.errors import MemoryLimitError
 from einweave.frontend.libraries.standard import Place
 from einweave.frontend.request import Request
 from einweave.gpu import foreign, pool, runtime
+from einweave.gpu.program import refuse_capture
 from einweave.semiring import WIDEST_LOAD_BYTES, Array, is_bfloat16
 from einweave.units import format_bytes
 
@@ -91,8 +92,7 @@ def _on_gpu(gpu: Gpu) -> Iterator[None]:
     # The public way to the stream builds an object, and takes as long as a launch.
     stream = foreign.stream_at(torch._C._cuda_getCurrentRawStream(gpu.index))
     with runtime.cupy().cuda.Device(gpu.index), stream, pool.borrowing(_Allocator):
-        if torch.cuda.is_current_stream_capturing():  # A replay would read freed host memory.
-            raise DeviceError("einweave cannot be captured in a CUDA graph; call it outside")
+        refuse_capture(stream.ptr)  # before anything is allocated or waited for
         yield
 
 

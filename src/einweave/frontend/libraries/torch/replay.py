@@ -33,8 +33,7 @@ def contract(name: Hashable, ask: Callable[[], Request], operands: Sequence[Any]
     key = name, gpu, ends, *[address % WIDEST_LOAD_BYTES for address in addresses]
 
     run = repeats.recall(key, operands)
-    resident = run and run.resident(torch._C._cuda_getCurrentRawStream(gpu))
-    if run and resident and not torch._C._cuda_isCurrentStreamCapturing():
+    if run and (resident := run.resident(torch._C._cuda_getCurrentRawStream(gpu))):
         try:
             result = first.new_empty_strided(run.shape, run.steps, dtype=torch_dtype(run.dtype))
             run.replay(resident, result.data_ptr(), addresses, _allocate)
