@@ -27,11 +27,11 @@ def random_pair(rng, most_terms):
 
 @pytest.fixture
 def always_blocked(monkeypatch):
-    monkeypatch.setattr(rules.Rules, "_for_blas", lambda *_: None)
+    monkeypatch.setattr(rules.Rules, "_for_blas", lambda *_, **__: None)
     monkeypatch.setattr(
         rules.Rules,
         "_repays_packing",
-        lambda _, step: min(step.b_elements, step.outputs) > 1 < step.a_elements,
+        lambda _, step, __: min(step.b_elements, step.outputs) > 1 < step.a_elements,
     )
 
 

@@ -145,8 +145,8 @@ def test_partial_sums_never_outgrow_the_operands(device):
         plan = ew.plan(
             "ij,jk", *[(side, side)] * 2, dtype="f4", semiring="log-sum-exp", device=device
         )
-        uploads = 3 if device == "gpu" else 0
-        assert plan.cost.peak_bytes < (uploads + 0.5) * 4 * side**2
+        copies = 3 + 2 if device == "gpu" else 0  # three uploads, and two that the shift holds
+        assert plan.cost.peak_bytes < (copies + 0.5) * 4 * side**2
 
 
 def test_a_missing_gpu_is_an_error_that_names_the_remedy():

@@ -117,7 +117,7 @@ def test_a_repeated_call_sees_a_change_in_a_tensor_between_the_ends():
             assert_array_equal(got.tolist(), np.einsum("ij,jk,kl", on_host, view(on_host), on_host))
     with pytest.raises(ew.DeviceError, match="operand 1 is on cpu"):
         ew.einsum("ij,jk,kl", z, z[:1].cpu(), z)
-    with pytest.raises(ew.ArgumentTypeError, match="sparse"):
+    with pytest.raises(TypeError, match="sparse"):
         ew.einsum("ij,jk,kl", z, z.to_sparse(), z)
 
 
