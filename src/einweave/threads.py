@@ -67,7 +67,7 @@ def parallel_map(
     return [results.pop(index) for index in range(len(items))]
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=4)
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     # Keyed by process because threads do not survive a fork.
     return ThreadPoolExecutor(threads, thread_name_prefix="einweave")

@@ -124,3 +124,16 @@ def test_ctrl_c_in_a_streamed_run_leaves_the_device_usable(cp, monkeypatch):
         patch.setattr(program.GpuRun, "launch", interrupted)
         plan(a, a)
     assert_array_equal(plan(a, a), a @ a)
+
+
+@pytest.mark.parametrize("has_infinity", [False, True])
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_looking_through_large_integers_keeps_a_small_limit(cp, step, has_infinity):
+    on_host = np.arange(1 << (17 if has_infinity or step != 1 else 24)).reshape(-1, 256) % 1001
+    on_host[3, 4] = np.iinfo("i8").max if has_infinity else 0
+    x = cp.asarray(on_host)[:, ::step]
+    plan = ew.plan("ij->j", x, semiring="min-plus", memory_limit="400 KiB")
+    with watching_gpu() as peak:
+        got = plan(x)
+    assert peak[0] - got.nbytes <= 400 << 10
+    assert_array_equal(got.get(), on_host[:, ::step].min(0))

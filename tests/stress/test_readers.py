@@ -8,9 +8,12 @@ import pytest
 from tests.stress.readers import CAPS, READERS, check_reader
 from tests.stress.workers import outcomes
 
+# A signalling NaN for a zero, a header with no fields, and a descent resumed amid a block.
+RARE_SEEDS = [46819, 57323, 69682]
+
 
 def test_spoiled_input_is_read_or_refused():
-    found = list(outcomes(check_reader, [range(60 * len(READERS))], 1, **CAPS))
+    found = list(outcomes(check_reader, [[*range(60 * len(READERS)), *RARE_SEEDS]], 1, **CAPS))
     assert [f"seed {seed}: {fault}" for seed, _, fault in found if fault] == []
     covered = {word for outcome in found for word in outcome.covered}
     assert covered == {f"{name} {fate}" for name in READERS for fate in ("read", "refused")}

@@ -35,7 +35,7 @@ LEAST_PIECE, HOST_PIECE, GPU_PIECE = 64, 1 << 16, 1 << 22
 WIDEST_SCALAR_BYTES = 8  # Operands may be wider than the arithmetic that they are coded into.
 DESCENT_COPIES = 16  # of a piece: its offsets, terms and matches, and the lists that wait
 DESCENT_MASKS = 5  # of a block's outputs that have yet to find their optimum
-REDUCTION_BYTES = 32 << 10  # CuPy's workspace for finding the extremes of a piece
+REDUCTION_BYTES = 64 << 10  # CuPy's workspace for finding the extremes of an array
 # A range is long enough to hide the wait for its end, and the journey of what it adds up.
 RANGE_SECONDS, PARTIAL_BYTES_PER_SECOND = 0.1, 1e7
 LARGEST_BOX_BYTES = 1 << 20  # A range finishes several blocks of the result only if they are small.

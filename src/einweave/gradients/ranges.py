@@ -58,11 +58,11 @@ class Walks(Source):
 
     def partials(self, numbers: range, hint: Array | None) -> Iterator[Partial]:
         binding, is_open = self._binding, hint
-        for slices in map(binding.loops.range_at, numbers):
+        for done, slices in enumerate(map(binding.loops.range_at, numbers)):
             self._flat.fill(0)
             claims = None
             if _has_claims(binding):
-                if is_open is None or slices.start % binding.loops.parts == 0:
+                if is_open is None or (done and slices.start % binding.loops.parts == 0):
                     is_open = _all_open(binding, slices)
                 claims = self._descend(slices, is_open)
                 is_open = is_open & ~claims

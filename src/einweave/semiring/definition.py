@@ -86,9 +86,7 @@ class Semiring:
         self._operations = Operations(add, multiply, zero, one)
         self._name = name
         constants = self._operations.components(zero) + self._operations.components(one)
-        if not 0 < len(constants) <= 2 * MOST_COMPONENTS or not all(
-            isinstance(x, numbers.Number | np.bool_) and x == x for x in constants
-        ):
+        if not 0 < len(constants) <= 2 * MOST_COMPONENTS or not all(map(_is_number, constants)):
             raise ArgumentTypeError(
                 f"a semiring's zero and one must be numbers, or tuples of 1 to {MOST_COMPONENTS}"
                 f" numbers, not {zero!r} and {one!r}"
@@ -128,6 +126,13 @@ def element_shape(semiring: Semiring) -> tuple[int, ...]:
 
 def result_dtype(semiring: Semiring, common: np.dtype[Any]) -> np.dtype[Any]:
     return semiring._result_dtype(common)
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        return isinstance(value, numbers.Number | np.bool_) and bool(value == value)
+    except ArithmeticError:  # A signalling NaN refuses even that.
+        return False
 
 
 def choose_coding(semiring: Semiring, dtype: np.dtype[Any], operands: Values = NO_VALUES) -> Coding:

@@ -8,6 +8,7 @@ add without wrapping, and finite sums are shown to stay within an eighth, where 
 import functools
 import math
 import numbers
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,17 +51,14 @@ class Infinity:
                 " convert it to integers first, or leave dtype out"
             )
         infinity, largest, is_finite = self.spelling(operand.dtype), 0, True
-        # Extremes need no copies, and a GPU is waited for after each look.
-        at_once = most_elements if isinstance(operand, np.ndarray) else GPU_SURVEY
-        for part in pieces(operand, at_once):
-            extremes = part.min(), part.max()
-            low, high = map(int, extremes)
-            if infinity in (low, high):
+        for part in _surveyed_pieces(operand, most_elements):
+            extremes = part.min(), part.max()  # Both are queued before a GPU is waited for.
+            found = [*map(int, extremes)]
+            if infinity in found:
                 is_finite = False
                 finite = (np.where(x == infinity, 0, x) for x in pieces(part, most_elements))
-                both = [extreme for x in finite for extreme in (x.min(), x.max())]
-                low, high = min(map(int, both)), max(map(int, both))
-            largest = max(largest, -low, high)
+                found = [max(max(-int(x.min()), int(x.max())) for x in finite)]
+            largest = max(largest, *map(abs, found))
         return largest, is_finite
 
     def working_dtype(self, dtype: np.dtype[Any], operands: Values) -> tuple[np.dtype[Any], bool]:
@@ -103,6 +101,13 @@ class Infinity:
                 f"a result is minus infinity, which overflows {dtype}; use a signed dtype"
             )
         return result
+
+
+def _surveyed_pieces(operand: Array, most_elements: int) -> Iterator[Array]:
+    """A GPU is waited for after each, so they are large where CuPy can reduce them with no copy."""
+    for part in pieces(operand, GPU_SURVEY):
+        is_whole = part.flags.c_contiguous and not isinstance(part, np.ndarray)
+        yield from [part] if is_whole else pieces(part, most_elements)
 
 
 def narrow(values: Array, dtype: np.dtype[Any], reserved: int | None = None) -> Array:

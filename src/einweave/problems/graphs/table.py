@@ -66,7 +66,7 @@ def under_column_names(file: TextFile, rows: list[Row], is_weighted: bool) -> li
     for i, header in enumerate(rows[:MOST_HEADING_ROWS]):
         names, body = header.fields, rows[i + 1 :]
         columns = [column for column, name in enumerate(names) if _END.fullmatch(name)][:2]
-        if len(columns) < 2 and not names[0] and len(names) == 3 + _ends_in_weight(names):
+        if len(columns) < 2 and names[:1] == [""] and len(names) == 3 + _ends_in_weight(names):
             columns = [1, 2]  # after the unnamed index that pandas and R write
         if len(columns) < 2 or not _stand_apart([names[x] for x in columns], rows[:i] + body):
             continue
