@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from einweave.cpu.target import Target
+from einweave.cpu.vectors import adds_by_multiplying
 from einweave.schedule.kernels import Streaming
 from einweave.schedule.nest import (
     Loop,
@@ -100,9 +101,10 @@ class Levels:
 
     @property
     def _tiles(self) -> list[tuple[int, int]]:
-        """Those whose totals fit in registers, beside a vector for each row and two to spare."""
+        """Those whose totals fit in registers, beside a vector for each row and a few to spare."""
         sides = itertools.product(range(MOST_TILE_ROWS, 0, -1), range(MOST_TILE_COLUMNS, 0, -1))
-        return [(h, w) for h, w in sides if h * w + h + 2 <= self.registers] or [(1, 1)]
+        room = self.registers - 2 - adds_by_multiplying(self.target, self.machine)
+        return [(h, w) for h, w in sides if h * w + h <= room] or [(1, 1)]
 
     def streams_well(self, geometry: Geometry) -> bool:
         """Whether the result's order gives full vectors that need no gathering."""

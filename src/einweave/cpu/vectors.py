@@ -7,6 +7,7 @@ from llvmlite import ir
 
 from einweave.cpu.elementary import Elementary
 from einweave.cpu.emitter import I32, Emitter, Value
+from einweave.cpu.target import Target
 from einweave.semiring import COMPARISONS, LIBRARY_CALLS, Formula, Instruction, Machine
 
 Vector = list[Value]  # one register for each scalar of an element
@@ -36,6 +37,16 @@ def scalar_type(machine: Machine) -> Any:
     return floats[size] if machine.scalar.kind == "f" else ir.IntType(8 * size)
 
 
+def adds_by_multiplying(target: Target, machine: Machine) -> bool:
+    """Whether additions are x * 1 + y, with a 1 that LLVM cannot see and that takes a register.
+
+    AMD's cores add and compare on the same units. A formula that never multiplies leaves the
+    multipliers idle.
+    """
+    multiplies = any(x.operation == "multiply" for x in machine.multiply_add.instructions)
+    return machine.scalar.kind == "f" and target.has_fma and not multiplies
+
+
 class Vectors:
     """Arithmetic on as many elements as a register has lanes."""
 
@@ -46,11 +57,8 @@ class Vectors:
         self.scalar = scalar_type(machine)
         self.lanes = emitter.target.vector_bytes // size
         self.register = ir.VectorType(self.scalar, self.lanes)
-        # AMD's cores add and compare on the same units. A formula that never multiplies leaves the
-        # multipliers idle, so they do its additions, as x * 1 + y with a 1 that LLVM cannot see.
-        operations = {instruction.operation for instruction in machine.multiply_add.instructions}
         self._hidden_one = None
-        if self.is_float and "multiply" not in operations and emitter.target.has_fma:
+        if adds_by_multiplying(emitter.target, machine):
             hide = ir.FunctionType(self.register, [self.register])
             self._hidden_one = self.builder.asm(hide, "", "=x,0", [self._constant(1)], False)
 
