@@ -41,3 +41,10 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 def test_the_readme_lists_every_page():
     assert all(f"(docs/{page.name})" in prose(PAGES[0]) for page in PAGES[1:])
+
+
+def test_the_plot_shows_the_figures_of_its_table():
+    plot = pytest.importorskip("benchmarks.plot")
+    drawn = plot.PLOT.read_text("utf-8")
+    for work, ours, _, peer, theirs in plot.rows():
+        assert all(x in drawn for x in (work, f"einweave, {ours} ms", f"{peer}, {theirs} ms")), work
