@@ -18,7 +18,7 @@ class Access(enum.Enum):
     DENSE = enum.auto()  # side by side
     PAST_CACHE = enum.auto()  # side by side and aligned, stored without reading the old line
     SPLAT = enum.auto()  # all at one element
-    WINDOW = enum.auto()  # within one register's length: a masked move, and a permute to load
+    WINDOW = enum.auto()  # within one register's length: a part move, and a permute to load
     SPREAD = enum.auto()  # anywhere: one lane at a time
     TRANSPOSED = enum.auto()  # anywhere, but a tile's rows are side by side: a run for each lane
 
@@ -119,14 +119,7 @@ def storer(vectors: Vectors, access: Access, lanes: Pointer) -> Callable[[Pointe
 
         return store_past_cache
     if access is Access.WINDOW:
-        mask = _mask(vectors, _extreme(vectors, lanes, "smax") + 1)
-        name = f"llvm.masked.store.{type_suffix(_run_type(vectors))}.p0"
-
-        def store_masked(at: Pointer, vector: Vector) -> None:
-            run = _interleave(vectors, vector)
-            vectors.emitter.call(name, ir.VoidType(), run, at.value, I32(1), mask)
-
-        return store_masked
+        return _window_storer(vectors, _extreme(vectors, lanes, "smax") + 1)
 
     def scatter(at: Pointer, vector: Vector) -> None:
         for lane in range(vectors.lanes):
@@ -168,6 +161,24 @@ def _window_loader(vectors: Vectors, lanes: Pointer) -> Callable[[Pointer], Vect
         ]
 
     return load
+
+
+def _window_storer(vectors: Vectors, elements: Int) -> Callable[[Pointer, Vector], None]:
+    mask = _mask(vectors, elements)
+
+    def store_masked(at: Pointer, vector: Vector) -> None:
+        name = f"llvm.masked.store.{type_suffix(_run_type(vectors))}.p0"
+        run = _interleave(vectors, vector)
+        vectors.emitter.call(name, ir.VoidType(), run, at.value, I32(1), mask)
+
+    def store_by_length(at: Pointer, vector: Vector) -> None:
+        """A call always takes the same branch, so it is well predicted."""
+        run = _interleave(vectors, vector)
+        for length in range(1, vectors.lanes):
+            with vectors.builder.if_then(elements.compare("==", length)):
+                at.store(vectors.shuffle(run, range(length * len(vector))))
+
+    return store_masked if vectors.emitter.target.has_mask_registers else store_by_length
 
 
 def _extreme(vectors: Vectors, lanes: Pointer, which: str) -> Int:

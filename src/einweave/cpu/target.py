@@ -22,6 +22,11 @@ class Target(NamedTuple):
     def has_fma(self) -> bool:
         return "+fma" in self.features
 
+    @property
+    def has_mask_registers(self) -> bool:
+        """Without them, a masked store takes AMD's cores many times as long as a plain one."""
+        return "+avx512f" in self.features
+
     def permute_for(self, scalar_bytes: int) -> tuple[int, str] | None:
         return next((each for each in self.permutes if each[0] <= scalar_bytes), None)
 
