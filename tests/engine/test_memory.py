@@ -172,7 +172,7 @@ def test_more_slices_than_could_ever_finish_are_refused():
         ew.plan(COMPLETE, *[(10**9, 10**9)] * 6, dtype="f8", memory_limit="1 GiB")
     huge = np.broadcast_to(1.0, (10**5, 10**5))
     with pytest.raises(ew.MemoryLimitError, match=r"could never finish.* years on cpu, in 2\^"):
-        ew.einsum(COMPLETE, *[huge] * 6)
+        ew.einsum(COMPLETE, *[huge] * 6, memory_limit="1 GiB")
 
 
 def test_a_result_larger_than_memory_is_refused_with_the_remedy():

@@ -49,7 +49,8 @@ class Tensor:
                 f"the data has shape {tuple(data.shape)} but the labels are {labels};"
                 " pass a list with one label for each axis"
             )
-        vars(self).update(data=data, labels=labels)
+        object.__setattr__(self, "data", data)  # Some releases of torch cannot compile `vars`.
+        object.__setattr__(self, "labels", labels)
 
     @property
     def shape(self) -> Shape:

@@ -85,7 +85,9 @@ class Jax(Library):
         return None if isinstance(array, jax.core.Tracer) else np.asarray(array)
 
     def from_numpy(self, values: Array, beside: Array) -> Array:
-        return _from_host(values, "an array")  # It follows the arrays that it meets.
+        array, home = _from_host(values, "an array"), self.device(beside)
+        # Left where JAX put it, an array is free to follow those that span several devices.
+        return array if self.device(array) == home else self.moved(array, home)
 
     def narrowed(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         return dtype if dtype.hasobject else np.dtype(jax.dtypes.canonicalize_dtype(dtype))
