@@ -71,15 +71,14 @@ def test_host_constants_stay_on_the_device_until_the_plan_is_dropped(cp):
 
 
 def test_ever_larger_calls_leave_the_pool_flat(cp):
-    memory, store, totals = cp.get_default_memory_pool(), cp.ones(1 << 22, "f4"), []
-    before = memory.total_bytes()  # Arrays of earlier tests may still hold blocks.
+    store, totals = cp.ones(1 << 22, "f4"), []
     for side in range(200, 500, 10):
         x = store[: side * side].reshape(side, side)
         ew.einsum(COMPLETE, *[x] * 6, memory_limit=side * 50_000)
-        totals.append(memory.total_bytes())
-    assert max(totals) < before + 2 * 500 * 50_000 + pool.STRAY_BYTES + 64 * MIB
+        totals.append(cp.get_default_memory_pool().total_bytes())
+    assert max(totals) < store.nbytes + 2 * 500 * 50_000 + pool.STRAY_BYTES + 64 * MIB
     ew.release_memory()
-    assert memory.total_bytes() <= before + 2 * MIB
+    assert cp.get_default_memory_pool().total_bytes() <= store.nbytes + 2 * MIB
 
 
 def test_a_large_arena_goes_back_to_the_driver(cp):
