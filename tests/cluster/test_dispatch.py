@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -185,16 +186,26 @@ def test_a_worker_that_runs_out_of_memory_is_named(client):
 
 
 def test_each_worker_unpacks_once_a_call_and_schedules_once_a_plan(client):
-    def uses():
-        hits, misses, *_ = importlib.import_module(name)._bound.cache_info()
-        return np.array([hits + misses, misses])
+    def count_calls(dask_worker):
+        module = importlib.import_module(name)
+        dask_worker.spies = [
+            mock.patch.object(owner, method, autospec=True, side_effect=getattr(owner, method))
+            for owner, method in ((module.Shipment, "unpacked"), (module, "bind"))
+        ]
+        dask_worker.mocks = [spy.start() for spy in dask_worker.spies]
+
+    def calls(dask_worker):
+        for spy in dask_worker.spies:
+            spy.stop()
+        return [each.call_count for each in vars(dask_worker).pop("mocks")]
 
     job, name = jobs.long_sum(), shipment.__name__
     plan = job.plan(client=client, optimize=[(0, 1)] * 5)
-    before, tasks_before = client.run(uses), tasks_run(client)
+    client.run(count_calls)
+    tasks_before = tasks_run(client)
     for _ in range(2):
         job.check(job.run(plan))
-    assert [(x - before[worker]).tolist() for worker, x in client.run(uses).items()] == [[2, 1]] * 2
+    assert list(client.run(calls).values()) == [[2, 1]] * 2
     assert sum(tasks_run(client).values()) - sum(tasks_before.values()) > 100
 
 

@@ -43,10 +43,18 @@ def test_streamed_integers_are_coded_on_the_way_in_and_out():
     assert_array_equal(got, np.where(a < -4, a, a + a[1]).T)
 
 
-def test_an_error_in_a_download_reaches_the_caller():
-    a = np.full((6000, 6000), 100, "i1")
-    with pytest.raises(ew.IntegerOverflowError):
-        ew.einsum("ij,ij->ij", a, a, semiring="max-plus", device="gpu", memory_limit=99 * MIB)
+def test_an_error_in_a_download_reaches_the_caller_and_keeps_no_memory(cp):
+    a, memory = np.full((6000, 6000), 100, "i1"), cp.get_default_memory_pool()
+    options = {"semiring": "max-plus", "device": "gpu", "memory_limit": 99 * MIB}
+    before = memory.used_bytes()
+    gc.disable()
+    try:
+        with pytest.raises(ew.IntegerOverflowError):
+            ew.einsum("ij,ij->ij", a, a, **options)
+        ew.release_memory()
+        assert memory.used_bytes() <= before
+    finally:
+        gc.enable()
 
 
 def test_a_chain_of_host_operands_needs_room_for_only_a_few():
@@ -90,6 +98,18 @@ def test_a_large_arena_goes_back_to_the_driver(cp):
     assert memory.total_bytes() > plan.cost.peak_bytes / 2 > pool.KEPT_BYTES
     del plan
     assert memory.total_bytes() < 64 * MIB
+
+
+def test_the_tables_of_a_small_plan_do_not_pin_an_idle_arena(cp):
+    x, memory = cp.ones((4, 4), "f4"), cp.get_default_memory_pool()
+    small = ew.plan("ij,jk", x, x, semiring="max-plus")
+    ew.release_memory()
+    before = memory.total_bytes()
+    with cp.cuda.Stream():  # where the pool has no other block to cut
+        cp.empty(64 * MIB, "u1")
+        assert small(x, x).tolist() == [[2] * 4] * 4
+    ew.release_memory()
+    assert memory.total_bytes() <= before
 
 
 def test_memory_that_runs_out_is_planned_for_again(cp):

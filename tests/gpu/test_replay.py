@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import einweave as ew
-from einweave.gpu import driver
+from einweave.gpu import driver, pool
 
 pytestmark = pytest.mark.gpu
 # Waves of tiny steps, larger steps on the operands themselves, and cuBLAS between them.
@@ -92,7 +92,8 @@ def test_a_repeated_call_is_still_differentiated():
 
 def test_a_dropped_plan_leaves_no_tables_behind(cp):
     operands = [cp.asarray(x) for x in matrices(0)]
-    before = cp.get_default_memory_pool().used_bytes()
+    pools = cp.get_default_memory_pool(), pool._tables_pool()
+    before = sum(each.used_bytes() for each in pools)
     plan = ew.plan(EQUATION, *operands, optimize=PATH)
     for _ in range(4):
         plan(*operands)
@@ -101,7 +102,7 @@ def test_a_dropped_plan_leaves_no_tables_behind(cp):
     try:
         del plan
         assert program() is None
-        assert cp.get_default_memory_pool().used_bytes() <= before
+        assert sum(each.used_bytes() for each in pools) <= before
     finally:
         gc.enable()
 

@@ -4,7 +4,6 @@ The order of a sum can depend on the strides and alignment of what it reads. So 
 kernels use where it lies is laid out on the worker as it was on the client.
 """
 
-import functools
 import pickle
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,6 +12,7 @@ import cloudpickle
 import numpy as np
 
 from einweave.cluster.numbering import Numbering
+from einweave.engine import cache
 from einweave.engine.arrays import address_of, library, moved, strided, working_on
 from einweave.engine.binding import Arrays, Binding, bind, ports_for
 from einweave.engine.contraction import Contraction
@@ -25,7 +25,6 @@ from einweave.semiring import Array
 from einweave.units import format_bytes
 
 LARGEST_BYTES = 1 << 30  # The operands pass through the scheduler, in one message.
-MOST_PLANS = 4  # that a worker keeps ready for another call
 
 
 class _Plan(NamedTuple):
@@ -34,6 +33,15 @@ class _Plan(NamedTuple):
     arrays: Arrays
     limit_bytes: float
     span: int
+
+
+class _Bound(NamedTuple):
+    contraction: Contraction
+    binding: Binding
+
+    @property
+    def held_bytes(self) -> int:
+        return self.binding.held_bytes
 
 
 class _Packed(NamedTuple):
@@ -87,7 +95,9 @@ class Shipment(NamedTuple):
         return Shipment(sweep.source, pickled(plan), [packed.get(id(x)) for x in inputs])
 
     def unpacked(self) -> Work:
-        contraction, binding = _bound(self.plan)
+        if not (bound := cache.recall(self.plan)):
+            cache.remember(self.plan, bound := _bound(self.plan))
+        contraction, binding = bound
         with working_on(home := binding.arrays.home):
             inputs = [
                 packed and packed.unpacked(home, not port.access.is_staged)
@@ -106,8 +116,7 @@ def pickled(value: object) -> bytes:
         ) from None
 
 
-@functools.lru_cache(maxsize=MOST_PLANS)
-def _bound(plan: bytes) -> tuple[Contraction, Binding]:
+def _bound(plan: bytes) -> _Bound:
     """On a worker, whose GPU is the first that it can see. The client's arrays decide the ports."""
     contraction, sliced, arrays, limit_bytes, span = pickle.loads(plan)
     device: Device = CPU if contraction.device == CPU else Gpu(0)
@@ -115,4 +124,4 @@ def _bound(plan: bytes) -> tuple[Contraction, Binding]:
     ports = ports_for(contraction, arrays)
     arrays = arrays._replace(home=device if arrays.home == contraction.device else CPU)
     contraction = replace(contraction, device=device)
-    return contraction, bind(contraction, sliced, arrays, ports, limit_bytes, span)
+    return _Bound(contraction, bind(contraction, sliced, arrays, ports, limit_bytes, span))

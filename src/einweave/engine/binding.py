@@ -39,7 +39,7 @@ REDUCTION_BYTES = 64 << 10  # CuPy's workspace for finding the extremes of an ar
 # A range is long enough to hide the wait for its end, and the journey of what it adds up.
 RANGE_SECONDS, PARTIAL_BYTES_PER_SECOND = 0.1, 1e7
 LARGEST_BOX_BYTES = 1 << 20  # A range finishes several blocks of the result only if they are small.
-JOINING_BYTES = 4 << 10  # of Python objects
+JOINING_BYTES, BYTES_PER_STEP = 4 << 10, 4 << 10  # of Python objects
 GRADIENTS_SHARE = 1 / 4  # of a limit, for the copies of the gradients in which ranges are added up
 
 
@@ -77,6 +77,11 @@ class Binding:
     @property
     def is_streamed(self) -> bool:
         return _is_streamed(self.arrays.home, self.device)
+
+    @property
+    def held_bytes(self) -> int:
+        """About what it keeps between runs."""
+        return BYTES_PER_STEP * len(self.sliced.tree.steps) + self.needs.table_bytes
 
     @cached_property
     def direct_slots(self) -> list[int]:

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
@@ -13,6 +14,7 @@ MOST_PLANS, MOST_BYTES = 256, 64 << 20
 
 _lock = threading.Lock()
 _runners: OrderedDict[Hashable, Any] = OrderedDict()
+_orphans = weakref.WeakValueDictionary[int, Any]()
 
 
 def recall(key: Hashable) -> Any:
@@ -31,6 +33,12 @@ def remember(key: Hashable, runner: Any) -> None:
             held_bytes -= _runners.popitem(last=False)[1].held_bytes
 
 
+def orphan(runner: Any) -> None:
+    """Its plan is gone. The caches of JAX or torch may still hold it, and even run it again."""
+    runner.release()
+    _orphans[id(runner)] = runner
+
+
 def release_memory() -> None:
     """Free all that einweave keeps between calls, except in plans that you still hold.
 
@@ -39,6 +47,9 @@ def release_memory() -> None:
     """
     with _lock:
         _runners.clear()
+    for reference in _orphans.valuerefs():  # A snapshot, since a plan may be dropped at any time.
+        if runner := reference():
+            runner.release()
     spare.release(math.inf)
     lanes.release()
     for gpu in runtime.gpus_in_use():

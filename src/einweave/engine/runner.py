@@ -1,7 +1,9 @@
 """Runs a job on users' arrays: checks them, finds the memory, and delivers the result."""
 
+import collections
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar, cast
@@ -25,7 +27,6 @@ from einweave.units import format_bytes
 
 MOST_BINDINGS = 4  # A runner remembers the schedules for this many layouts of its operands.
 MOST_AXES = 64  # NumPy's and CuPy's limit. Intermediates are flat, and have none.
-BYTES_PER_STEP = 4096  # of Python objects in a schedule
 
 Done = TypeVar("Done")
 Signatures = tuple[Signature, ...]
@@ -42,10 +43,12 @@ class Runner:
     def __init__(self, planned: Planned, venue: Venue | None = None) -> None:
         self.job, self._expected, self.venue = planned.job, planned.arrays, venue
         self._orders: dict[Signatures, Any] = {}
-        self._bindings: dict[Arrays, Binding] = {}
+        # A binding that is not recent lasts as long as, say, a gradient's tape holds it.
+        self._bindings = weakref.WeakValueDictionary[Arrays, Binding]()
+        self._recent = collections.deque[Binding](maxlen=MOST_BINDINGS)
+        self.peak_bytes = 0  # the most yet
         if planned.binding:
-            self._bindings[planned.arrays] = planned.binding
-        self.peak_bytes = planned.binding.needs.peak_bytes if planned.binding else 0  # the most yet
+            self._adopt(planned.arrays, planned.binding)
         self._brief: dict[Signatures, BriefRun] = {}
         self._constants: _Constants | None = None
         self._smaller: Runner | None = None  # for when there is less free memory than was planned
@@ -53,9 +56,17 @@ class Runner:
     @property
     def held_bytes(self) -> int:
         """About what this keeps between runs, constants aside."""
-        schedule_bytes = BYTES_PER_STEP * len(self.job.sliced.tree.steps)
-        own = sum(schedule_bytes + x.needs.table_bytes for x in list(self._bindings.values()))
+        own = sum(binding.held_bytes for binding in list(self._recent))
         return own + (self._smaller.held_bytes if self._smaller else 0)
+
+    def release(self) -> None:
+        """Let go of all that is kept between runs. A later run makes it again."""
+        self._recent.clear()
+        self._brief.clear()
+        self.forget_constants()
+        for derived in self._smaller, *map(vars(self).get, ("without_constants", "_wider")):
+            if derived:
+                derived.release()
 
     @property
     def _kept_bytes(self) -> int:
@@ -89,10 +100,13 @@ class Runner:
     def binding(self, like: Arrays) -> Binding:
         """Signatures may stand for the forms, which they equal and are quicker to make."""
         if (binding := self._bindings.get(like)) is None:
-            binding = self.job.bind(like.with_forms())
-            _remember(self._bindings, like, binding)
-            self.peak_bytes = max(self.peak_bytes, binding.needs.peak_bytes)
+            self._adopt(like, binding := self.job.bind(like.with_forms()))
         return binding
+
+    def _adopt(self, like: Arrays, binding: Binding) -> None:
+        self._bindings[like] = binding
+        self._recent.append(binding)
+        self.peak_bytes = max(self.peak_bytes, binding.needs.peak_bytes)
 
     def inspect(self, operands: list[Array], home: Device) -> tuple[Signatures, str, Coding]:
         """Check the operands. Gives their forms, the order of a new result, and their coding."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from einweave.cluster.site import Site
 from einweave.cluster.workers import Client
-from einweave.engine import arrays
+from einweave.engine import arrays, cache
 from einweave.engine.binding import Binding
 from einweave.engine.device import Device
 from einweave.engine.job import Job
@@ -42,9 +42,8 @@ class Plan:
 
     def __del__(self) -> None:
         try:
-            peak_bytes = self._runner.peak_bytes
-            del self._runner, self._request
-            self._job.contraction.device.give_back(peak_bytes)
+            cache.orphan(self._runner)
+            self._job.contraction.device.give_back(self._runner.peak_bytes)
         except Exception:  # The interpreter may be taking itself apart, `contextlib` included.
             return
 
@@ -110,6 +109,7 @@ class Plan:
         contraction = library_for(operands).autotuned(self._runner, operands)
         if contraction is not self._job.contraction:
             job = replace(self._job, contraction=contraction)
+            cache.orphan(self._runner)
             self._adopt(Planned(job, self._arrays), self._runner.venue)
 
     def gradient(

@@ -5,6 +5,7 @@ blocks, and one huge run would keep its memory from every other program for good
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -64,9 +65,25 @@ def _usage(gpu: int) -> Usage:
         return Usage(pool.total_bytes(), pool.free_bytes(), pool.get_limit() or math.inf)
 
 
+def allocate_tables(size_bytes: int) -> Any:
+    """Cut from an idle arena in CuPy's pool, a small thing that lasts would pin all of that."""
+    cupy = runtime.cupy()
+    if getattr(cupy.cuda.get_allocator(), "__self__", None) is not cupy.get_default_memory_pool():
+        return cupy.cuda.alloc(size_bytes)
+    if _tables_pool().free_bytes() > STRAY_BYTES:
+        _tables_pool().free_all_blocks()
+    return _tables_pool().malloc(size_bytes)
+
+
+@functools.cache
+def _tables_pool() -> Any:
+    return runtime.cupy().cuda.MemoryPool()
+
+
 def release(gpu: int) -> None:
     with runtime.cupy().cuda.Device(gpu):
         runtime.cupy().get_default_memory_pool().free_all_blocks()
+        _tables_pool().free_all_blocks()
 
 
 @contextlib.contextmanager

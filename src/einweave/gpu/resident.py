@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from einweave.gpu import blas, driver, runtime
+from einweave.gpu import blas, driver, pool
 from einweave.gpu.compiler import load_kernel
 from einweave.gpu.launch import TINY, Grid, grid
 from einweave.gpu.rules import THREADS, Tiny
@@ -102,7 +102,7 @@ class Resident:
     def __init__(
         self, schedule: Schedule[Pick], tables: Tables, workspace_bytes: int, gpu: int, stream: Any
     ) -> None:
-        self._memory = memory = runtime.cupy().cuda.alloc(tables.size_bytes)
+        self._memory = memory = pool.allocate_tables(tables.size_bytes)
         to_device(memory.ptr, tables.contents(memory.ptr), stream)
         self._stream, self._lock = driver.as_stream(stream.ptr), threading.Lock()
         self._parts: dict[int, _Node | Launcher] = {}

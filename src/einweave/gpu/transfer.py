@@ -77,8 +77,9 @@ class HostLink:
     ) -> None:
         self._memory = memory  # A copy that an interrupt leaves running keeps it from being reused.
         self._coding, self._stream, self._inbox, self._outbox = coding, stream, inbox, outbox
+        # Only these may hold a copy: through its error's traceback, it would keep the run's memory.
         self._uploads: collections.deque[tuple[Future[None], int, int, int]] = collections.deque()
-        self._downloads: list[Future[None]] = []
+        self._downloads: collections.deque[Future[None]] = collections.deque()
 
     def load(self, buffer: Array, blocks: Sequence[Array], encode: Deliver) -> None:
         if len(blocks) > 1 or buffer.nbytes <= (SMALL_BYTES if self._inbox else MEDIUM_BYTES):
@@ -98,8 +99,8 @@ class HostLink:
                 if not self._slots:
                     self._collect()
                 slot, free = self._slots.popleft()
-            sent = lanes.submit(functools.partial(self._send, chunk, slot, free, encode))
-            self._uploads.append((sent, slot, address, size_bytes))
+            send = functools.partial(self._send, chunk, slot, free, encode)
+            self._uploads.append((lanes.submit(send), slot, address, size_bytes))
         while self._uploads:
             self._collect()
 
@@ -129,14 +130,16 @@ class HostLink:
 
     def finish(self) -> None:
         """Wait until the result's blocks so far are on the host."""
-        for download in self._downloads:
-            download.result()
-        self._downloads.clear()
+        while self._downloads:
+            self._downloads[0].result()
+            self._downloads.popleft()
 
     def close(self) -> None:
         """After an error or Ctrl-C, drop the copies that have not begun and wait for the rest."""
-        if copies := [upload[0] for upload in self._uploads] + self._downloads:
+        if copies := [*(upload[0] for upload in self._uploads), *self._downloads]:
             wait([copy for copy in copies if not copy.cancel()])
+            self._uploads.clear()
+            self._downloads.clear()
 
     @functools.cached_property
     def _slot_bytes(self) -> int:
@@ -151,9 +154,8 @@ class HostLink:
 
     def _collect(self) -> None:
         """Wait for the oldest upload, and have the kernels' stream take it from the inbox."""
-        sent, slot, address, size_bytes = self._uploads[0]
-        sent.result()
-        self._uploads.popleft()
+        self._uploads[0][0].result()
+        _, slot, address, size_bytes = self._uploads.popleft()
         if slot != address:
             _on_device(address, slot, size_bytes, self._stream)
             self._slots.append((slot, self._mark()))

@@ -1,10 +1,13 @@
 """JAX's arrays come back as JAX's, eagerly and under `jit` and `vmap`."""
 
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import einweave as ew
+from einweave.engine.job import Job
 
 RNG = np.random.default_rng(0)
 A, B = (RNG.integers(-3, 4, shape).astype("f4") for shape in [(3, 4), (4, 5)])
@@ -17,6 +20,27 @@ def test_the_result_is_an_array_like_the_operands(jax, name):
     for got in ew.einsum("ij,jk", a, b), plan(a, b), jax.jit(plan)(a, b), jax.jit(ew.matmul)(a, b):
         assert isinstance(got, jax.Array) and (got.dtype, got.device) == (a.dtype, a.device)
         assert_array_equal(got, A @ B)
+
+
+def test_a_dropped_plan_keeps_nothing_in_compiled_programs_which_still_run(jax, monkeypatch):
+    def bind_and_watch(job, like):
+        programs.append(weakref.ref((binding := bind(job, like)).program))
+        return binding
+
+    a, b = map(jax.numpy.asarray, (A, B))
+    plan, programs, bind = ew.plan("ij,jk", a, b, constants=[0]), [], Job.bind
+    monkeypatch.setattr(Job, "bind", bind_and_watch)
+    proxy = weakref.proxy(plan)
+    compiled = jax.jit(lambda x, y: proxy(x, y))
+    assert_array_equal(compiled(a, b), A @ B)
+    assert [program() is None for program in programs] == [False]
+    del plan
+    assert [program() is None for program in programs] == [True]
+    for _ in range(2):
+        assert_array_equal(compiled(a, b), A @ B)
+    assert [program() is None for program in programs] == [True, False]
+    ew.release_memory()
+    assert [program() is None for program in programs] == [True, True]
 
 
 def test_numbers_numpy_arrays_and_empty_axes_mix_in(jax):

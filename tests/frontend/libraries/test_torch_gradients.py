@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import einweave as ew
+from einweave.engine.job import Job
 from tests.frontend.libraries.networks import (
     ORDERED,
     SUM_PRODUCTS,
@@ -213,3 +214,11 @@ def test_a_hidden_batch_of_cotangents_is_refused(torch, tensor):
 def test_tensors_without_values_get_a_shape_and_dtype(torch):
     got = ew.einsum("ij,kj", *[torch.empty(3, 4, device="meta")] * 2, dtype="float64")
     assert (got.is_meta, got.shape, got.dtype) == (True, (3, 3), torch.float64)
+
+
+def test_a_tape_still_serves_once_its_plan_is_dropped(leaves, monkeypatch):
+    a, b = leaves(A, B)
+    total = ew.plan("ij,jk->", a, b)(a, b)
+    monkeypatch.setattr(Job, "bind", lambda *_: pytest.fail("it was scheduled again"))
+    total.backward()
+    assert a.grad.tolist() == [B.sum(1).tolist()] * len(A)
