@@ -1,6 +1,7 @@
 """The CPU against NumPy, torch, opt_einsum, cotengra and tropical-gemm, on equal threads."""
 
 import functools
+import itertools
 import math
 import os
 import statistics
@@ -79,6 +80,19 @@ def products(rates):
             work = a.size * shape[-1] * a.itemsize / 4 * (2 if a.dtype.kind == "c" else 1)
             seconds = median_seconds(runs, max(7, int(3e9 / work)))
             report(f"product of {shape}, {a.dtype}", seconds, work / rates[0])
+
+
+def row_sums(rates, elements=1 << 24):
+    for dtype, length in itertools.product(("f4", "f8"), (3, 7, 20, 100, 5000, elements)):
+        a, b = whole_numbers((2, elements // length, length), dtype)
+        for equation, *operands in (("ij->i", a), ("ij,ij->i", a, b), ("ij,j->i", a, b[0])):
+            runs = {
+                "einweave": functools.partial(ew.einsum, equation, *operands),
+                "NumPy": functools.partial(np.einsum, equation, *operands),
+            }
+            np.testing.assert_array_equal(runs["einweave"](), runs["NumPy"]())
+            floor = sum(x.nbytes for x in operands) / 4 / rates[1]
+            report(f"{equation} on {a.shape}, {a.dtype}", median_seconds(runs, 7), floor)
 
 
 def pair(equation, sizes, rates):
@@ -179,6 +193,7 @@ PARTS = {
     "network": network,
     "max-plus": max_plus,
     "products": products,
+    "rows": row_sums,
     "physics": physics,
     "small": small_calls,
     "start": start_up,

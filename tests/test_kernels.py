@@ -22,6 +22,7 @@ FAMILIES = {
     "tiny": ("ij,jk->ik", {"i": 5, "j": 3, "k": 7}),
     "streaming": ("kab,kc->acb", {"k": 3, "a": 41, "b": 67, "c": 5}),
     "tiled": ("ij,jk->ik", {"i": 67, "j": 37, "k": 83}),
+    "rows": ("ij,ij->i", {"i": 67, "j": 139}),
     "split": ("ij,j->i", {"i": 3, "j": 9001}),
 }
 SHAPES = [
@@ -65,6 +66,7 @@ def test_the_family_examples_reach_the_kernels_that_they_are_named_for(rules):
     assert families("tiny") == ["Tiny" if rules is GpuRules else "Streaming"]
     assert families("streaming") == ["Streaming"]
     assert families("tiled") == ["Tiled" if rules is GpuRules else "Blocked"]
+    assert rules is GpuRules or families("rows") == ["Folded"]
     assert len(families("split")) >= 3
 
 

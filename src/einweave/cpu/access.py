@@ -95,15 +95,19 @@ def _joined(vectors: Vectors, runs: list[Value]) -> Value:
 
 def _transposed(vectors: Vectors, rows: list[Value]) -> list[Value]:
     """Transpose the squares that lie side by side in these rows, a bit of the index at a time."""
-    width, count, rows = vectors.machine.width, rows[0].type.count, list(rows)
+    rows = list(rows)
     for bit in (1 << n for n in range(len(rows).bit_length() - 1)):
-        shift = bit * width
-        low = [count + i - shift if i // width & bit else i for i in range(count)]
-        high = [count + i if i // width & bit else i + shift for i in range(count)]
         for row in (row for row in range(len(rows)) if not row & bit):
-            x, y = rows[row], rows[row + bit]
-            rows[row], rows[row + bit] = vectors.shuffle(x, low, y), vectors.shuffle(x, high, y)
+            pair = rows[row], rows[row + bit]
+            rows[row], rows[row + bit] = paired(vectors, *pair, bit * vectors.machine.width)
     return rows
+
+
+def paired(vectors: Vectors, x: Value, y: Value, length: int) -> tuple[Value, Value]:
+    """Cut both into pieces of this length: their even pieces by turns, and then their odd."""
+    count = x.type.count
+    even = [count + i - length if i // length % 2 else i for i in range(count)]
+    return vectors.shuffle(x, even, y), vectors.shuffle(x, [i + length for i in even], y)
 
 
 def storer(vectors: Vectors, access: Access, lanes: Pointer) -> Callable[[Pointer, Vector], None]:

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from einweave.cpu import frame
 from einweave.cpu.emitter import KernelFunction
+from einweave.cpu.folding import Folded, folding_kernel
 from einweave.cpu.levels import Levels
 from einweave.cpu.packing import Packing, Role
 from einweave.cpu.rules import LEAST_WORK_PER_THREAD, TASKS_PER_THREAD
@@ -68,6 +69,12 @@ class Compiled:
         function_for = functools.partial(compiled_kernel, kernel, Role.PREFETCH, levels)
         work = _work(kernel.outputs, trips(kernel.terms), levels.machine)
         return Compiled(function_for, table, kernel.tasks, work, threads)
+
+    @staticmethod
+    def folded(kernel: Folded, table: frame.Table, levels: Levels, threads: int) -> "Compiled":
+        function, terms = folding_kernel(kernel, levels), trips(kernel.run + kernel.terms)
+        work = _work(kernel.outputs, kernel.width * terms, levels.machine)
+        return Compiled(lambda _: function, table, kernel.tasks, work, threads)
 
     @staticmethod
     def blocked(packing: Packing, levels: Levels, threads: int) -> "Compiled":

@@ -113,10 +113,11 @@ class Emitter:
         self.builder.store(initial, cell)
         return cell
 
-    def array(self, length: int) -> Pointer:
-        """Integers on the stack. Ask for them before any loop."""
-        cells = self.builder.ptrtoint(self.builder.alloca(I64, length), I64)
-        return self.pointer(Int(self.builder, cells), I64)
+    def array(self, length: int, scalar: Any = I64, width: int = 1) -> Pointer:
+        """Room on the stack. Ask for it before any loop."""
+        cells = self.builder.alloca(ir.ArrayType(scalar, length * width))
+        cells.align = self.target.vector_bytes
+        return self.pointer(Int(self.builder, self.builder.ptrtoint(cells, I64)), scalar, width)
 
     @contextmanager
     def loop(self, start: Int | int, stop: Int | int, step: int = 1) -> Iterator[Int]:

@@ -28,7 +28,6 @@ COSTLY_TOTALS = 4  # So many long formulas hide each other's latency, and still 
 BUSY_TOTALS = 8  # A tile with fewer waits for each sum's last term.
 PER_ROW, PER_COLUMN = 0.5, 0.1  # What a tile's loads cost, in multiply-adds of a vector.
 LARGE_SHARE = 32  # An operand so many times larger than the result is read in order.
-STREAMED_BYTES = 4 << 20  # An operand this large is unlikely to be in cache.
 LEAST_FILL = 0.7
 TRANSPOSED_ROWS = 16, 8, 4, 2
 
@@ -64,8 +63,6 @@ class Levels:
     def thin(self, geometry: Geometry) -> Streaming:
         """For tensors that stream from memory."""
         lanes, rest = self._lanes(geometry)
-        if self._is_one_stream(geometry, lanes):
-            return Streaming(lanes, (), (), nest_of(geometry.summed), *halves(following("a", rest)))
         room = 1 << max(1, self.registers // 2).bit_length() - 1
         if self.machine.multiply_add.is_costly:
             room = min(room, COSTLY_TOTALS)
@@ -111,18 +108,6 @@ class Levels:
         lanes, rest = take(nest_of(geometry.kept), self.lanes, fill=True)
         is_full = geometry.outputs >= LEAST_FILL * self.lanes * trips(rest)
         return self.moves_vectors(lanes) and is_full
-
-    def _is_one_stream(self, geometry: Geometry, lanes: Nest) -> bool:
-        """Whether sums run along a's rows. A tile would read them by turns, and spoil prefetch."""
-        return (
-            geometry.columns == 1
-            and len(geometry.summed) == 1
-            and geometry.terms >= THIN_TILE_SIDE
-            and geometry.a_elements * self.machine.element_bytes >= STREAMED_BYTES
-            and geometry.summed[0].a == trips(lanes)
-            and self.moves_vectors(lanes)
-            and not self.machine.multiply_add.is_costly
-        )
 
     def _lanes(self, geometry: Geometry) -> tuple[Nest, Nest]:
         nest = nest_of(geometry.kept)

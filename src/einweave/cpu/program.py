@@ -10,6 +10,7 @@ from einweave import host
 from einweave.cpu import blas, frame, spare
 from einweave.cpu.blocks import Blocked
 from einweave.cpu.compiled import Compiled, in_one_call, table_bytes
+from einweave.cpu.folding import Folded
 from einweave.cpu.levels import Levels
 from einweave.cpu.packing import Packing
 from einweave.cpu.rules import NOMINAL_THREADS, Kernel, Rules
@@ -85,7 +86,7 @@ class CpuProgram:
 
     @functools.cached_property
     def _streaming_table_bytes(self) -> int:
-        kernels = [x for x in self.schedule.kernels if isinstance(x, Streaming)]
+        kernels = [x for x in self.schedule.kernels if isinstance(x, Streaming | Folded)]
         records = sum(len(stage.launches) for stage in self.schedule.stages)
         tables = sum(frame.table_bytes(kernel, self.rules.levels.lanes) for kernel in kernels)
         return tables + 8 * RECORD_WORDS * records
@@ -110,6 +111,8 @@ class CpuProgram:
             own = Levels(levels.target, levels.machine.unary) if is_unary else levels
             if isinstance(kernel, Blocked):
                 return Compiled.blocked(self._packing(kernel, self.threads), own, self.threads)
+            if isinstance(kernel, Folded):
+                return Compiled.folded(kernel, table(kernel), own, self.threads)
             return Compiled.streaming(kernel, table(kernel), own, self.threads)
 
         launches = {}

@@ -5,20 +5,14 @@ import math
 from dataclasses import dataclass
 
 from einweave.cpu.blocks import COLUMNS, Blocked, Grower, best_lanes
-from einweave.cpu.levels import THIN_TILE_SIDE, Levels
+from einweave.cpu.folding import Folded, folded, folding_width
+from einweave.cpu.levels import Levels
 from einweave.cpu.target import Target
 from einweave.schedule.kernels import Streaming
 from einweave.schedule.matrix import MatrixProduct, as_matrix_product
 from einweave.schedule.program import Rewriting, Style, Swap
 from einweave.schedule.rearrange import Rearrangement, cheapest_rearrangement
-from einweave.schedule.split import (
-    Parts,
-    Split,
-    evened,
-    split_for_lanes,
-    split_for_work,
-    split_sum,
-)
+from einweave.schedule.split import Parts, Split, split_for_lanes, split_for_work, split_sum
 from einweave.schedule.step import Geometry, Step, temporary
 from einweave.semiring import Arithmetic
 
@@ -27,9 +21,7 @@ TINY_WORK = 1 << 12  # Multiply-adds that cost less than the call: one plain ker
 LEAST_BLOCKED_WORK, LEAST_THIN_BLOCKED_WORK, LEAST_WORKSPACE_BYTES = 1 << 17, 1 << 19, 64 << 10
 FAT_TERMS, FAT_SIDE = 32, 16  # From here up, packing is repaid.
 FAT_SCATTERED_TERMS = 256  # the same, where rows and columns interleave, and copies must gather
-LONG_ROW, LONG_SUM = 256, 1024
-# In a sum this short, a ragged piece costs a pass over memory. Fewer lanes do not repay a split.
-SHORT_SUM_VECTORS, LEAST_LANES = 16, 4
+LONG_ROW = 256
 BLAS_SIDE, WIDE_BLAS_SIDE = 16, 192  # Thinner products stream more quickly.
 # Copying whole tensors for BLAS pays if it does this many multiply-adds for each element.
 USES_PER_COPY, LEAST_REARRANGED_WORK = 400, 1 << 30
@@ -37,6 +29,7 @@ USES_PER_COPY, LEAST_REARRANGED_WORK = 400, 1 << 30
 BUSY_STREAMING_OUTPUTS, BUSY_BLOCKED_OUTPUTS = 1 << 10, 1 << 18
 # A streamed part must stay in cache while its tile is reused; a blocked one bounds only its table.
 STREAMED_PARTS, BLOCKED_PARTS = Parts(32, 256), Parts(1024, 1 << 16)
+FOLDED_PARTS = Parts(64, 1024)  # in each lane
 TASKS_PER_THREAD, LEAST_WORK_PER_THREAD = 4, 1 << 21  # That is about as long as waking one takes.
 EVEN_TASKS_PER_THREAD = 16  # With so many, it matters little how they divide.
 # Memory is set aside for this many threads however many there are, so that results repeat.
@@ -44,7 +37,7 @@ NOMINAL_THREADS = 16
 
 STYLES = BLAS, BLOCKED, STREAMING = "blas", "blocked", "streaming"
 
-Kernel = Streaming | Blocked | MatrixProduct
+Kernel = Streaming | Folded | Blocked | MatrixProduct
 
 
 @dataclass(frozen=True)
@@ -107,34 +100,26 @@ class Rules:
             return False
         if geometry.b_elements > geometry.a_elements:
             geometry = geometry.swapped()
+        if folding_width(geometry, self.levels):
+            return False
         if split := split_for_lanes(geometry, self.levels.lanes):
             nowhere = temporary(0)
             geometry = split_sum(Step(nowhere, nowhere, nowhere, geometry), split)[0].geometry
         return not self.levels.streams_well(geometry)
 
-    def _streaming(self, geometry: Geometry) -> Streaming | Split | Swap:
+    def _streaming(self, geometry: Geometry) -> Streaming | Folded | Split | Swap:
         if geometry.b_elements > geometry.a_elements:
             return Swap()
         if geometry.outputs * geometry.terms <= TINY_WORK:
             return self.levels.plain(geometry)
-        split = self._split_for_lanes(geometry) or split_for_work(
+        if width := folding_width(geometry, self.levels):
+            parts = Parts(*(width * terms for terms in FOLDED_PARTS))
+            split = split_for_work(geometry, parts, BUSY_STREAMING_OUTPUTS)
+            return split or folded(geometry, width)
+        split = split_for_lanes(geometry, self.levels.lanes) or split_for_work(
             geometry, STREAMED_PARTS, BUSY_STREAMING_OUTPUTS
         )
         return split or self.levels.thin(geometry)
-
-    def _split_for_lanes(self, geometry: Geometry) -> Split | None:
-        """A long run of terms gives a whole tile its lanes, and is read in one stream."""
-        is_long = any(axis.a == 1 and axis.extent >= LONG_SUM for axis in geometry.summed[:1])
-        shares_b = geometry.b_elements > 1 and geometry.rows * geometry.columns > 1
-        vectors = THIN_TILE_SIDE if is_long and not shares_b else 1
-        lanes = self.levels.lanes
-        split = split_for_lanes(geometry, vectors * lanes)
-        is_short = geometry.terms < SHORT_SUM_VECTORS * lanes
-        if geometry.b_elements > 1 or not (is_short and self.levels.can_permute):
-            return split
-        # A short plain sum is not packed, and part-filled vectors beat gathered ones.
-        split = split or split_for_lanes(geometry, max(lanes // 2, LEAST_LANES))
-        return split and evened(split, geometry)
 
     def _blocked(self, geometry: Geometry) -> Blocked | Split | Swap:
         if split := split_for_work(geometry, BLOCKED_PARTS, BUSY_BLOCKED_OUTPUTS):

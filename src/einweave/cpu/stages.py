@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from einweave.cpu.folding import Folded
 from einweave.cpu.rules import LEAST_WORK_PER_THREAD, NOMINAL_THREADS, Kernel, Rules
 from einweave.schedule.kernels import Streaming
 from einweave.schedule.matrix import MatrixProduct
@@ -69,7 +70,7 @@ def mixes_pools(chosen: Iterable[Chosen | Transfer]) -> bool:
 
 def _is_short(kernel: Kernel, work: int, rules: Rules) -> bool:
     cost = max(2, rules.levels.machine.multiply_add.cost)
-    return isinstance(kernel, Streaming) and work * cost < 2 * LEAST_WORK_PER_THREAD
+    return isinstance(kernel, Streaming | Folded) and work * cost < 2 * LEAST_WORK_PER_THREAD
 
 
 def _side_by_side(

@@ -1,4 +1,4 @@
-"""The one kernel that moves and multiplies elements: operands go straight to registers.
+"""The kernel that moves and multiplies elements: operands go straight to registers.
 
 The lanes of a vector are the result's fastest elements. A task computes a small tile of such
 vectors, so that each load serves several of them. A thin step is one call of it. Other steps call
