@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from einweave.cpu import frame
+from einweave.cpu.blocks import CACHE_BYTES
 from einweave.cpu.emitter import KernelFunction
 from einweave.cpu.folding import Folded, folding_kernel
 from einweave.cpu.levels import Levels
 from einweave.cpu.packing import Packing, Role
 from einweave.cpu.rules import LEAST_WORK_PER_THREAD, TASKS_PER_THREAD
 from einweave.cpu.sequence import RECORD_WORDS, Sequenced, blocked_kernel, records, run_sequence
-from einweave.cpu.variants import CACHE_LINE_BYTES, compiled_kernel
+from einweave.cpu.target import CACHE_LINE_BYTES
+from einweave.cpu.variants import compiled_kernel
 from einweave.schedule.kernels import Streaming
 from einweave.schedule.nest import offsets, trips
 from einweave.schedule.program import Address, Stage
@@ -66,7 +68,10 @@ class Compiled:
     def streaming(
         kernel: Streaming, table: frame.Table, levels: Levels, threads: int
     ) -> "Compiled":
-        function_for = functools.partial(compiled_kernel, kernel, Role.PREFETCH, levels)
+        role = Role.PREFETCH_ROWS
+        if kernel.outputs * levels.machine.element_bytes > CACHE_BYTES:
+            role |= Role.PREFETCH_C
+        function_for = functools.partial(compiled_kernel, kernel, role, levels)
         work = _work(kernel.outputs, trips(kernel.terms), levels.machine)
         return Compiled(function_for, table, kernel.tasks, work, threads)
 

@@ -100,8 +100,9 @@ class Emitter:
         function = self.module.globals.get(name) or ir.Function(self.module, signature, name)
         return self.builder.call(function, arguments)
 
-    def prefetch(self, at: Pointer) -> None:
-        read, locality, data = I32(0), I32(3), I32(1)
+    def prefetch(self, at: Pointer, level: int = 1) -> None:
+        """Into this level of the cache. Any address may be given."""
+        read, locality, data = I32(0), I32(4 - level), I32(1)
         self.call("llvm.prefetch.p0", ir.VoidType(), at.value, read, locality, data)
 
     def variable(self, initial: Value) -> Value:

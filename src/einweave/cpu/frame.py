@@ -5,7 +5,7 @@ and c. The first nest, which vectors run along, is padded to a whole vector. The
 and outer, count the tasks.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -66,10 +66,28 @@ class Frame:
         inner, outer = self.nests[-2:]
         loop, begin, end = self.emitter.loop, self._begin, self._end
 
-        def moved(tensors: list[Pointer], nest: Offsets, trip: Int) -> list[Pointer]:
-            return [x + at[trip] for x, at in zip(tensors, (*nest[1:], nest.c), strict=True)]
-
         with loop(begin // inner.trips, (end - 1) // inner.trips + 1) as slow:
-            done, starts = slow * inner.trips, moved(self._tensors, outer, slow)
+            done, starts = slow * inner.trips, _moved(self._tensors, outer, slow)
             with loop(begin - begin.at_most(done), (end - done).at_most(inner.trips)) as fast:
-                yield moved(starts, inner, fast)
+                yield _moved(starts, inner, fast)
+
+    def scout(self, lead: int) -> Callable[[], list[Pointer]]:
+        """Emits, once in each task, where the task so many later starts."""
+        inner, outer = self.nests[-2:]
+        builder, first = self.emitter.builder, self._begin + lead
+        cells = [
+            self.emitter.variable(x.value) for x in (first % inner.trips, first // inner.trips)
+        ]
+
+        def advance() -> list[Pointer]:
+            fast, slow = (Int(builder, builder.load(cell)) for cell in cells)
+            goes_on = (fast + 1).compare("<", inner.trips)
+            builder.store((fast + 1).where(goes_on, 0).value, cells[0])
+            builder.store(slow.where(goes_on, slow + 1).value, cells[1])
+            return _moved(_moved(self._tensors, outer, slow.at_most(outer.trips - 1)), inner, fast)
+
+        return advance
+
+
+def _moved(tensors: list[Pointer], nest: Offsets, trip: Int) -> list[Pointer]:
+    return [x + at[trip] for x, at in zip(tensors, (*nest[1:], nest.c), strict=True)]

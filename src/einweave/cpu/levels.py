@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from einweave.cpu.target import Target
+from einweave.cpu.target import CACHE_LINE_BYTES, Target
 from einweave.cpu.vectors import adds_by_multiplying
 from einweave.schedule.kernels import Streaming
 from einweave.schedule.nest import (
@@ -29,6 +29,7 @@ BUSY_TOTALS = 8  # A tile with fewer waits for each sum's last term.
 PER_ROW, PER_COLUMN = 0.5, 0.1  # What a tile's loads cost, in multiply-adds of a vector.
 LARGE_SHARE = 32  # An operand so many times larger than the result is read in order.
 LEAST_FILL = 0.7
+NEIGHBOURS = 64  # Each more reads another few rows of a, which must stay in cache.
 TRANSPOSED_ROWS = 16, 8, 4, 2
 
 
@@ -72,8 +73,9 @@ class Levels:
         rows, rest = self._rows(lanes, rest, room // trips(columns))
         if not rows + columns:  # Nothing is shared, but a task's offsets still serve several.
             rows, rest = _tile_side(rest, room, lambda _: True)
-        tasks = halves(rest if is_mostly_a else streaming_order(rest, geometry))
-        return Streaming(lanes, rows, columns, nest_of(geometry.summed), *tasks)
+        if not is_mostly_a:
+            rest = self._finishing_lines(lanes, rows + columns, streaming_order(rest, geometry))
+        return Streaming(lanes, rows, columns, nest_of(geometry.summed), *halves(rest))
 
     def fat(self, geometry: Geometry, follows: str) -> Streaming:
         """For tensors in cache, where the tile should be as large as its edges allow."""
@@ -108,6 +110,16 @@ class Levels:
         lanes, rest = take(nest_of(geometry.kept), self.lanes, fill=True)
         is_full = geometry.outputs >= LEAST_FILL * self.lanes * trips(rest)
         return self.moves_vectors(lanes) and is_full
+
+    def _finishing_lines(self, lanes: Nest, tile: Nest, tasks: Nest) -> Nest:
+        """Where a transposed tile writes parts of cache lines, its neighbours in c go next."""
+        lengths = trips(lanes), *(loop.axis.c * loop.step for loop in tile)
+        is_whole = not any(n * self.machine.element_bytes % CACHE_LINE_BYTES for n in lengths)
+        if is_whole or self.moves_vectors(lanes) or not tasks:
+            return tasks
+        nearest = following("c", tasks)[0]
+        neighbours, rest = take(tasks, NEIGHBOURS, lambda loop: loop is nearest)
+        return neighbours + rest
 
     def _lanes(self, geometry: Geometry) -> tuple[Nest, Nest]:
         nest = nest_of(geometry.kept)

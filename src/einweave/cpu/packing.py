@@ -32,7 +32,9 @@ class Role(enum.Flag):
     """What a call of the streaming kernel does besides multiplying, or instead."""
 
     MULTIPLY = 0
-    PREFETCH = enum.auto()  # a, which comes from memory
+    PREFETCH_ROWS = enum.auto()  # of a, which are read to their ends
+    PREFETCH_A = enum.auto()  # for a later task, where a block's rows end too soon for that
+    PREFETCH_C = enum.auto()  # for a later task, whose stores would wait for the old lines
     CONTINUE = enum.auto()  # earlier sums
     BATCH = enum.auto()  # in the tile's rows, each of which then has its own b
     COPY = enum.auto()  # a's bits
@@ -71,7 +73,9 @@ class Packing:
         summed, calls = self.blocked.geometry.summed, []
         copy, multiply = functools.cache(self._copy), functools.cache(self._multiply)
         sums, earlier = self._places[C:] if C in self._copied else [(C, 0)] * 2
-        role = Role.MULTIPLY if A in self._copied else Role.PREFETCH
+        role = Role.MULTIPLY if A in self._copied else Role.PREFETCH_A
+        if C not in self._copied:
+            role |= Role.PREFETCH_C
         starts = [range(0, axis.extent, n) for axis, n in zip(summed, lengths, strict=True)]
         for backwards in itertools.product(*reversed(starts)):
             stretch = list(zip(summed, lengths, reversed(backwards), strict=True))
@@ -84,7 +88,7 @@ class Packing:
             sums, earlier, role = earlier, sums, role | Role.CONTINUE
         if C in self._copied:
             places = earlier, earlier, (C, 0), (C, 0)
-            calls.append(Call(copy(C, self.blocked.lengths), Role.COPY, places))
+            calls.append(Call(copy(C, self.blocked.lengths), Role.COPY | Role.PREFETCH_C, places))
         return calls
 
     def _suits_as_it_lies(self, tensor: int) -> bool:

@@ -18,7 +18,7 @@ from einweave.schedule.kernels import Streaming
 from einweave.semiring import Machine
 
 # The hardware follows only a few streams, and a sum reads one for each of its terms.
-PREFETCH_BYTES = 256
+PREFETCH_BYTES, PREFETCH_TASKS = 256, 4
 
 
 @functools.lru_cache(maxsize=1024)
@@ -41,15 +41,22 @@ def streaming_kernel(
     if Role.CONTINUE in role:
         is_dense = accesses[2] is Access.DENSE
         load_earlier = loader(vectors, Access.DENSE if is_dense else accesses[2], lanes.c)
+    scout = frame.scout(PREFETCH_TASKS)
 
     with frame.each_task() as (a, b, c, earlier):
+        later_a, _, later_c, _ = scout()
+        if Role.PREFETCH_C in role:
+            for column, row in itertools.product(c_columns, c_rows):
+                emitter.prefetch(later_c + row + column, level=2)
         totals = {at: vectors.new_total() for at in itertools.product(*map(range, tile))}
-        with emitter.loop(0, 1 if role is Role.COPY else terms.trips) as k:
+        with emitter.loop(0, 1 if Role.COPY in role else terms.trips) as k:
             a_term, b_term = a + terms.a[k], b + terms.b[k]
             xs = load_a(a_term)
-            if Role.PREFETCH in role and accesses[0] is not Access.TRANSPOSED:
-                for row in a_rows:
+            for row in a_rows:
+                if Role.PREFETCH_ROWS in role:
                     emitter.prefetch(a_term + row + PREFETCH_BYTES // machine.element_bytes)
+                if Role.PREFETCH_A in role:
+                    emitter.prefetch(later_a + terms.a[k] + row, level=2)
             for j, column in enumerate(b_columns):
                 for i, x in enumerate(xs):
                     if i == 0 or Role.BATCH in role:

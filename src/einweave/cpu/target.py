@@ -7,6 +7,7 @@ from typing import NamedTuple
 from einweave.errors import ArgumentError
 
 VECTORS_VARIABLE = "EINWEAVE_VECTORS"
+CACHE_LINE_BYTES = 64
 
 
 class Target(NamedTuple):

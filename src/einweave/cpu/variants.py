@@ -8,10 +8,10 @@ from einweave.cpu.levels import TRANSPOSED_ROWS, Levels
 from einweave.cpu.packing import Role
 from einweave.cpu.rules import TINY_WORK
 from einweave.cpu.streaming import streaming_kernel
+from einweave.cpu.target import CACHE_LINE_BYTES
 from einweave.schedule.kernels import Streaming
 from einweave.schedule.nest import offsets, trips
 
-CACHE_LINE_BYTES = 64
 UNCACHED_BYTES = 8 << 20  # A result this large has left the cache before the next step reads it.
 
 
@@ -19,9 +19,9 @@ def compiled_kernel(
     kernel: Streaming, role: Role, levels: Levels, is_aligned: bool = False
 ) -> KernelFunction:
     """`is_aligned` says that the result starts on a cache line."""
-    machine = levels.machine.copying if role is Role.COPY else levels.machine
+    machine = levels.machine.copying if Role.COPY in role else levels.machine
     tile, lanes = (trips(kernel.rows), trips(kernel.columns)), levels.lanes
-    is_tiny = role is Role.PREFETCH and kernel.outputs * trips(kernel.terms) <= TINY_WORK
+    is_tiny = role is Role.PREFETCH_ROWS and kernel.outputs * trips(kernel.terms) <= TINY_WORK
     if any(loop.axis.b for loop in kernel.rows):
         role |= Role.BATCH
     if is_tiny:
@@ -34,7 +34,7 @@ def compiled_kernel(
         and tile[0] <= lanes
         and (offsets(kernel.rows)[0] == np.arange(tile[0])).all()
     ):
-        load_a = Access.TRANSPOSED
+        load_a, role = Access.TRANSPOSED, role & ~(Role.PREFETCH_ROWS | Role.PREFETCH_A)
     store = Access.to_store(c, levels.can_permute)
     if (
         store is Access.DENSE
@@ -44,4 +44,6 @@ def compiled_kernel(
         and not any((offsets(nest)[2] % lanes).any() for nest in kernel[1:])
     ):
         store = Access.PAST_CACHE
+    if store in (Access.SPREAD, Access.PAST_CACHE):
+        role &= ~Role.PREFETCH_C
     return streaming_kernel(levels.target, machine, tile, (load_a, load_b, store), role)

@@ -8,6 +8,7 @@ from einweave.engine.binding import Binding
 from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, SURELY_FREE_BYTES
 from einweave.engine.execution import WATCHED_SECONDS
+from einweave.engine.results import ALIGNED_BYTES
 from einweave.gpu.program import GpuProgram, queue_of
 from einweave.gpu.resident import Resident
 from einweave.schedule.step import RESULT_SLOT
@@ -40,6 +41,7 @@ class BriefRun:
             or binding.arrays.coding.temporaries  # It may look at the values.
             or binding.seconds > WATCHED_SECONDS
             or (binding.device == CPU and size_bytes > SURELY_FREE_BYTES)
+            or (binding.device == CPU and contraction.result_bytes >= ALIGNED_BYTES)
         ):
             return None
         return BriefRun(contraction, binding, order)
