@@ -265,3 +265,10 @@ def test_dropping_a_plan_frees_what_it_made_of_constants_at_once():
     finally:
         tracemalloc.stop()
         gc.enable()
+
+
+def test_a_large_result_starts_on_a_cache_line_in_repeated_calls_too():
+    a = np.ones((1024, 1024))
+    plan = ew.plan("ij->ji", a)
+    results = [plan(a) for _ in range(4)]
+    assert [result.ctypes.data % 64 for result in results] == [0] * 4

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from einweave.cpu.folding import Folded
 from einweave.cpu.rules import Rules as CpuRules
 from einweave.cpu.target import target
 from einweave.gpu.rules import Rules as GpuRules
@@ -25,10 +26,18 @@ def in_order(table):
     return table[:, np.lexsort(table)]
 
 
+def each_sum(first, second):
+    return (first[:, :, None] + second[:, None, :]).reshape(3, -1)
+
+
 def kept_and_summed(kernel):
     """The loops over outputs, and the offsets of the terms."""
     if isinstance(kernel, Staged):
         return kernel.kept, staged_terms(kernel)
+    if isinstance(kernel, Folded):
+        lanes = offsets(nest_of([kernel.run[0].axis._replace(extent=kernel.width)]))
+        row = np.unique(each_sum(offsets(kernel.run), lanes), axis=1)  # Repeated lanes are masked.
+        return kernel.lanes + kernel.inner + kernel.outer, each_sum(offsets(kernel.terms), row)
     kept = sum((nest for name, nest in kernel._asdict().items() if name != "terms"), ())
     return kept, offsets(kernel.terms)
 
