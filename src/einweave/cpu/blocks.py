@@ -21,7 +21,7 @@ MOST_TERMS = 256  # in one stretch of a sum. A strip of b this long stays in the
 CACHE_BYTES = 1 << 20  # A tensor this small stays in the second, and copies slow as it fills.
 LARGEST_BYTES = 2 << 20  # With this much scratch, they take twice as long.
 # In cycles. Memory is slow to start a run, and a copy that changes the fastest axis shuffles.
-PER_BYTE, PER_RUN, CACHED_SHARE, PER_SHUFFLED_ELEMENT = 0.15, 50, 0.2, 0.4
+PER_BYTE, PER_RUN, CACHED_SHARE, PER_SHUFFLED_ELEMENT = 0.15, 100, 0.2, 0.4
 PER_STRETCH, PER_STORED_VECTOR = 400, 10
 STRAGGLING = 0.3
 

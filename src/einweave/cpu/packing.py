@@ -22,7 +22,7 @@ A, B, C = range(3)  # the slots of a task
 
 # A copy costs so many cycles an element. An operand that is used more often, or has more terms than
 # the first-level cache has room for, is copied in any case.
-PER_COPIED_ELEMENT, MOST_USES_IN_PLACE, MOST_TERMS_IN_PLACE = 0.3, 96, 96
+PER_COPIED_ELEMENT, MOST_USES_IN_PLACE, MOST_TERMS_IN_PLACE = 0.3, 48, 96
 
 Place = tuple[int, int]  # a slot, and an offset in elements
 Strides = Mapping[int, int]  # by the position of the axis

@@ -24,7 +24,8 @@ FAT_SCATTERED_TERMS = 256  # the same, where rows and columns interleave, and co
 LONG_ROW = 256
 BLAS_SIDE, WIDE_BLAS_SIDE = 16, 192  # Thinner products stream more quickly.
 # Copying whole tensors for BLAS pays if it does this many multiply-adds for each element.
-USES_PER_COPY, LEAST_REARRANGED_WORK = 400, 1 << 30
+# In a short sum it does not, since BLAS goes over the result twice.
+USES_PER_COPY, LEAST_REARRANGED_WORK, LEAST_REARRANGED_TERMS = 400, 1 << 27, 64
 # Independent of the thread count, so that the order of summation is too.
 BUSY_STREAMING_OUTPUTS, BUSY_BLOCKED_OUTPUTS = 1 << 10, 1 << 18
 # A streamed part must stay in cache while its tile is reused; a blocked one bounds only its table.
@@ -73,7 +74,8 @@ class Rules:
         work = math.inf if is_asked_for else geometry.outputs * geometry.terms
         if work < self.least_blas_work:
             return None
-        if (product := _as_whole_product(geometry)) or work < LEAST_REARRANGED_WORK:
+        is_short = geometry.terms < LEAST_REARRANGED_TERMS and not is_asked_for
+        if (product := _as_whole_product(geometry)) or is_short or work < LEAST_REARRANGED_WORK:
             return product
         affordable = min(work / USES_PER_COPY, self.workspace_bytes / self.arithmetic.element_bytes)
         copies = cheapest_rearrangement(geometry, _as_whole_product)
