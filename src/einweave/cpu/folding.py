@@ -1,7 +1,7 @@
 """The kernel for sums along an operand's rows, such as dot products.
 
 The streaming kernel's lanes are outputs, so it would have to gather them from several rows. Here
-the lanes are terms. A task sums as many rows as there are lanes, each to one vector, and folds
+the lanes are terms. A task sums up to as many rows as there are lanes, each to one vector, and folds
 those vectors into one of outputs.
 """
 
@@ -18,15 +18,15 @@ from einweave.schedule.nest import Loop, Nest, following, halves, nest_of, offse
 from einweave.schedule.step import Geometry
 from einweave.semiring import Machine
 
-LEAST_ROW, LEAST_ROW_BYTES = 3, 16
-LEAST_COSTLY_VECTORS = 4  # in a row. The fold costs each row about as much as one more.
+LEAST_ROW, LEAST_ROW_BYTES = 3, 16  # Shorter rows fill no vector, and stream more quickly.
 # A row of so many vectors is summed in several totals, so that no addition waits for the last.
 LONG_RUN, LONG_RUN_TOTALS = 16, 4
 PREFETCH_BYTES = 2048  # for shorter rows, whose folds interrupt the stream of loads
 
 
 class Folded(NamedTuple):
-    lanes: Nest  # the outputs of one task
+    lanes: Nest  # the outputs of one task, padded to a vector in the table
+    rows: Nest  # the same, as they are
     run: Nest  # one loop along the row, a vector at a time
     terms: Nest  # the rest of the sum
     inner: Nest
@@ -42,17 +42,16 @@ class Folded(NamedTuple):
 
     @property
     def outputs(self) -> int:
-        return self.width * self.tasks
+        return trips(self.rows) * self.tasks
 
 
 def folding_width(geometry: Geometry, levels: Levels) -> int:
-    """The lanes of the widest vector that a's rows fill, or none if this kernel does not suit."""
-    if not geometry.summed or geometry.columns > 1:
+    """The lanes of the widest vector that a's rows fill, or 0 if this kernel does not suit."""
+    machine = levels.machine
+    # A costly formula hides the gathers of the streaming kernel, and would be paid for in the fold.
+    if not geometry.summed or geometry.columns > 1 or machine.multiply_add.is_costly:
         return 0
-    row, machine = geometry.summed[0], levels.machine
-    least = max(LEAST_ROW, LEAST_ROW_BYTES // machine.scalar.itemsize)
-    if machine.multiply_add.is_costly:
-        least = LEAST_COSTLY_VECTORS * levels.lanes
+    row, least = geometry.summed[0], max(LEAST_ROW, LEAST_ROW_BYTES // machine.scalar.itemsize)
     if row.a != 1 or row.b not in (0, 1) or row.extent < least:
         return 0
     return min(levels.lanes, 1 << row.extent.bit_length() - 1)
@@ -60,9 +59,10 @@ def folding_width(geometry: Geometry, levels: Levels) -> int:
 
 def folded(geometry: Geometry, width: int) -> Folded:
     row, *others = geometry.summed
-    lanes, rest = take(nest_of(geometry.kept), width, fill=True)
+    # Spare lanes cost only their share of the fold, which is less than repeating a long row.
+    rows, rest = take(nest_of(geometry.kept), width, fill=geometry.terms < LONG_RUN * width)
     run = Loop(row, width, -(-row.extent // width))
-    return Folded(lanes, (run,), nest_of(others), *halves(following("a", rest)))
+    return Folded(rows, rows, (run,), nest_of(others), *halves(following("a", rest)))
 
 
 def folding_kernel(kernel: Folded, levels: Levels) -> KernelFunction:
@@ -70,7 +70,7 @@ def folding_kernel(kernel: Folded, levels: Levels) -> KernelFunction:
     target = levels.target._replace(vector_bytes=kernel.width * machine.scalar.itemsize)
     load_b = Access.DENSE if run.axis.b else Access.SPLAT
     store = Access.to_store(offsets(kernel.lanes, kernel.width)[2], levels.can_permute)
-    has_room = levels.registers >= 2 * LONG_RUN_TOTALS and not machine.multiply_add.is_costly
+    has_room = levels.registers >= 2 * LONG_RUN_TOTALS
     abreast = LONG_RUN_TOTALS if has_room and run.trips >= LONG_RUN else 1
     return _compiled(target, machine, (load_b, store), abreast, run.overlap > 0)
 
@@ -81,7 +81,7 @@ def _compiled(
 ) -> KernelFunction:
     frame = Frame(target, machine, len(Folded._fields))
     emitter, vectors = frame.emitter, Vectors(frame.emitter, machine)
-    lanes, run, terms, _, _ = frame.nests
+    lanes, rows, run, terms, _, _ = frame.nests
     width, builder = vectors.lanes, emitter.builder
     sums = emitter.array(width * width, vectors.scalar, machine.width)
     load_b, store = loader(vectors, accesses[0], lanes.b), storer(vectors, accesses[1], lanes.c)
@@ -101,6 +101,7 @@ def _compiled(
         with emitter.loop(0, together, abreast * width) as at:
             for i, total in enumerate(totals):
                 add_terms(total, a, b, at + i * width)
+        total = totals[-1]
         if abreast > 1:
             with emitter.loop(together, whole, width) as at:
                 add_terms(total, a, b, at)
@@ -111,13 +112,15 @@ def _compiled(
                 builder.store(builder.select(is_fresh, new, old), cell)
 
     with frame.each_task() as (a, b, c, _):
-        with emitter.loop(0, width) as lane:
+        with emitter.loop(0, rows.trips) as lane:
             first, *others = totals = [vectors.new_total() for _ in range(abreast)]
             with emitter.loop(0, terms.trips) as k:
-                add_row(totals, a + lanes.a[lane] + terms.a[k], b + lanes.b[lane] + terms.b[k])
+                add_row(totals, a + rows.a[lane] + terms.a[k], b + rows.b[lane] + terms.b[k])
             for other in others:
                 vectors.add(first, vectors.read(other))
             _put(vectors, sums + lane * width, vectors.read(first))
+        with emitter.loop(rows.trips, width) as lane:  # Spare lanes start over, as in the table.
+            _put(vectors, sums + lane * width, _get(vectors, sums + (lane - rows.trips) * width))
         store(c, _fold(vectors, sums))
     return emitter.compile()
 

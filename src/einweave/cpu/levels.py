@@ -29,7 +29,7 @@ BUSY_TOTALS = 8  # A tile with fewer waits for each sum's last term.
 PER_ROW, PER_COLUMN = 0.5, 0.1  # What a tile's loads cost, in multiply-adds of a vector.
 LARGE_SHARE = 32  # An operand so many times larger than the result is read in order.
 LEAST_FILL = 0.7
-NEIGHBOURS = 64  # Each more reads another few rows of a, which must stay in cache.
+NEIGHBOURS = 64  # tiles in a row along c. The rows of a that they read must all stay in cache.
 TRANSPOSED_ROWS = 16, 8, 4, 2
 
 

@@ -112,9 +112,11 @@ class Rules:
     def _streaming(self, geometry: Geometry) -> Streaming | Folded | Split | Swap:
         if geometry.b_elements > geometry.a_elements:
             return Swap()
-        if geometry.outputs * geometry.terms <= TINY_WORK:
+        width = folding_width(geometry, self.levels)
+        # Each term of a plain kernel takes a whole vector, however few the outputs.
+        if max(geometry.outputs, width) * geometry.terms <= TINY_WORK:
             return self.levels.plain(geometry)
-        if width := folding_width(geometry, self.levels):
+        if width:
             parts = Parts(*(width * terms for terms in FOLDED_PARTS))
             split = split_for_work(geometry, parts, BUSY_STREAMING_OUTPUTS)
             return split or folded(geometry, width)
