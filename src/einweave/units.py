@@ -58,6 +58,11 @@ def format_count(count: int) -> str:
     return f"{count:,}" if count < 10**6 else f"2^{math.log2(count):.2f}"
 
 
+def counted(count: int, noun: str) -> str:
+    plural = "axes" if noun == "axis" else f"{noun}s"
+    return f"{count} {noun if count == 1 else plural}"
+
+
 def format_seconds(seconds: float) -> str:
     units = {"years": 31_557_600, "days": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
     if seconds > 1e100 * units["years"]:  # Predictions saturate not far beyond.

@@ -1,5 +1,6 @@
 """Faults of the GPU are in tests/gpu/test_runtime.py."""
 
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -89,3 +90,9 @@ def test_any_folder_name_prints_safely_in_any_encoding(tmp_path):
     command = [sys.executable, "-m", "einweave", "doctor"]
     output = subprocess.run(command, env=os.environ | settings, stdout=subprocess.PIPE).stdout
     assert rb"\u03bb\x1b[2J" in output
+
+
+def test_the_version_is_that_of_the_installed_package(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"einweave {importlib.metadata.version('einweave')}\n"

@@ -32,6 +32,21 @@ def test_rows_among_other_labels_match_the_definition(case, equation, sizes):
     case.check(ew.plan(equation, *operands, semiring=case.semiring)(*operands), equation, operands)
 
 
+@pytest.mark.parametrize("rows", [1, 2, 3, 10, 17, 33])
+@pytest.mark.parametrize("dtype", ["i1", "f4", "c16"])
+def test_lanes_without_a_row_of_their_own_spoil_nothing(dtype, rows):
+    a = np.random.default_rng(rows).integers(-9, 9, (rows, 20_000)).astype(dtype)
+    out = np.zeros((rows, 2), dtype)
+    ew.plan("ij,j->i", a, a[0])(a, a[0], out=out[:, 0])
+    assert_array_equal(out, np.einsum("ij,j,k->ik", a, a[0], np.array([1, 0], dtype)))
+
+
+@pytest.mark.parametrize("length", [10**5, 10**6, 10**7])
+def test_a_long_sum_of_equal_terms_stays_accurate(length):
+    term = np.float32(0.1)
+    assert ew.einsum("i->", np.full(length, term)) == pytest.approx(length * float(term), rel=4e-6)
+
+
 def test_a_ragged_end_neither_repeats_an_infinity_nor_reads_the_next_row():
     assert kernel_families("ij->i", {"i": 400, "j": 21}, Case("sum-product", "f4"), Rules) == [
         "Folded"

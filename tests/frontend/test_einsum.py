@@ -102,7 +102,7 @@ def test_a_plan_takes_other_strides_and_narrower_dtypes():
         assert_array_equal(plan(x, y), x.astype("f8") @ y, strict=True)
     with pytest.raises(ew.ShapeError, match=r"operand 1 has shape \(20, 40\).*\(40, 20\)"):
         plan(a, b.T)
-    with pytest.raises(ew.ShapeError, match="for 2 operands, but 1"):
+    with pytest.raises(ew.ShapeError, match="for 2 operands, but got 1"):
         plan(a)
     with pytest.raises(TypeError, match="operand 0 is complex128"):
         plan(a * 1j, b)
@@ -195,3 +195,17 @@ def test_importing_and_small_work_load_nothing_heavy():
     small = "a = numpy.ones((4, 4)); einweave.einsum('ij,jk,kl', a, a, a)"
     code = f"import sys, numpy, einweave; {small}; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "remedy"),
+    [
+        (lambda a: ew.einsum("ij,jk", [a, a.T]), "unpack it with"),
+        (lambda a: ew.einsum("ij,ij", [a, a]), "unpack a list with"),
+        (lambda a: ew.Plan("ij,kj", a, a, semiring="max-plus"), "use einweave.plan"),
+        (lambda a: ew.plan("ij,kj", a, a, constants=[a]), "^[^\n]*list the positions"),
+    ],
+)
+def test_a_newcomers_mistake_gets_its_remedy(mistake, remedy):
+    with pytest.raises(ew.EinweaveError, match=remedy):
+        mistake(np.ones((3, 4)))

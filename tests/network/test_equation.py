@@ -23,10 +23,10 @@ def test_a_broadcast_axis_loses_its_label():
         ("i1", [(3, 3)], "unexpected '1' at column 2"),
         ("…i->i", [(2, 3)], "unexpected '…' at column 1"),
         ("i->i->i", [(3,)], "unexpected '-' at column 5"),
-        ("ij", [(3,)], r"1 axes \(shape \(3,\)\) but 2 labels"),
+        ("ij", [(3,)], r"1 axis \(shape \(3,\)\) but 2 labels"),
         ("...i->i", [(2, 3)], "add '...' to the output"),
         ("...i...", [(2, 3)], "more than one"),
-        ("i,j", [(3,)], "terms for 2 operands, but 1"),
+        ("i,j", [(3,)], "terms for 2 operands, but got 1"),
         ("i->j", [(3,)], "label 'j', which no operand has"),
     ],
 )

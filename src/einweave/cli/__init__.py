@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from einweave import __version__
 from einweave.cli import doctor, plan, signals, solve
 from einweave.errors import EinweaveError
 
@@ -28,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         "einweave", description="Exact answers by tensor contraction, on CPU and NVIDIA GPU."
     )
+    parser.add_argument("--version", action="version", version=f"einweave {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     solve.add_arguments(commands.add_parser("solve", help="solve the problem in a file exactly"))
     plan.add_arguments(commands.add_parser("plan", help="find and price an order for a network"))

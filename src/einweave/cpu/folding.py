@@ -1,8 +1,8 @@
 """The kernel for sums along an operand's rows, such as dot products.
 
 The streaming kernel's lanes are outputs, so it would have to gather them from several rows. Here
-the lanes are terms. A task sums up to as many rows as there are lanes, each to one vector, and folds
-those vectors into one of outputs.
+the lanes are terms. A task sums up to as many rows as there are lanes, each to one vector, and
+folds those vectors into one of outputs.
 """
 
 import functools

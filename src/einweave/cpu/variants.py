@@ -21,7 +21,8 @@ def compiled_kernel(
     """`is_aligned` says that the result starts on a cache line."""
     machine = levels.machine.copying if Role.COPY in role else levels.machine
     tile, lanes = (trips(kernel.rows), trips(kernel.columns)), levels.lanes
-    is_tiny = role is Role.PREFETCH_ROWS and kernel.outputs * trips(kernel.terms) <= TINY_WORK
+    is_whole_step = Role.PREFETCH_ROWS in role  # A block's calls never have this role.
+    is_tiny = is_whole_step and kernel.outputs * trips(kernel.terms) <= TINY_WORK
     if any(loop.axis.b for loop in kernel.rows):
         role |= Role.BATCH
     if is_tiny:

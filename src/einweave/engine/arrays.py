@@ -93,7 +93,10 @@ def host_array(position: int, operand: Any) -> Array:
     try:
         return np.asarray(operand)
     except ValueError as error:
-        raise ArgumentError(f"operand {position} is not an array: {error}") from None
+        raise ArgumentError(
+            f"operand {position} is not an array; if it is a list of operands, unpack it with *."
+            f" NumPy says: {error}"
+        ) from None
 
 
 def library(device: Device) -> Any:

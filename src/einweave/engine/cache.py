@@ -1,4 +1,4 @@
-"""The plans that `einsum` remembers, bounded both in number and in the memory that they hold."""
+"""The plans that `einsum` and workers remember, bounded in number and in the memory they hold."""
 
 import math
 import threading

@@ -14,6 +14,7 @@ from einweave.network import Label, Network, Shape
 from einweave.schedule.program import Tuning
 from einweave.schedule.step import Geometry
 from einweave.semiring import Coding, Semiring, choose_coding, element_shape
+from einweave.units import counted
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Contraction:
     def check(self, forms: Sequence[Form]) -> None:
         if len(forms) != len(self.shapes):
             raise ShapeError(
-                f"the plan is for {len(self.shapes)} operands, but {len(forms)} were passed"
+                f"the plan is for {counted(len(self.shapes), 'operand')}, but got {len(forms)}"
             )
         for position, (form, planned) in enumerate(zip(forms, self.shapes, strict=True)):
             if form.shape != planned:

@@ -44,7 +44,7 @@ def checked_blocks(slices: object, network: Network) -> dict[Label, int]:
 def checked_positions(name: str, given: object, operands: int) -> tuple[int, ...]:
     remedy = f"list the positions of operands, from 0 to {operands - 1}"
     if not isinstance(given, Iterable) or not all(map(_is_whole, positions := [*given])):
-        raise ArgumentTypeError(f"{name} is {given!r:.60}; {remedy}")
+        raise ArgumentTypeError(f"{name} is {' '.join(repr(given).split()):.60}; {remedy}")
     for position in positions:
         if not 0 <= position < operands:
             raise ArgumentError(f"{name} has {position}; {remedy}")

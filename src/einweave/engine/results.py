@@ -51,10 +51,10 @@ def new_result(contraction: Contraction, order: Any, home: Device) -> Array:
     if not memory.is_free(contraction.result_bytes, home):
         release_memory()
         if not memory.is_free(contraction.result_bytes, home):
+            first = "" if home == CPU else "host operands, and "
             raise MemoryLimitError(
                 f"the result takes {format_bytes(contraction.result_bytes)}, and {home} has"
-                f" {format_bytes(home.free_bytes())} free; pass host operands, and a numpy.memmap"
-                " as out="
+                f" {format_bytes(home.free_bytes())} free; pass {first}a numpy.memmap as out="
             )
     shape, dtype = contraction.result_shape, contraction.dtypes.result
     if home == CPU and contraction.result_bytes >= ALIGNED_BYTES and not dtype.hasobject:

@@ -15,6 +15,7 @@ from einweave.engine.options import checked_positions
 from einweave.engine.planning import Planned, expected_arrays
 from einweave.engine.ranges import Venue
 from einweave.engine.runner import Runner
+from einweave.errors import ArgumentTypeError
 from einweave.files import FilePath
 from einweave.frontend.libraries import library_for
 from einweave.frontend.report import Cost, describe
@@ -27,7 +28,9 @@ from einweave.semiring import Array, Semiring
 class Plan:
     """A contraction's order, slices, layouts and memory. Make one with `einweave.plan`."""
 
-    def __init__(self, planned: Planned, site: Site | None = None) -> None:
+    def __init__(self, planned: Planned, site: Site | None = None, *_: Any, **__: Any) -> None:
+        if not isinstance(planned, Planned):  # Spare arguments let a mistyped `plan` get here.
+            raise ArgumentTypeError("Plan is not called directly; use einweave.plan or Plan.load")
         self._adopt(planned, site)
 
     def _adopt(self, planned: Planned, venue: Venue | None) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
 from einweave.network.network import Label, Network, as_term
+from einweave.units import counted
 
 Term = tuple[Label, ...]
 Shape = tuple[int, ...]
@@ -102,7 +103,8 @@ def bind(equation: str | Equation, shapes: Sequence[Shape]) -> BoundEquation:
     inputs, output = parse(equation) if isinstance(equation, str) else equation
     if len(inputs) != len(shapes):
         raise ArgumentError(
-            f"the equation has terms for {len(inputs)} operands, but {len(shapes)} were passed"
+            f"the equation has terms for {counted(len(inputs), 'operand')}, but got {len(shapes)};"
+            " pass each as an argument of its own, or unpack a list with *"
         )
     terms = [_expand_input(*each) for each in zip(range(len(shapes)), inputs, shapes, strict=True)]
     sizes = _extents(terms, shapes)
@@ -134,8 +136,9 @@ def _expand_input(position: int, term: Term, shape: Shape) -> Term:
         return _with_ellipsis(term, len(shape) - named)
     if named != len(shape):
         raise ShapeError(
-            f"operand {position} has {len(shape)} axes (shape {shape}) but {named} labels"
-            f" ({spell(term)!r}); give each axis a label, or use '...' for the rest"
+            f"operand {position} has {counted(len(shape), 'axis')} (shape {shape}) but"
+            f" {counted(named, 'label')} ({spell(term)!r}); give each axis a label, or use '...'"
+            " for the rest"
         )
     return term
 
@@ -174,8 +177,8 @@ def _expand_output(output: Term | None, terms: Sequence[Term], sizes: dict[Label
         output = _with_ellipsis(output, rank)
     elif rank:
         raise ShapeError(
-            f"'...' stands for {rank} axes of the operands, but the output {spell(output)!r}"
-            " lacks it; add '...' to the output, or label those axes to sum them"
+            f"'...' stands for {counted(rank, 'axis')} of the operands, but the output"
+            f" {spell(output)!r} lacks it; add '...' to the output, or label those axes to sum them"
         )
     return output
 

@@ -14,6 +14,7 @@ from einweave.notation.arrays import as_operand
 from einweave.notation.engine import contracted
 from einweave.notation.labels import is_iterable, labelled_shape
 from einweave.semiring import Array, Semiring, as_semiring
+from einweave.units import counted
 
 
 class AxisError(ArgumentError, np.exceptions.AxisError):
@@ -100,7 +101,7 @@ def transpose(
     rank = len(labelled_shape("a", a, as_semiring(semiring)))
     order = tuple(reversed(range(rank))) if axes is None else _axes_of("a", rank, axes)
     if len(order) != rank:
-        raise ShapeError(f"axes is {order} but a has {rank} axes; name each one once")
+        raise ShapeError(f"axes is {order} but a has {counted(rank, 'axis')}; name each one once")
     labels = tuple(range(len(a.shape)))
     options = {"order": "C", "device": device, "memory_limit": memory_limit}
     return contracted([a], [labels], order + labels[rank:], **options)
@@ -111,7 +112,9 @@ def _partners(axes: Any, a_rank: int, b_rank: int) -> dict[int, int]:
     if not is_iterable(axes):
         count = _as_integer(axes)
         if not 0 <= count <= min(a_rank, b_rank):
-            raise AxisError(f"axes is {count}, but a has {a_rank} axes and b has {b_rank}")
+            raise AxisError(
+                f"axes is {count}, but a has {counted(a_rank, 'axis')} and b has {b_rank}"
+            )
         return {axis: a_rank - count + axis for axis in range(count)}
     if len(axes := tuple(axes)) != 2:
         raise ArgumentError(f"axes is {axes}; pass a number, or the axes of a and the axes of b")
@@ -127,7 +130,9 @@ def _axes_of(name: str, rank: int, axes: Any) -> tuple[int, ...]:
     numbers = tuple(map(_as_integer, given))
     for axis in numbers:
         if not -rank <= axis < rank:
-            raise AxisError(f"axis {axis} is out of bounds for {name}, which has {rank} axes")
+            raise AxisError(
+                f"axis {axis} is out of bounds for {name}, which has {counted(rank, 'axis')}"
+            )
     distinct = tuple(dict.fromkeys(axis % rank for axis in numbers))
     if len(distinct) < len(numbers):
         raise ArgumentError(f"axes {numbers} of {name} has a repeated axis; name each one once")
