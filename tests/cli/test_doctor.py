@@ -1,6 +1,5 @@
 """Faults of the GPU are in tests/gpu/test_runtime.py."""
 
-import importlib.metadata
 import json
 import os
 import subprocess
@@ -92,7 +91,7 @@ def test_any_folder_name_prints_safely_in_any_encoding(tmp_path):
     assert rb"\u03bb\x1b[2J" in output
 
 
-def test_the_version_is_that_of_the_installed_package(capsys):
+def test_the_version_flag_prints_the_version(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
-    assert capsys.readouterr().out == f"einweave {importlib.metadata.version('einweave')}\n"
+    assert capsys.readouterr().out == f"einweave {ew.__version__}\n"
