@@ -55,8 +55,8 @@ def _connect(distributed: Any, address: str) -> Client:
 def local_cluster(workers: int, gpus: list[str]) -> Iterator[Client]:
     """Single-threaded workers, which share out the cores and take the GPUs in turn."""
     is_stated = bool(os.environ.get(host.THREADS_VARIABLE))
-    threads = host.thread_count() if is_stated else max(1, host.thread_count() // workers)
-    environment = dict.fromkeys(_THREAD_VARIABLES, threads)
+    sharers = 1 if is_stated else max(1, workers)
+    environment = dict.fromkeys(_THREAD_VARIABLES, max(1, host.thread_count() // sharers))
     settings = _LESS_WATCHFUL | {"distributed.nanny.pre-spawn-environ": environment}
 
     def worker(number: int) -> dict[str, Any]:
