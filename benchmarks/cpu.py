@@ -178,6 +178,27 @@ def small_calls(rates, calls=1000):
         report(f"{calls} calls of {equation}", median_seconds(runs, 9), 0)
 
 
+def single_passes(rates):
+    """Work that NumPy does in one loop, where there is little to gain and a call's cost shows."""
+    for equation, dtype, peer, *shapes in (
+        ("ij->i", "f4", None, (2, 20000)),
+        ("i,i->", "i1", None, (20000,), (20000,)),
+        ("ij->i", "f2", None, (100, 100)),
+        ("ij,ij->ij", "f4", None, (600, 600), (600, 600)),
+        ("ij,ij->i", "?", None, (4096, 4096), (4096, 4096)),
+        ("ij,j->i", "f4", np.matmul, (512, 512), (512,)),
+        ("ij,j->i", "f4", np.matmul, (4096, 4096), (4096,)),
+    ):
+        operands = [whole_numbers(shape, dtype) for shape in shapes]
+        runs = {
+            "einweave": functools.partial(ew.einsum, equation, *operands),
+            "NumPy": functools.partial(peer or functools.partial(np.einsum, equation), *operands),
+        }
+        np.testing.assert_array_equal(runs["einweave"](), runs["NumPy"]())
+        floor = sum(x.nbytes for x in operands) / 4 / rates[1]
+        report(f"{equation} on {shapes[0]}, {np.dtype(dtype)}", median_seconds(runs, 51), floor)
+
+
 def start_up(rates):
     call = "import numpy, {0}; {0}.einsum('ij,jk', *numpy.ones((2, 4, 4)))"
     runs = {
@@ -196,6 +217,7 @@ PARTS = {
     "rows": row_sums,
     "physics": physics,
     "small": small_calls,
+    "passes": single_passes,
     "start": start_up,
     "pairs": table_of_pairs,
 }
