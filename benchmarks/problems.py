@@ -87,10 +87,18 @@ def price_walk(task, path, evidence, settings):
         calls = [functools.partial(x, path, evidence) for x in (problems.partition, solve)]
     else:
         calls = [functools.partial(solve, path, solution=x) for x in (False, True)]
-    runs = {i: functools.partial(call, device=settings.device) for i, call in enumerate(calls)}
+    run_seconds = [], []
+
+    def noting_its_run(i):
+        run_seconds[i].append(calls[i](device=settings.device).seconds.run)
+
+    runs = {i: functools.partial(noting_its_run, i) for i in range(2)}
     alone, walked = median_seconds(runs, settings.repeats).values()
+    run_alone, run_walked = map(statistics.median, run_seconds)
     print(
-        f"{task:16} {path.name:26} {alone:.3g} s, with the walk {walked / alone:.2f}x", flush=True
+        f"{task:16} {path.name:26} {alone:.3g} s, with the walk {walked / alone:.2f}x,"
+        f" or {run_walked / run_alone:.2f}x of the run alone",
+        flush=True,
     )
 
 
