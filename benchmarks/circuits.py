@@ -7,8 +7,11 @@ default search and with its quicker one. Both use cotengrust and kahypar if they
 """
 
 import argparse
+import contextlib
 import json
 import math
+import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -92,15 +95,18 @@ def written(folder, name, qubits, lines):
 
 def outcome(command, path, timeout):
     began = time.perf_counter()
-    try:
-        done = subprocess.run(
-            [sys.executable, *command, path], capture_output=True, text=True, timeout=timeout
-        )
-    except subprocess.TimeoutExpired:
-        return f"over {timeout:g} s"
-    if done.returncode:
-        return f"failed ({done.stderr.strip().rpartition(chr(10))[2][:50]})"
-    return f"{time.perf_counter() - began:.2f} s ({json.loads(done.stdout)['probability']:.6e})"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, *command, path], **pipes, process_group=0) as process:
+        try:
+            printed, complaint = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            return f"over {timeout:g} s"
+        finally:  # quimb's workers would outlive it, and slow the next command.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode:
+        return f"failed ({complaint.strip().rpartition(chr(10))[2][:50]})"
+    return f"{time.perf_counter() - began:.2f} s ({json.loads(printed)['probability']:.6e})"
 
 
 def main():

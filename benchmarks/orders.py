@@ -16,6 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import einweave as ew
 from einweave.network import Network
 from einweave.search import Rates, Tree, find_tree, to_path
 from einweave.search.budget import Budget, deadline_for
@@ -149,13 +150,18 @@ def strip(width, length, extent):
 
 
 def print_scaling():
-    """How the time of a search with no limit grows with the network."""
-    print_row("network", "tensors", "found", "seconds")
+    """How the time of a plan with the defaults grows with the network."""
+    print_row("network", "tensors", "found", "seconds", "with cost")
     for name, width, extent in (("chain", 1, 64), ("strip", 6, 4)):
         for tensors in (10_000, 100_000):
             network = strip(width, math.ceil(tensors / width), extent)
-            bits, elapsed = search(network, seconds=None, seed=0)
-            print_row(name, len(network.inputs), f"{bits:.2f}", f"{elapsed:.1f}")
+            started = time.perf_counter()
+            plan = ew.plan(network)
+            planned = time.perf_counter() - started
+            _ = plan.cost
+            seconds = f"{planned:.1f}", f"{time.perf_counter() - started:.1f}"
+            bits = math.log2(multiply_adds(network, plan.path))
+            print_row(name, len(network.inputs), f"{bits:.2f}", *seconds)
 
 
 def recorded(record):
