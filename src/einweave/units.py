@@ -60,7 +60,7 @@ def format_count(count: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     plural = "axes" if noun == "axis" else f"{noun}s"
-    return f"{count} {noun if count == 1 else plural}"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def format_seconds(seconds: float) -> str:

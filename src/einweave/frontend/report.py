@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from einweave.engine.job import Job
 from einweave.network import spell
 from einweave.search import SlicedTree, Tree
-from einweave.units import format_bytes, format_count, format_seconds
+from einweave.units import counted, format_bytes, format_count, format_seconds
 
 MOST_ROWS, MOST_LOOPS = 12, 6
 WIDEST_EQUATION = 40
@@ -41,7 +41,7 @@ def describe(job: Job, cost: Cost) -> str:
         rows.append((str(i + 1), _equation(job.sliced.tree, i), next(counts), next(counts), time))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
-        f"Plan: {_counted(len(contraction.shapes), 'operand')} in {_counted(len(steps), 'step')},"
+        f"Plan: {counted(len(contraction.shapes), 'operand')} in {counted(len(steps), 'step')},"
         f" {contraction.semiring} in {contraction.dtypes.result} on {contraction.device}",
         *_slices(job.sliced),
         f"Cost: {cost}",
@@ -54,22 +54,18 @@ def describe(job: Job, cost: Cost) -> str:
     ]
     if hidden := len(steps) - len(shown):
         rest = sum(step.seconds for i, step in enumerate(steps) if i not in shown)
-        lines.append(f"and {_counted(hidden, 'cheaper step')}, {format_seconds(rest)} in all")
+        lines.append(f"and {counted(hidden, 'cheaper step')}, {format_seconds(rest)} in all")
     return "\n".join(lines)
 
 
 def _slices(sliced: SlicedTree) -> list[str]:
     loops = [
-        f"{label!r} in {_counted(count, 'block')} of {block:,}"
+        f"{label!r} in {counted(count, 'block')} of {block:,}"
         for (label, block), count in zip(sliced.blocks.items(), sliced.counts, strict=True)
     ]
     if len(loops) > MOST_LOOPS:
         loops[MOST_LOOPS - 1 :] = [f"and {len(loops) - MOST_LOOPS + 1} more labels"]
     return [f"Slices: {format_count(sliced.slices)}, with {', '.join(loops)}"] if loops else []
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _equation(tree: Tree, index: int) -> str:
