@@ -94,7 +94,7 @@ def price_walk(task, path, evidence, settings):
 
     runs = {i: functools.partial(noting_its_run, i) for i in range(2)}
     alone, walked = median_seconds(runs, settings.repeats).values()
-    run_alone, run_walked = map(statistics.median, run_seconds)
+    run_alone, run_walked = (statistics.median(each[1:]) for each in run_seconds)  # warm calls
     print(
         f"{task:16} {path.name:26} {alone:.3g} s, with the walk {walked / alone:.2f}x,"
         f" or {run_walked / run_alone:.2f}x of the run alone",
