@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from einweave.semiring import Array
 
 CHUNK_BYTES = 8 << 20  # Smaller ones wait for Python, and larger ones pin more for little gain.
 MOST_LANES = 16
+
+Done = TypeVar("Done")
 
 
 class Lane(NamedTuple):
@@ -34,18 +36,18 @@ class Lanes:
         self._gpu, self._mine = gpu, threading.local()
         self._threads = ThreadPoolExecutor(min(host.thread_count(), MOST_LANES), "einweave-copy")
 
-    def submit(self, copy: Callable[[Lane], None]) -> Future[None]:
+    def submit(self, copy: Callable[[Lane], Done]) -> Future[Done]:
         return self._threads.submit(_work, self._gpu, self._mine, copy)
 
 
-def _work(gpu: int, mine: threading.local, copy: Callable[[Lane], None]) -> None:
+def _work(gpu: int, mine: threading.local, copy: Callable[[Lane], Done]) -> Done:
     if not hasattr(mine, "lane"):
         cuda = runtime.cupy().cuda
         cuda.Device(gpu).use()
         memory = cuda.PinnedMemory(CHUNK_BYTES)  # Not from CuPy's pool, so that it can be freed.
         pinned = np.ctypeslib.as_array((ctypes.c_uint8 * CHUNK_BYTES).from_address(memory.ptr))
         mine.lane = Lane(pinned, cuda.Stream(non_blocking=True), memory)
-    copy(mine.lane)
+    return copy(mine.lane)
 
 
 _lanes: dict[tuple[int, bool, int], Lanes] = {}
