@@ -6,16 +6,13 @@ import sys
 import numpy as np
 
 import einweave as ew
+from benchmarks import networks
 from benchmarks.timing import median_seconds
 
 
 def product(side):
     operands = np.random.default_rng(0).standard_normal((2, side, side), "f4")
-    return (
-        f"max-plus {side}^3",
-        ew.Network(["ij", "jk"], "ik", dict.fromkeys("ijk", side)),
-        operands,
-    )
+    return ew.Network(["ij", "jk"], "ik", dict.fromkeys("ijk", side)), operands
 
 
 def rings(count=256, length=12, side=48):
@@ -23,13 +20,20 @@ def rings(count=256, length=12, side=48):
     inputs = [((r, i), (r, (i + 1) % length)) for r in range(count) for i in range(length)]
     network = ew.Network(inputs, (), {label: side for term in inputs for label in term})
     operands = np.random.default_rng(0).standard_normal((len(inputs), side, side), "f4")
-    return f"{count} rings of {length} matrices of {side}^2", network, list(operands)
+    return network, list(operands)
 
 
-def scaling(name, network, operands, counts):
+def batch_of_rings(count=1024, length=100, side=48):
+    """The same short steps, in slices."""
+    inputs = [("ring", i, (i + 1) % length) for i in range(length)]
+    network = ew.Network(inputs, ["ring"], {**dict.fromkeys(range(length), side), "ring": count})
+    return network, [np.random.default_rng(0).standard_normal((count, side, side), "f4")] * length
+
+
+def scaling(name, network, operands, counts, optimize="greedy", **options):
     def on(threads):
         os.environ["EINWEAVE_THREADS"] = str(threads)
-        plan = ew.plan(network, *operands, semiring="max-plus", optimize="greedy")
+        plan = ew.plan(network, *operands, semiring="max-plus", optimize=optimize, **options)
 
         def run():
             os.environ["EINWEAVE_THREADS"] = str(threads)
@@ -41,9 +45,16 @@ def scaling(name, network, operands, counts):
     assert len({run().tobytes() for run in runs.values()}) == 1
     seconds = median_seconds(runs, 5)
     gains = (f"{seconds[1] / seconds[threads]:.2f}x on {threads}" for threads in counts)
-    print(f"{name}: {1e3 * seconds[1]:.1f} ms on one thread;", ", ".join(gains), flush=True)
+    print(f"{name}: {1e3 * seconds[1]:.4g} ms on one thread;", ", ".join(gains), flush=True)
 
 
 if __name__ == "__main__":
-    for work in (product(1536), product(3072), rings()):
-        scaling(*work, list(map(int, sys.argv[1:])))
+    counts = list(map(int, sys.argv[1:]))
+    for side in (256, 1536, 3072):
+        scaling(f"max-plus {side}^3", *product(side), counts)
+    operands, labels = networks.max_plus_network(networks.DEMO_GRAPH)
+    graph = ew.Network(labels, (), networks.extents(operands, labels))
+    path = ew.plan(graph, *operands, semiring="max-plus").path
+    scaling("200-vertex network", graph, operands, counts, path)
+    scaling("256 rings of 12 matrices", *rings(), counts)
+    scaling("1,024 rings of 100, in slices", *batch_of_rings(), counts, slices={"ring": 1})

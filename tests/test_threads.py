@@ -1,4 +1,5 @@
 import functools
+import operator
 import os
 import signal
 import subprocess
@@ -6,10 +7,13 @@ import sys
 import threading
 import time
 import weakref
+from array import array
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
-from einweave import host, threads
+from einweave import host, machine_code, threads
 
 
 def test_a_bad_thread_count_is_refused(monkeypatch):
@@ -64,15 +68,71 @@ def test_a_thread_that_outlives_the_main_one_gets_its_work_done():
     assert output == "[1, 2]\n"
 
 
-def test_a_thread_that_has_yet_to_start_holds_nothing_of_the_work(monkeypatch):
+def test_a_caller_that_finds_the_team_busy_works_alone_and_leaves_nothing_held(monkeypatch):
     monkeypatch.setenv("EINWEAVE_THREADS", "2")
-    release = threading.Event()
-    threads._pool(1, os.getpid()).submit(release.wait)
-    try:
-        function = functools.partial(pow, 2)
-        alive = weakref.ref(function)
-        assert threads.parallel_map(function, [3, 4]) == [8, 16]
-        del function
-        assert alive() is None
-    finally:
-        release.set()
+    both, function = threading.Barrier(2, timeout=30), functools.partial(pow, 2)
+    alive = weakref.ref(function)
+
+    def nested(each):
+        both.wait()
+        return threads.parallel_map(each, [3, 4])
+
+    assert threads.parallel_map(nested, [function] * 2) == [[8, 16]] * 2
+    del function
+    assert alive() is None
+
+
+def test_every_thread_is_woken_from_sleep(monkeypatch):
+    monkeypatch.setenv("EINWEAVE_THREADS", "23")
+    everyone = threading.Barrier(23, timeout=30)
+    for _ in range(3):
+        assert sorted(threads.parallel_map(lambda _: everyone.wait(), range(23))) == [*range(23)]
+        time.sleep(0.05)
+
+
+def test_work_is_done_where_no_thread_can_be_started(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setenv("EINWEAVE_THREADS", "200")
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert threads.parallel_map(abs, range(0, -200, -1)) == [*range(200)]
+
+
+# Adds one to each task's cell in a, while holding its scratch. A clash would show in b.
+COUNTING = """
+define void @kernel(ptr %a, ptr %b, i64 %c, i64 %table, ptr %scratch, i64 %start, i64 %stop) {
+  %others = atomicrmw add ptr %scratch, i64 1 seq_cst
+  atomicrmw add ptr %b, i64 %others seq_cst
+  br label %task
+task:
+  %i = phi i64 [ %start, %0 ], [ %next, %task ]
+  %cell = getelementptr i64, ptr %a, i64 %i
+  atomicrmw add ptr %cell, i64 1 seq_cst
+  %next = add i64 %i, 1
+  %more = icmp slt i64 %next, %stop
+  br i1 %more, label %task, label %done
+done:
+  atomicrmw sub ptr %scratch, i64 1 seq_cst
+  ret void
+}
+"""
+
+
+def test_rival_callers_have_each_task_done_once_in_scratch_of_its_own():
+    kernel = machine_code.load(COUNTING, lambda: COUNTING, machine_code.Processor("", ""), 7)
+
+    def caller(seed):
+        rng = np.random.default_rng(seed)
+        for _ in range(500):
+            count, at_once = int(rng.integers(1, 8)), int(rng.integers(1, 4))
+            bounds = array("q", [0, *rng.integers(1, 3000, rng.integers(1, 30)).cumsum()])
+            cells, clashes, held = (np.zeros(n, np.int64) for n in (bounds[-1], 1, count))
+            scratch = range(held.ctypes.data, held.ctypes.data + held.nbytes, 8)
+            arguments = cells.ctypes.data, clashes.ctypes.data, 0, 0
+            job = threads.Job(kernel.address, arguments, bounds, scratch)
+            job.run(count, at_once, functools.partial(operator.gt, len(bounds) - 1))
+            assert (cells == 1).all() and not clashes.any() and not held.any()
+
+    with ThreadPoolExecutor(3) as callers:
+        list(callers.map(caller, range(3)))

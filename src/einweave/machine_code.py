@@ -4,7 +4,7 @@ import ctypes
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from llvmlite import binding
 
@@ -25,10 +25,22 @@ class Processor(NamedTuple):
         return cls(binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
 
 
+class Function(Protocol):
+    """It takes 64-bit integers, and calls to it release the GIL."""
+
+    address: int
+
+    def __call__(self, *arguments: int) -> None: ...
+
+
 def load(
-    key: str, assembly: Callable[[], str], processor: Processor, arguments: int
-) -> Callable[..., None]:
-    """The function named SYMBOL, which takes 64-bit integers. Calls to it release the GIL.
+    key: str,
+    assembly: Callable[[], str],
+    processor: Processor,
+    arguments: int,
+    symbol: str = SYMBOL,
+) -> Function:
+    """One function of the assembly.
 
     `assembly` is called only if the cache has nothing for `key`, which must therefore spell out
     all that the assembly depends on.
@@ -39,10 +51,11 @@ def load(
         binding.JITLibraryBuilder()
         .add_object_img(code)
         .add_current_process()
-        .export_symbol(SYMBOL)
+        .export_symbol(symbol)
         .link(_linker(), f"library{next(_LIBRARY_NUMBERS)}")
     )
-    function: Any = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(library[SYMBOL])
+    function: Any = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(library[symbol])
+    function.address = library[symbol]
     function.library = library  # The machine code lives as long as this does.
     return function  # type: ignore[no-any-return]
 

@@ -1,10 +1,8 @@
 """Kernels with their code and tables, ready to be called on any addresses."""
 
 import functools
-import itertools
-import queue
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from einweave.cpu import frame
 from einweave.cpu.blocks import CACHE_BYTES
@@ -12,28 +10,15 @@ from einweave.cpu.emitter import KernelFunction
 from einweave.cpu.folding import Folded, folding_kernel
 from einweave.cpu.levels import Levels
 from einweave.cpu.packing import Packing, Role
-from einweave.cpu.rules import LEAST_WORK_PER_THREAD, TASKS_PER_THREAD
-from einweave.cpu.sequence import RECORD_WORDS, Sequenced, blocked_kernel, records, run_sequence
-from einweave.cpu.target import CACHE_LINE_BYTES
+from einweave.cpu.sequence import RECORD_WORDS, Sequenced, blocked_kernel, records, sequence_kernel
+from einweave.cpu.shares import Context, Shares
+from einweave.cpu.target import CACHE_LINE_BYTES, target
 from einweave.cpu.variants import compiled_kernel
 from einweave.schedule.kernels import Streaming
 from einweave.schedule.nest import offsets, trips
 from einweave.schedule.program import Address, Stage
 from einweave.schedule.step import WORK_PER_OUTPUT
 from einweave.semiring import Machine
-from einweave.threads import parallel_map
-
-MOST_WORK_PER_CALL = 1 << 32  # Compiled code does not see Ctrl-C, so it must return often.
-
-Item = TypeVar("Item")
-
-
-class Context(Protocol):
-    """What a kernel needs of the run that it is part of."""
-
-    bases: Any  # the slots' addresses, in an `array.array`
-    scratch: range  # an address for each thread
-    report: Callable[[float], None]
 
 
 def table_bytes(packing: Packing) -> int:
@@ -58,11 +43,7 @@ class Compiled:
         """`function_for` is told if the result is aligned. `held` is what the table points to."""
         self.function_for, self.tasks = functools.cache(function_for), tasks
         self._held, self.table_address = (table, held), table.ctypes.data
-        shares = 1 if threads == 1 else threads * TASKS_PER_THREAD
-        calls = max(min(shares, work // LEAST_WORK_PER_THREAD), work // MOST_WORK_PER_CALL, 1)
-        if calls > 1 and tasks < TASKS_PER_THREAD * calls:  # Calls of so few would be uneven.
-            calls = tasks
-        self._ranges = list(itertools.pairwise(tasks * i // calls for i in range(calls + 1)))
+        self._shares = Shares.of_tasks(tasks, work, threads)
 
     @staticmethod
     def streaming(
@@ -105,8 +86,7 @@ class Compiled:
 
     def __call__(self, a: int, b: int, c: int, run: Context) -> None:
         function = self.function_for(c % CACHE_LINE_BYTES == 0)
-        table = self.table_address
-        _share_out(lambda tasks, mine: function(a, b, c, table, mine, *tasks), self._ranges, run)
+        self._shares.run(function, (a, b, c, self.table_address), run)
 
 
 def in_one_call(
@@ -116,35 +96,14 @@ def in_one_call(
     calls = [
         Sequenced(x.function_for(False), x.table_address, x.tasks, (*at, at[2])) for x, at in steps
     ]
-    ends = itertools.accumulate(stage.strands if threads > 1 else (), initial=0)
-    strands = [calls[start:stop] for start, stop in itertools.pairwise(ends)] or [calls]
-    # Each share gets long strands and short ones alike.
-    count = min(len(strands), threads * TASKS_PER_THREAD, stage.work // LEAST_WORK_PER_THREAD or 1)
-    shares = [run_sequence([*itertools.chain(*strands[i::count])]) for i in range(count)]
+    table, function = records(calls).T.copy(), sequence_kernel(target())
+    rest = len(calls), 0, table.ctypes.data
+    shares = Shares.of_strands(stage.strands or [len(calls)], stage.work, threads)
 
-    def launch(a: int, b: int, c: int, run: Context, held: object = steps) -> None:
-        bases = run.bases.buffer_info()[0]
-        _share_out(lambda share, mine: share(bases, mine), shares, run)
+    def launch(a: int, b: int, c: int, run: Context, held: object = (steps, table)) -> None:
+        shares.run(function, (run.bases.buffer_info()[0], *rest), run)
 
     return launch
-
-
-def _share_out(work: Callable[[Item, int], None], items: Sequence[Item], run: Context) -> None:
-    """Work on each item, with the address of scratch memory that no other thread is using."""
-    if len(items) == 1:
-        work(items[0], run.scratch[0])
-        return
-    free: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for address in run.scratch:
-        free.put(address)
-
-    def call(item: Item) -> None:
-        mine = free.get()
-        work(item, mine)
-        free.put(mine)
-        run.report(1 / len(items))
-
-    parallel_map(call, items, len(run.scratch))
 
 
 def _work(outputs: int, terms: int, machine: Machine) -> int:

@@ -1,5 +1,6 @@
 """Runs steps through NumPy, for the dtypes that kernels cannot hold: objects and long doubles."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from einweave.schedule.program import Address, assemble
 from einweave.schedule.runs import BOOKKEEPING_BYTES, Needs, Run
-from einweave.schedule.step import RESULT_SLOT, Geometry, Step, Transfer
+from einweave.schedule.step import Geometry, Step, Transfer
 from einweave.semiring import Arithmetic, Array, Operations
 
 TERMS_AT_ONCE = 1 << 13  # enough to hide the cost of a NumPy call, and the size of its buffers
@@ -41,10 +42,13 @@ class _InterpretedRun(Run):
             kept = np.empty(self._schedule.kept_bytes // dtype.itemsize, dtype)
         self.kept = kept
         arena = np.empty(self._schedule.arena_bytes // dtype.itemsize, dtype)
-        self._bases = dict(enumerate([arena, kept]))
+        self._bases, self._shifts = dict(enumerate([arena, kept])), Counter[int]()
 
     def point(self, slot: int, array: Array) -> None:
-        self._bases[slot] = array
+        self._bases[slot], self._shifts[slot] = array, 0
+
+    def shift(self, slot: int, size_bytes: int) -> None:
+        self._shifts[slot] += size_bytes
 
     def array(self, at: Address, size_bytes: int) -> Array:
         base = self._bases[at.slot]
@@ -72,8 +76,8 @@ class _InterpretedRun(Run):
     def _view(self, at: Address, geometry: Geometry, tensor: str) -> Array:
         """A tensor as (summed axes, kept axes, components), slowest first; c has no summed axes."""
         base = self._bases[at.slot]
-        if at.slot < RESULT_SLOT:
-            base = base[at.offset_bytes // base.itemsize :]
+        if offset_bytes := at.offset_bytes + self._shifts[at.slot]:
+            base = as_strided(base, (2,), (offset_bytes,))[1:]
         axes = (geometry.kept + (geometry.summed if tensor != "c" else ()))[::-1]
         shape = [axis.extent for axis in axes]
         strides = [getattr(axis, tensor) * self._arithmetic.element_bytes for axis in axes]

@@ -56,7 +56,7 @@ class CpuProgram:
         self._shared_out = functools.cache(self.rules.shared_out)
         self._packings: dict[Blocked, Packing] = {}
         needs_for = functools.cache(self._needs_for)
-        self.threads = host.thread_count()
+        self.threads = int(min(host.thread_count(), allowance.threads))
         while self.threads > 1 and needs_for(self.threads)[0] > allowance.limit_bytes:
             self.threads = min(self.threads - 1, self.threads * 7 // 8)
         peak_bytes, self.scratch_bytes, tables = needs_for(self.threads)
@@ -142,6 +142,9 @@ class _CpuRun(Run):
 
     def point(self, slot: int, array: Array) -> None:
         self.bases[slot] = array.ctypes.data
+
+    def shift(self, slot: int, size_bytes: int) -> None:
+        self.bases[slot] += size_bytes
 
     def array(self, at: Address, size_bytes: int) -> Array:
         return self._blocks[at.slot][at.offset_bytes :][:size_bytes].view(self._dtype)

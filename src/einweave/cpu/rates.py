@@ -14,7 +14,9 @@ TYPICAL_GAIN = 4 / 3  # The search's rate is that of lanes that must be permuted
 BLAS_INTENSITY, BLAS_GAIN = 32, 1.8
 # Its threads spin between calls, so each needs little work. They scale as this power.
 SECONDS_PER_BLAS_THREAD, BLAS_SCALING = 5e-5, 0.72
-SECONDS_PER_STEP, SECONDS_PER_WAKING = 5e-6, 1e-4
+# The same for our own threads. They share the bus, so traffic scales less well.
+SECONDS_PER_THREAD, ARITHMETIC_SCALING, TRAFFIC_SCALING = 2e-5, 0.9, 0.6
+SECONDS_PER_STEP = 5e-6
 INTERPRETED = Rates(3e7, 3e7, 5e-5)
 
 
@@ -32,10 +34,10 @@ class ThreadedRates(Rates):
             busy = min(self.blas_threads, max(1.0, arithmetic / SECONDS_PER_BLAS_THREAD))
             return arithmetic / math.pow(busy, BLAS_SCALING) + self.seconds_per_step
         traffic = super().seconds(0, elements_moved) - self.seconds_per_step
-        worth_waking = math.sqrt((arithmetic + traffic) / SECONDS_PER_WAKING)
-        threads = min(self.threads, max(1.0, worth_waking))
-        overhead = self.seconds_per_step + (threads - 1) * SECONDS_PER_WAKING
-        return arithmetic / threads + traffic / math.cbrt(threads) + overhead  # They share the bus.
+        threads = int(min(self.threads, max(1.0, (arithmetic + traffic) / SECONDS_PER_THREAD)))
+        overhead = self.seconds_per_step + SECONDS_PER_THREAD * (threads > 1)
+        arithmetic /= math.pow(threads, ARITHMETIC_SCALING)
+        return arithmetic + traffic / math.pow(threads, TRAFFIC_SCALING) + overhead
 
 
 def search_rates(arithmetic: Arithmetic) -> Rates:
@@ -54,7 +56,7 @@ def search_rates(arithmetic: Arithmetic) -> Rates:
     )
 
 
-def predicted_rates(arithmetic: Arithmetic) -> Rates:
+def predicted_rates(arithmetic: Arithmetic) -> ThreadedRates:
     multiply_adds, elements, step = astuple(search_rates(arithmetic))
     blas_threads = host.blas_thread_count() if arithmetic.suits_blas else 0
     threads = host.thread_count() if arithmetic.is_native else 1

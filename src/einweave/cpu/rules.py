@@ -31,7 +31,7 @@ BUSY_STREAMING_OUTPUTS, BUSY_BLOCKED_OUTPUTS = 1 << 10, 1 << 18
 # A streamed part must stay in cache while its tile is reused; a blocked one bounds only its table.
 STREAMED_PARTS, BLOCKED_PARTS = Parts(32, 256), Parts(1024, 1 << 16)
 FOLDED_PARTS = Parts(64, 1024)  # in each lane
-TASKS_PER_THREAD, LEAST_WORK_PER_THREAD = 4, 1 << 21  # That is about as long as waking one takes.
+LEAST_WORK_PER_THREAD = 1 << 19  # That is about as long as calling on the team takes.
 EVEN_TASKS_PER_THREAD = 16  # With so many, it matters little how they divide.
 # Memory is set aside for this many threads however many there are, so that results repeat.
 NOMINAL_THREADS = 16
@@ -62,8 +62,8 @@ class Rules:
     def shared_out(self, kernel: Blocked, threads: int) -> Blocked:
         """The same sums, in blocks that divide evenly among the threads."""
         geometry, lengths, lanes = kernel
-        threads = min(threads, geometry.work // LEAST_WORK_PER_THREAD)
-        if threads <= 1 or kernel.tasks >= EVEN_TASKS_PER_THREAD * threads:
+        threads = threads_for(geometry.work, threads)
+        if threads == 1 or kernel.tasks >= EVEN_TASKS_PER_THREAD * threads:
             return kernel
         terms = lengths[len(geometry.kept) :]
         return Grower(geometry, lanes, self.levels, threads).grow(self.workspace_bytes, terms)
@@ -131,6 +131,10 @@ class Rules:
         if (lanes := best_lanes(geometry, self.levels)) == COLUMNS:
             return Swap()
         return Grower(geometry, lanes, self.levels).grow(self.workspace_bytes)
+
+
+def threads_for(work: int, most: int) -> int:
+    return max(1, min(most, work // LEAST_WORK_PER_THREAD))
 
 
 def _as_whole_product(geometry: Geometry) -> MatrixProduct | Swap | None:

@@ -3,10 +3,9 @@
 The calls are a network's tiny steps, or those that make one block of a large step.
 """
 
-import ctypes
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from llvmlite import ir
 
 from einweave.cpu.emitter import ARGUMENTS, I64, Emitter, Int, KernelFunction, Pointer
 from einweave.cpu.frame import Frame, Table
-from einweave.cpu.target import Target, target
+from einweave.cpu.target import Target
 from einweave.schedule.step import SCRATCH_SLOT
 from einweave.semiring import Machine
 
@@ -30,16 +29,10 @@ class Sequenced(NamedTuple):
 
 def records(calls: Sequence[Sequenced]) -> Table:
     rows = [
-        (ctypes.cast(function, ctypes.c_void_p).value, table, tasks, *itertools.chain(*addresses))  # type: ignore[arg-type]
+        (function.address, table, tasks, *itertools.chain(*addresses))
         for function, table, tasks, addresses in calls
     ]
     return np.array(rows, np.int64)
-
-
-def run_sequence(calls: Sequence[Sequenced]) -> Callable[[int, int], None]:
-    """A function of the addresses of the slots' addresses and of scratch memory."""
-    table, loop = records(calls).T.copy(), _loop(target())
-    return lambda bases, scratch: loop(table.ctypes.data, len(calls), bases, scratch, 0, 0, 0)
 
 
 @functools.lru_cache(maxsize=64)
@@ -51,20 +44,29 @@ def blocked_kernel(target: Target, machine: Machine) -> KernelFunction:
     with frame.each_task() as tensors:
         for slot, tensor in enumerate(tensors[:3]):
             (bases + slot).store(emitter.builder.ptrtoint(tensor.value, I64))
-        _make_calls(emitter, calls.a, calls.trips, bases, frame.scratch)
+        _make_calls(emitter, calls.a, calls.trips, bases, frame.scratch, 0, calls.trips)
     return emitter.compile()
 
 
 @functools.cache
-def _loop(target: Target) -> KernelFunction:
+def sequence_kernel(target: Target) -> KernelFunction:
+    """Its tasks are calls. In place of a and b it takes where the slots' addresses are, and how
+    many records its table has."""
     emitter = Emitter(target)
-    table, count, bases, scratch, *_ = emitter.arguments
-    _make_calls(emitter, emitter.pointer(table, I64), count, emitter.pointer(bases, I64), scratch)
+    bases, count, _, table, scratch, start, stop = emitter.arguments
+    columns = emitter.pointer(table, I64)
+    _make_calls(emitter, columns, count, emitter.pointer(bases, I64), scratch, start, stop)
     return emitter.compile()
 
 
 def _make_calls(
-    emitter: Emitter, columns: Pointer, count: Int, bases: Pointer, scratch: Int
+    emitter: Emitter,
+    columns: Pointer,
+    count: Int,
+    bases: Pointer,
+    scratch: Int,
+    start: Int | int,
+    stop: Int,
 ) -> None:
     kernel = ir.FunctionType(ir.VoidType(), [I64] * ARGUMENTS).as_pointer()
 
@@ -72,7 +74,7 @@ def _make_calls(
         is_scratch = slot.compare("==", SCRATCH_SLOT)
         return scratch.where(is_scratch, bases[slot.where(slot.compare(">", 0), 0)])
 
-    with emitter.loop(0, count) as call:
+    with emitter.loop(start, stop) as call:
         function, table, tasks, *places = (columns[count * i + call] for i in range(RECORD_WORDS))
         a, b, c, earlier = (
             base(slot) + offset for slot, offset in zip(places[::2], places[1::2], strict=True)

@@ -1,6 +1,7 @@
 """Groups steps into stages, so that short ones neither wait for Python nor leave cores idle."""
 
 import itertools
+import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -18,9 +19,10 @@ MOST_STEPS = 4096  # in a stage, so that Ctrl-C is seen
 # Strands are sought in a run with so many threads' worth of work, whose steps are not all tiny,
 # and used if they have this share of it. Their results all live at once, so those are bounded.
 LEAST_THREADS_WORTH, LEAST_MEAN_WORK, LEAST_SHARE, MOST_RESULT_BYTES = 4, 1 << 11, 1 / 3, 16 << 20
-SLIGHT_SHARE = 1 / 10  # of a program's work, beside BLAS's
+SLIGHT_WORK, SLIGHT_SHARE = 1 << 23, 1 / 10  # of a program's work, beside BLAS's
 
 Chosen = tuple[Step, Kernel]
+_WHEN = operator.attrgetter("when")
 
 
 class _Group(NamedTuple):
@@ -65,7 +67,7 @@ def mixes_pools(chosen: Iterable[Chosen | Transfer]) -> bool:
     steps = [x for x in chosen if not isinstance(x, Transfer)]
     work = sum(step.geometry.work for step, _ in steps)
     ours = sum(step.geometry.work for step, x in steps if not isinstance(x, MatrixProduct))
-    return max(LEAST_THREADS_WORTH * LEAST_WORK_PER_THREAD, SLIGHT_SHARE * work) <= ours < work
+    return max(SLIGHT_WORK, SLIGHT_SHARE * work) <= ours < work
 
 
 def _is_short(kernel: Kernel, work: int, rules: Rules) -> bool:
@@ -100,10 +102,16 @@ def _joined(stages: Iterable[Stage[Kernel]], rules: Rules) -> Iterator[Stage[Ker
     """Make one stage of each run of short ones. Its launches must then run in order."""
 
     def run_of(stage: Stage[Kernel]) -> object:
-        return not (stage.move or may_take_threads(stage, rules)) and stage.when
+        is_short = not (stage.move or may_take_threads(stage, rules))
+        return is_short and (stage.when.level, stage.when.mask)
 
-    for when, group in itertools.groupby(stages, run_of):
-        while part := list(itertools.islice(group, MOST_STEPS if when else 1)):
-            launches = tuple(launch for stage in part for launch in stage.launches)
-            work, origins = sum(x.work for x in part), part[0].origins if len(part) == 1 else ()
-            yield part[0]._replace(work=work, launches=launches, origins=origins)
+    for is_short, run in itertools.groupby(stages, run_of):
+        if not is_short:
+            yield from run
+            continue
+        # A slice sees only one of these variants, so each can be gathered.
+        for _, variant in itertools.groupby(sorted(run, key=_WHEN), _WHEN):
+            while part := list(itertools.islice(variant, MOST_STEPS)):
+                launches = tuple(launch for stage in part for launch in stage.launches)
+                work, origins = sum(x.work for x in part), part[0].origins if len(part) == 1 else ()
+                yield part[0]._replace(work=work, launches=launches, origins=origins)

@@ -1,19 +1,22 @@
 """A sliced tree scheduled for arrays of particular strides and dtypes."""
 
+import functools
 import math
 import sys
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from einweave.cpu.abreast import count_abreast
+from einweave.cpu.rates import predicted_rates
 from einweave.engine.arrays import Form
 from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, Device, Gpu
 from einweave.engine.ports import Port, port_for, result_port
 from einweave.engine.sums import ADDED_AT_ONCE, tiers_for
 from einweave.gpu import transfer
+from einweave.network import Label
 from einweave.schedule.arena import aligned
 from einweave.schedule.layout import Layout
 from einweave.schedule.loops import TIER, Loops
@@ -67,6 +70,7 @@ class Binding:
     ports: tuple[Port, ...]  # by slot, from the result's on
     loops: Loops
     is_joined: bool  # Whether even a run in one process goes a range at a time.
+    abreast: int  # how many arenas take slices side by side
     program: Program
     piece: int
     limit_bytes: float
@@ -83,22 +87,25 @@ class Binding:
         """About what it keeps between runs."""
         return BYTES_PER_STEP * len(self.sliced.tree.steps) + self.needs.table_bytes
 
-    @cached_property
+    @functools.cached_property
     def direct_slots(self) -> list[int]:
         """The slots whose arrays kernels use where they lie."""
         return [i for i, x in enumerate(self.ports, RESULT_SLOT) if not x.access.is_staged]
 
-    @cached_property
-    def moving_slots(self) -> list[int]:
-        """Those of them whose address changes from slice to slice."""
-        sliced = self.sliced.blocks.keys()
-        return [i for i in self.direct_slots if sliced & self.ports[i - RESULT_SLOT].labels]
+    @functools.cached_property
+    def block_strides(self) -> dict[Label, dict[int, int]]:
+        """For each sliced label, its stride in bytes in each of those that has it."""
+        element_bytes = self.arrays.coding.arithmetic.element_bytes
+        strides = {i: self.ports[i - RESULT_SLOT].access.strides for i in self.direct_slots}
+        return {
+            label: {i: x[label] * element_bytes for i, x in strides.items() if x.get(label)}
+            for label in self.sliced.blocks
+        }
 
-    @cached_property
+    @functools.cached_property
     def viewed_slots(self) -> list[int]:
-        """Those that are cut or copied, and whose axes are not already as their ports want."""
+        """Those that are copied, and whose axes are not already as their ports want."""
         copied = {slot for x in self.program.schedule.stages if x.move for slot in x.move.slots}
-        copied.update(self.moving_slots)
         return [
             slot
             for slot, port in enumerate(self.ports, RESULT_SLOT)
@@ -110,7 +117,7 @@ class Binding:
         sizes, box = self.sliced.tree.network.sizes, self.loops.box(slices)
         return tuple([len(range(sizes[x])[box.get(x, slice(None))]) for x in self.ports[0].labels])
 
-    @cached_property
+    @functools.cached_property
     def seconds(self) -> float:
         arithmetic = self.arrays.coding.arithmetic
         rates = self.device.rates(arithmetic)
@@ -204,10 +211,27 @@ def bind(
     allowance = Allowance(limit_bytes - aside_bytes, WORKSPACE_SHARE * limit_bytes)
     downloads = loops.slices // loops.parts if _is_streamed(arrays.home, device) else 0
     tuning = dict(contraction.tuning)
-    program = device.program(steps, arithmetic, len(ports) - 1, tuning, allowance, downloads)
+    program_for = functools.partial(device.program, steps, arithmetic, len(ports) - 1, tuning)
+    program, abreast = program_for(allowance, downloads), 1
     needs = program.needs.with_more(aside_bytes)
-    settled = piece, limit_bytes, needs, forward, tuning
-    return Binding(sliced, arrays, device, ports, loops, is_joined, program, *settled)
+    if arrays.home == device == CPU and (turns := _turns(loops, walk, is_joined)) > 1:
+        most = int(min(turns, limit_bytes / needs.least_bytes))
+        rates = predicted_rates(arithmetic)
+        abreast = count_abreast(sliced, program.schedule, rates, turns, most)
+    if abreast > 1:
+        share = allowance._replace(limit_bytes=limit_bytes / abreast - aside_bytes, threads=1)
+        program = program_for(share, downloads)
+        needs = program.needs.with_more(aside_bytes)
+        needs = needs._replace(peak_bytes=abreast * needs.peak_bytes)
+    settled = abreast, program, piece, limit_bytes, needs, forward, tuning
+    return Binding(sliced, arrays, device, ports, loops, is_joined, *settled)
+
+
+def _turns(loops: Loops, walk: Walk | None, is_joined: bool) -> int:
+    """The parts of a run that wait for no other: its ranges, or else its whole sums."""
+    if walk:  # A descent is mostly Python, and a walk that is not joined adds in place.
+        return loops.ranges if is_joined and walk.derivative is not Derivative.CHOICE else 1
+    return loops.ranges if is_joined else loops.slices // loops.parts
 
 
 def partial_bytes_of(sliced: SlicedTree, arrays: Arrays) -> int:

@@ -1,11 +1,12 @@
 """Runs a binding: slice by slice, each stage that is due."""
 
+import collections
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
-from einweave.engine.binding import Binding
+from einweave.engine.binding import RANGE_SECONDS, Binding
 from einweave.engine.copier import Copier
 from einweave.engine.progress import Progress
 from einweave.gpu.program import GpuRun
@@ -16,6 +17,7 @@ from einweave.schedule.runs import Deliver, Run
 from einweave.schedule.step import FIRST_OPERAND_SLOT, RESULT_SLOT, Buffer, Way
 from einweave.search.slicing import CALL_LEVEL, CONSTANT_LEVEL
 from einweave.semiring import Array
+from einweave.threads import in_rounds
 
 WATCHED_SECONDS = 0.05  # A run predicted to be shorter is queued all at once, in silence.
 WORK_PER_LAUNCH = 1 << 27  # the multiply-adds that a GPU could have done in that time
@@ -99,9 +101,30 @@ def execute(
     is_paused: bool = False,
 ) -> Any:
     """Run every slice in one go, and return what is made of constants."""
+    if binding.abreast > 1:
+        return _execute_abreast(binding, arrays, kept)
     with contextlib.closing(Execution(binding, arrays, kept)) as execution:
         execution.run(range(binding.loops.slices), reverse, is_paused)
         return execution.kept
+
+
+def _execute_abreast(binding: Binding, arrays: Sequence[Array], kept: Any) -> Any:
+    """Each arena takes some whole sums at a turn, and writes its own blocks of the result."""
+    loops, abreast = binding.loops, binding.abreast
+    sums = loops.slices // loops.parts
+    turns = min(sums, abreast * math.ceil(binding.seconds / RANGE_SECONDS))
+
+    def take(execution: Execution, turn: int) -> None:
+        start, stop = (sums * each // turns * loops.parts for each in (turn, turn + 1))
+        execution.run(range(start, stop))
+
+    with contextlib.ExitStack() as stack:
+        executions = [
+            stack.enter_context(contextlib.closing(Execution(binding, arrays, kept, i > 0)))
+            for i in range(abreast)
+        ]
+        collections.deque(in_rounds(take, executions, range(turns)), maxlen=0)
+        return executions[0].kept
 
 
 def _courier(binding: Binding, run: Run) -> HostLink | Copier:
@@ -126,15 +149,17 @@ class _Blocks:
         for slot in binding.direct_slots:
             if slot in given:
                 run.point(slot, arrays[slot - RESULT_SLOT])
-        self._moving = [slot for slot in binding.moving_slots if slot in given]
+        self._starts: dict[Label, int] = {}  # where the slots stand along each sliced label
 
     def aim(self, view: Array, box: Mapping[Label, slice]) -> None:
         """Let an array stand for just this box of the view of the result."""
         self._views[0] = view
         self._corner = {label: values.start for label, values in box.items()}
-        self._moving = self._binding.moving_slots
         if RESULT_SLOT in self._binding.direct_slots:
             self._run.point(RESULT_SLOT, view)
+            for label, strides in self._binding.block_strides.items():
+                ahead = self._starts.get(label, 0) - self._corner[label]
+                self._run.shift(RESULT_SLOT, ahead * strides.get(RESULT_SLOT, 0))
 
     def of(self, slots: Iterable[int], now: Slice) -> list[Array]:
         if not now.blocks:
@@ -144,8 +169,11 @@ class _Blocks:
         return [self._ports[i].block(self._views[i], now.blocks if i else in_box) for i in places]
 
     def point(self, now: Slice) -> None:
-        for slot, block in zip(self._moving, self.of(self._moving, now), strict=True):
-            self._run.point(slot, block)
+        for label, block in now.blocks.items():
+            if ahead := block.start - self._starts.get(label, 0):
+                self._starts[label] = block.start
+                for slot, stride in self._binding.block_strides[label].items():
+                    self._run.shift(slot, ahead * stride)
 
     def _from_corner(self, now: Slice) -> Mapping[Label, slice]:
         return {

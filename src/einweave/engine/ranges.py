@@ -23,6 +23,7 @@ from einweave.engine.job import Job
 from einweave.engine.sums import Sum
 from einweave.network import Label, Shape
 from einweave.semiring import Array
+from einweave.threads import in_rounds
 
 
 class Partial(NamedTuple):
@@ -54,6 +55,30 @@ class Source(abc.ABC):
 
 
 Opener = Callable[[Work, Any, bool], Source]  # also takes `kept` and `is_quiet`, for its execution
+
+
+def open_source(opener: Opener, work: Work, kept: Any, is_quiet: bool) -> Source:
+    if work.binding.abreast > 1:
+        return _Abreast(opener, work, kept, is_quiet)
+    return opener(work, kept, is_quiet)
+
+
+class _Abreast(Source):
+    """Several sources that need no hints, each on a thread of its own."""
+
+    def __init__(self, opener: Opener, work: Work, kept: Any, is_quiet: bool) -> None:
+        self._sources = [opener(work, kept, is_quiet or i > 0) for i in range(work.binding.abreast)]
+        self.execution = self._sources[0].execution
+
+    def partials(self, numbers: range, hint: Array | None) -> Iterator[Partial]:
+        def make(source: Source, number: int) -> Partial:
+            return next(source.partials(range(number, number + 1), None))
+
+        return in_rounds(make, self._sources, numbers)
+
+    def close(self) -> None:
+        for source in self._sources:
+            source.close()
 
 
 class Total(abc.ABC):
@@ -100,7 +125,7 @@ def run_here(sweep: Sweep, kept: Any = None, after_each: Callable[[], None] = la
     """Join the ranges that are left, and return what is made of constants."""
     total = sweep.total
     numbers = range(total.joined, total.binding.loops.ranges)
-    with contextlib.closing(sweep.source(sweep.work, kept, False)) as source:
+    with contextlib.closing(open_source(sweep.source, sweep.work, kept, False)) as source:
         for partial in source.partials(numbers, total.hint(numbers.start)):
             is_joined = total.join(partial)
             assert is_joined  # No range began before the last was joined.

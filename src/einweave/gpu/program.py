@@ -125,6 +125,9 @@ class GpuRun(Run):
     def point(self, slot: int, array: Array) -> None:
         self._bases[slot] = array.data.ptr
 
+    def shift(self, slot: int, size_bytes: int) -> None:
+        self._bases[slot] += size_bytes
+
     def array(self, at: Address, size_bytes: int) -> Array:
         memory = self._blocks[at.slot] + at.offset_bytes
         return self._cupy.ndarray((size_bytes // self._dtype.itemsize,), self._dtype, memory)

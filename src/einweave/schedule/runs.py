@@ -18,6 +18,7 @@ Deliver = Callable[[Array, Array], object]  # converts one piece into another
 class Allowance(NamedTuple):
     limit_bytes: float = math.inf  # for everything
     workspace_bytes: float = math.inf  # for one kernel's scratch
+    threads: float = math.inf
 
 
 class Needs(NamedTuple):
@@ -51,6 +52,10 @@ class Run(abc.ABC):
     @abc.abstractmethod
     def point(self, slot: int, array: Array) -> None:
         """Let a slot stand for an array's first element."""
+
+    @abc.abstractmethod
+    def shift(self, slot: int, size_bytes: int) -> None:
+        """Move a slot on through its array, or back."""
 
     @abc.abstractmethod
     def array(self, at: Address, size_bytes: int) -> Array:

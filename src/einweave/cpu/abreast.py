@@ -1,0 +1,50 @@
+"""How many slices to run side by side, each on one thread and in an arena of its own.
+
+That pays where steps are too short to share out, but slices are long beside their Python.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from einweave.cpu.rates import ThreadedRates
+from einweave.schedule.matrix import MatrixProduct
+from einweave.schedule.program import Schedule
+from einweave.search import SlicedTree
+
+LARGEST_ARENA_BYTES = 16 << 20  # The steps that fill more are long enough to share out.
+LONGEST_TURN_SECONDS = 2  # Ctrl-C waits for the other threads to finish theirs.
+MOST_UNTHREADED_BLAS_WORK = 1 << 18  # Past this, OpenBLAS wakes its own threads.
+SECONDS_PER_LAUNCH = 3e-5  # when threads hand the GIL to each other
+SCALING, LEAST_GAIN = 0.8, 1.2
+
+
+def count_abreast(
+    sliced: SlicedTree, schedule: Schedule[Any], rates: ThreadedRates, turns: int, most: int
+) -> int:
+    """Up to `most`, for slices that can be dealt out in so many `turns`."""
+    most = min(most, rates.threads, turns)
+    if most < 2 or schedule.arena_bytes > LARGEST_ARENA_BYTES or _wakes_blas(schedule, rates):
+        return 1
+    shared, alone = (
+        [cost.seconds for cost in sliced.step_costs(each)]
+        for each in (rates, replace(rates, threads=1))
+    )
+    whens = (stage.when for stage in schedule.stages)
+    launches = sum(sliced.runs[when.level] / 2 ** when.mask.bit_count() for when in whens)
+    most = int(min(most, sum(alone) / (SECONDS_PER_LAUNCH * launches)))  # More would only queue.
+    if most < 2 or sum(alone) / turns > LONGEST_TURN_SECONDS:
+        return 1
+    rounds = -(-turns // most)
+    abreast = -(-turns // rounds)
+    # Each arena makes for itself whatever is held while the inner loops go round.
+    runs = (sliced.runs[level] for level in sliced.levels[len(sliced.tree.network.inputs) :])
+    seconds = sum(x * rounds / min(turns, max(n, rounds)) for x, n in zip(alone, runs, strict=True))
+    return abreast if LEAST_GAIN * seconds * abreast ** (1 - SCALING) < sum(shared) else 1
+
+
+def _wakes_blas(schedule: Schedule[Any], rates: ThreadedRates) -> bool:
+    return rates.blas_threads > 1 and any(
+        isinstance(launch.kernel, MatrixProduct) and stage.work > MOST_UNTHREADED_BLAS_WORK
+        for stage in schedule.stages
+        for launch in stage.launches
+    )
