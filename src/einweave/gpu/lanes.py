@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from einweave.semiring import Array
 
 CHUNK_BYTES = 8 << 20  # Smaller ones wait for Python, and larger ones pin more for little gain.
 MOST_LANES = 16
-
-Done = TypeVar("Done")
 
 
 class Lane(NamedTuple):
@@ -36,18 +34,18 @@ class Lanes:
         self._gpu, self._mine = gpu, threading.local()
         self._threads = ThreadPoolExecutor(min(host.thread_count(), MOST_LANES), "einweave-copy")
 
-    def submit(self, copy: Callable[[Lane], Done]) -> Future[Done]:
+    def submit(self, copy: Callable[[Lane], None]) -> Future[None]:
         return self._threads.submit(_work, self._gpu, self._mine, copy)
 
 
-def _work(gpu: int, mine: threading.local, copy: Callable[[Lane], Done]) -> Done:
+def _work(gpu: int, mine: threading.local, copy: Callable[[Lane], None]) -> None:
     if not hasattr(mine, "lane"):
         cuda = runtime.cupy().cuda
         cuda.Device(gpu).use()
         memory = cuda.PinnedMemory(CHUNK_BYTES)  # Not from CuPy's pool, so that it can be freed.
         pinned = np.ctypeslib.as_array((ctypes.c_uint8 * CHUNK_BYTES).from_address(memory.ptr))
         mine.lane = Lane(pinned, cuda.Stream(non_blocking=True), memory)
-    return copy(mine.lane)
+    copy(mine.lane)
 
 
 _lanes: dict[tuple[int, bool, int], Lanes] = {}

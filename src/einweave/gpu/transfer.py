@@ -78,7 +78,7 @@ class HostLink:
         self._memory = memory  # A copy that an interrupt leaves running keeps it from being reused.
         self._coding, self._stream, self._inbox, self._outbox = coding, stream, inbox, outbox
         # Only these may hold a copy: through its error's traceback, it would keep the run's memory.
-        self._uploads: collections.deque[tuple[Future[Any], int, int, int]] = collections.deque()
+        self._uploads: collections.deque[tuple[Future[None], int, int, int]] = collections.deque()
         self._downloads: collections.deque[Future[None]] = collections.deque()
 
     def load(self, buffer: Array, blocks: Sequence[Array], encode: Deliver) -> None:
@@ -94,7 +94,7 @@ class HostLink:
             blocks[0], buffer.data.ptr, self._slot_bytes
         ):
             if not self._inbox:
-                slot, free = address, free or _mark(self._stream)
+                slot, free = address, free or self._mark()
             else:
                 if not self._slots:
                     self._collect()
@@ -120,7 +120,7 @@ class HostLink:
         if self._outbox:
             _on_device(self._outbox.start, address, block.size * buffer.itemsize, self._stream)
             address = self._outbox.start
-        lanes, ready = lanes_for(buffer.device.id, is_upload=False), _mark(self._stream)
+        lanes, ready = lanes_for(buffer.device.id, is_upload=False), self._mark()
         for chunk, source, _ in self._chunks(block, address, CHUNK_BYTES):
             self._downloads.append(
                 lanes.submit(functools.partial(self._fetch, chunk, source, ready, deliver))
@@ -138,9 +138,6 @@ class HostLink:
         """After an error or Ctrl-C, drop the copies that have not begun and wait for the rest."""
         if copies := [*(upload[0] for upload in self._uploads), *self._downloads]:
             wait([copy for copy in copies if not copy.cancel()])
-            for upload, *_ in self._uploads:
-                if not (upload.cancelled() or upload.exception()):
-                    upload.result().synchronize()
             self._uploads.clear()
             self._downloads.clear()
 
@@ -152,26 +149,24 @@ class HostLink:
     @functools.cached_property
     def _slots(self) -> collections.deque[tuple[int, Any]]:
         """Each slot of the inbox that no upload has, and the event after which it is free."""
-        now, size = _mark(self._stream), self._slot_bytes
+        now, size = self._mark(), self._slot_bytes
         return collections.deque((slot, now) for slot in self._inbox[: -size + 1 : size])
 
     def _collect(self) -> None:
-        """Once the oldest upload is on its way, have the kernels' stream await it and take it."""
-        self._stream.wait_event(self._uploads[0][0].result())
+        """Wait for the oldest upload, and have the kernels' stream take it from the inbox."""
+        self._uploads[0][0].result()
         _, slot, address, size_bytes = self._uploads.popleft()
         if slot != address:
             _on_device(address, slot, size_bytes, self._stream)
-            self._slots.append((slot, _mark(self._stream)))
+            self._slots.append((slot, self._mark()))
 
-    def _send(self, chunk: Array, address: int, free: Any, encode: Deliver, lane: Lane) -> Any:
-        """Gives the event of its arrival. To wait for that would idle the bus between blocks."""
-        lane.stream.synchronize()
+    def _send(self, chunk: Array, address: int, free: Any, encode: Deliver, lane: Lane) -> None:
         pinned = self._shaped(lane.pinned, chunk)
         encode(chunk, pinned)
         if not free.done:
             free.synchronize()
         to_device(address, pinned, lane.stream)
-        return _mark(lane.stream)
+        lane.stream.synchronize()
 
     def _fetch(self, chunk: Array, address: int, ready: Any, deliver: Deliver, lane: Lane) -> None:
         pinned = self._shaped(lane.pinned, chunk)
@@ -199,10 +194,9 @@ class HostLink:
             like.shape
         )
 
-
-def _mark(stream: Any) -> Any:
-    """An event after all that is queued. Threads that wait for it sleep, and do not spin."""
-    return stream.record(runtime.cupy().cuda.Event(block=True, disable_timing=True))
+    def _mark(self) -> Any:
+        """An event after all that is queued. Threads that wait for it sleep, and do not spin."""
+        return self._stream.record(runtime.cupy().cuda.Event(block=True, disable_timing=True))
 
 
 def _encoded(block: Array, dtype: np.dtype[Any], encode: Deliver) -> Array:
