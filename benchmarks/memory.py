@@ -77,8 +77,8 @@ def slices(arguments):
         compare(f"{path.stem} = {free(*operands):g}", free, tight, operands, synchronise)
 
 
-def pinned_seconds(arrays, chunk_bytes=8 * MIB):
-    """Moving arrays to the GPU once, with every core filling and sending a pinned buffer."""
+def pinned_move(arrays, chunk_bytes=8 * MIB):
+    """A function that moves arrays to the GPU once, each core by a pinned buffer."""
     import cupy
     import cupyx
 
@@ -100,8 +100,8 @@ def pinned_seconds(arrays, chunk_bytes=8 * MIB):
             target.set(pinned, stream)
             stream.synchronize()
 
-    with ThreadPoolExecutor(len(lanes)) as pool:
-        return median_seconds({"": lambda: list(pool.map(send, range(len(lanes))))}, 3)[""]
+    pool = ThreadPoolExecutor(len(lanes))
+    return lambda: list(pool.map(send, range(len(lanes))))
 
 
 def streaming(arguments):
@@ -110,7 +110,7 @@ def streaming(arguments):
     side, rng = 44_800, cupy.random.default_rng(0)
     resident = [rng.integers(-2, 3, (side, side), "i1").astype("f4") for _ in range(2)]
     operands = [x.get() for x in resident]
-    moving = pinned_seconds(operands)
+    move = pinned_move(operands)
     for equation in ("ij,ij->i", "ij,ji->j", "ij,jk->ik"):
         want = ew.einsum(equation, *resident)
         plan = ew.plan(equation, *operands, device="gpu", memory_limit=2 * GIB)
@@ -120,8 +120,10 @@ def streaming(arguments):
                 equation, *resident, out=want
             ),
             "streamed": lambda plan=plan, out=out: plan(*operands, out=out),
+            "moving": move,
         }
-        seconds = median_seconds(runs, 1 if want.ndim == 2 else 3, synchronise)
+        seconds = median_seconds(runs, 1 if want.ndim == 2 else 5, synchronise)
+        moving = seconds["moving"]
         assert (cupy.asarray(out) == want).all()
         print(
             f"{equation}: streamed {seconds['streamed']:.3f} s, kernels {seconds['kernels']:.3f} s,"

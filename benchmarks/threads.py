@@ -2,6 +2,7 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -30,6 +31,20 @@ def batch_of_rings(count=1024, length=100, side=48):
     return network, [np.random.default_rng(0).standard_normal((count, side, side), "f4")] * length
 
 
+def ceiling(counts, side=1536):
+    """What the machine gains when its cores share nothing: each makes a product of its own."""
+    os.environ["EINWEAVE_THREADS"] = "1"
+    network, operands = product(side)
+    plan = ew.plan(network, *operands, semiring="max-plus")
+    with ThreadPoolExecutor(max(counts)) as pool:
+        runs = {
+            n: lambda n=n: list(pool.map(lambda _: plan(*operands), range(n))) for n in (1, *counts)
+        }
+        seconds = median_seconds(runs, 5)
+    gains = (f"{n * seconds[1] / seconds[n]:.2f}x on {n}" for n in counts)
+    print("independent products:", ", ".join(gains), flush=True)
+
+
 def scaling(name, network, operands, counts, optimize="greedy", **options):
     def on(threads):
         os.environ["EINWEAVE_THREADS"] = str(threads)
@@ -50,6 +65,7 @@ def scaling(name, network, operands, counts, optimize="greedy", **options):
 
 if __name__ == "__main__":
     counts = list(map(int, sys.argv[1:]))
+    ceiling(counts)
     for side in (256, 1536, 3072):
         scaling(f"max-plus {side}^3", *product(side), counts)
     operands, labels = networks.max_plus_network(networks.DEMO_GRAPH)
