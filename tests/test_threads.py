@@ -90,6 +90,23 @@ def test_every_thread_is_woken_from_sleep(monkeypatch):
         time.sleep(0.05)
 
 
+def test_other_threads_keep_the_callers_floating_point_settings(monkeypatch):
+    monkeypatch.setenv("EINWEAVE_THREADS", "2")
+    both = threading.Barrier(2, timeout=30)
+    with np.errstate(over="raise"):
+        settings = threads.parallel_map(lambda _: (both.wait(), np.geterr()["over"])[1], range(2))
+    assert settings == ["raise"] * 2
+
+
+def test_a_child_gets_a_team_without_llvm_whose_lock_may_be_held_for_good(monkeypatch):
+    monkeypatch.setenv("EINWEAVE_THREADS", "2")
+    both = threading.Barrier(2, timeout=30)
+    threads.parallel_map(abs, range(2))
+    monkeypatch.setattr(machine_code, "load", None)
+    monkeypatch.setattr(threads.team, "_teams", {})
+    assert sorted(threads.parallel_map(lambda _: both.wait(), range(2))) == [0, 1]
+
+
 def test_work_is_done_where_no_thread_can_be_started(monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")

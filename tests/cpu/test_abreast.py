@@ -116,3 +116,31 @@ def test_a_ragged_label_leaves_short_steps_in_one_call_for_each_slice(monkeypatc
     matrices, traces = ring()
     assert_allclose(ring_plan(["b"])(*[matrices] * LENGTH), traces, atol=1e-9)
     assert len(launched) == -(-BATCH // 16)
+
+
+def test_costly_constants_are_not_made_in_every_arena(monkeypatch):
+    monkeypatch.setenv("EINWEAVE_THREADS", "3")
+    inputs = [("b", i, i + 1) for i in range(LENGTH)]
+    inputs += [(LENGTH, "w"), ("w", "x"), ("x", "y"), ("y", "z"), ("z", "w"), ("z", 0)]
+    ends = dict.fromkeys(range(LENGTH + 1), SIDE) | {"b": BATCH}
+
+    def arenas(side):
+        network = ew.Network(inputs, ["b"], ends | dict.fromkeys("wxyz", side))
+        options = {"semiring": "max-plus", "constants": range(LENGTH, len(inputs))}
+        plan = ew.plan(network, slices={"b": 16}, optimize="greedy", **options)
+        return len(plan._runner.binding(plan._arrays).abreast)
+
+    assert (arenas(4), arenas(700)) == (3, 0)
+
+
+def test_a_checkpoint_holds_no_more_of_the_result_for_more_threads(
+    always_abreast, monkeypatch, tmp_path
+):
+    x, peaks = np.ones((300, 300)), []
+    for count in (1, 3):
+        monkeypatch.setattr(binding, "count_abreast", lambda *_, count=count: count)
+        plan = ew.plan("ij,j->ij", x, x[0], slices={"j": 30})
+        plan.on(None, tmp_path / f"warm{count}")(x, x[0])
+        saved = plan.on(None, tmp_path / f"{count}")
+        peaks.append(peak_on_host(functools.partial(saved, x, x[0]))[1])
+    assert peaks[1] < peaks[0] + x.nbytes / 2

@@ -17,7 +17,7 @@ from einweave.cluster.shipment import Shipment
 from einweave.cluster.workers import version_error
 from einweave.engine import memory
 from einweave.engine.binding import Binding
-from einweave.engine.ranges import Partial, Source, open_source
+from einweave.engine.ranges import Partial, Source
 from einweave.errors import ClusterError, DeviceError, MemoryLimitError
 from einweave.semiring import Array
 
@@ -80,7 +80,7 @@ class Resident(WorkerPlugin):  # type: ignore[misc]
         shipment: Shipment = pickle.loads(self._shipment)
         work = shipment.unpacked()
         memory.require(work.binding.needs.peak_bytes, work.binding.device)
-        source = open_source(shipment.source, work, None, True)
+        source = shipment.source(work, None, True)
         self._binding, self._shipment = work.binding, b""
         return source
 

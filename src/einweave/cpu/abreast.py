@@ -12,7 +12,7 @@ from einweave.schedule.program import Schedule
 from einweave.search import SlicedTree
 
 LARGEST_ARENA_BYTES = 16 << 20  # The steps that fill more are long enough to share out.
-LONGEST_TURN_SECONDS = 2  # Ctrl-C waits for the other threads to finish theirs.
+LONGEST_TURN_SECONDS = 1  # going forwards. Ctrl-C waits for the other threads to finish theirs.
 MOST_UNTHREADED_BLAS_WORK = 1 << 18  # Past this, OpenBLAS wakes its own threads.
 SECONDS_PER_LAUNCH = 3e-5  # when threads hand the GIL to each other
 SCALING, LEAST_GAIN = 0.8, 1.2
@@ -23,23 +23,26 @@ def count_abreast(
 ) -> int:
     """Up to `most`, for slices that can be dealt out in so many `turns`."""
     most = min(most, rates.threads, turns)
-    if most < 2 or schedule.arena_bytes > LARGEST_ARENA_BYTES or _wakes_blas(schedule, rates):
+    if most < 2 or schedule.size_bytes > LARGEST_ARENA_BYTES or _wakes_blas(schedule, rates):
         return 1
-    shared, alone = (
-        [cost.seconds for cost in sliced.step_costs(each)]
-        for each in (rates, replace(rates, threads=1))
-    )
+    # Each arena makes for itself whatever is held while inner loops go round, constants included.
+    sliced = replace(sliced, constants=frozenset()) if sliced.constants else sliced
+    runs = [sliced.runs[level] for level in sliced.levels[len(sliced.tree.network.inputs) :]]
+    alone = [cost.seconds for cost in sliced.step_costs(replace(rates, threads=1))]
+
+    def seconds_for(rounds: int) -> float:
+        return sum(
+            x * rounds / min(turns, max(n, rounds)) for x, n in zip(alone, runs, strict=True)
+        )
+
     whens = (stage.when for stage in schedule.stages)
     launches = sum(sliced.runs[when.level] / 2 ** when.mask.bit_count() for when in whens)
     most = int(min(most, sum(alone) / (SECONDS_PER_LAUNCH * launches)))  # More would only queue.
-    if most < 2 or sum(alone) / turns > LONGEST_TURN_SECONDS:
+    if most < 2 or seconds_for(1) > LONGEST_TURN_SECONDS:
         return 1
-    rounds = -(-turns // most)
-    abreast = -(-turns // rounds)
-    # Each arena makes for itself whatever is held while the inner loops go round.
-    runs = (sliced.runs[level] for level in sliced.levels[len(sliced.tree.network.inputs) :])
-    seconds = sum(x * rounds / min(turns, max(n, rounds)) for x, n in zip(alone, runs, strict=True))
-    return abreast if LEAST_GAIN * seconds * abreast ** (1 - SCALING) < sum(shared) else 1
+    abreast = -(-turns // (rounds := -(-turns // most)))
+    shared = sum(cost.seconds for cost in sliced.step_costs(rates))
+    return abreast if LEAST_GAIN * seconds_for(rounds) * abreast ** (1 - SCALING) < shared else 1
 
 
 def _wakes_blas(schedule: Schedule[Any], rates: ThreadedRates) -> bool:

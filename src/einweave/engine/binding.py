@@ -3,7 +3,7 @@
 import functools
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,13 +70,13 @@ class Binding:
     ports: tuple[Port, ...]  # by slot, from the result's on
     loops: Loops
     is_joined: bool  # Whether even a run in one process goes a range at a time.
-    abreast: int  # how many arenas take slices side by side
     program: Program
     piece: int
     limit_bytes: float
     needs: Needs  # on the device, beyond operands and a result that live there
     forward: list[Layout]  # of the tree's tensors, for a descent
     tuning: Tuning
+    abreast: tuple["Binding", ...] = ()  # one for each thread, if slices gain by going side by side
 
     @property
     def is_streamed(self) -> bool:
@@ -212,26 +212,29 @@ def bind(
     downloads = loops.slices // loops.parts if _is_streamed(arrays.home, device) else 0
     tuning = dict(contraction.tuning)
     program_for = functools.partial(device.program, steps, arithmetic, len(ports) - 1, tuning)
-    program, abreast = program_for(allowance, downloads), 1
+    program = program_for(allowance, downloads)
     needs = program.needs.with_more(aside_bytes)
-    if arrays.home == device == CPU and (turns := _turns(loops, walk, is_joined)) > 1:
-        most = int(min(turns, limit_bytes / needs.least_bytes))
-        rates = predicted_rates(arithmetic)
-        abreast = count_abreast(sliced, program.schedule, rates, turns, most)
-    if abreast > 1:
-        share = allowance._replace(limit_bytes=limit_bytes / abreast - aside_bytes, threads=1)
-        program = program_for(share, downloads)
-        needs = program.needs.with_more(aside_bytes)
-        needs = needs._replace(peak_bytes=abreast * needs.peak_bytes)
-    settled = abreast, program, piece, limit_bytes, needs, forward, tuning
-    return Binding(sliced, arrays, device, ports, loops, is_joined, *settled)
+    settled = piece, limit_bytes, needs, forward, tuning
+    binding = Binding(sliced, arrays, device, ports, loops, is_joined, program, *settled)
+    if (abreast := _count_abreast(binding)) == 1:
+        return binding
+    alone = replace(binding, program=program_for(allowance._replace(threads=1), downloads))
+    needs = needs._replace(peak_bytes=max(needs.peak_bytes, abreast * needs.least_bytes))
+    return replace(binding, needs=needs, abreast=(alone,) * abreast)
 
 
-def _turns(loops: Loops, walk: Walk | None, is_joined: bool) -> int:
-    """The parts of a run that wait for no other: its ranges, or else its whole sums."""
-    if walk:  # A descent is mostly Python, and a walk that is not joined adds in place.
-        return loops.ranges if is_joined and walk.derivative is not Derivative.CHOICE else 1
-    return loops.ranges if is_joined else loops.slices // loops.parts
+def _count_abreast(binding: Binding) -> int:
+    """The turns that threads take are ranges, or else whole sums."""
+    arrays, loops = binding.arrays, binding.loops
+    if loops.slices == 1 or not arrays.home == binding.device == CPU:
+        return 1
+    # A descent is mostly Python, and a walk that is not joined adds in place.
+    if arrays.walk and (arrays.walk.derivative is Derivative.CHOICE or not binding.is_joined):
+        return 1
+    turns = loops.ranges if binding.is_joined else loops.slices // loops.parts
+    most = int(min(turns, binding.limit_bytes / binding.needs.least_bytes))
+    rates = predicted_rates(arrays.coding.arithmetic)
+    return count_abreast(binding.sliced, binding.program.schedule, rates, turns, most)
 
 
 def partial_bytes_of(sliced: SlicedTree, arrays: Arrays) -> int:

@@ -101,18 +101,16 @@ def execute(
     is_paused: bool = False,
 ) -> Any:
     """Run every slice in one go, and return what is made of constants."""
-    if binding.abreast > 1:
-        return _execute_abreast(binding, arrays, kept)
     with contextlib.closing(Execution(binding, arrays, kept)) as execution:
         execution.run(range(binding.loops.slices), reverse, is_paused)
         return execution.kept
 
 
-def _execute_abreast(binding: Binding, arrays: Sequence[Array], kept: Any) -> Any:
+def execute_abreast(binding: Binding, arrays: Sequence[Array], kept: Any) -> Any:
     """Each arena takes some whole sums at a turn, and writes its own blocks of the result."""
-    loops, abreast = binding.loops, binding.abreast
+    loops = binding.loops
     sums = loops.slices // loops.parts
-    turns = min(sums, abreast * math.ceil(binding.seconds / RANGE_SECONDS))
+    turns = min(sums, len(binding.abreast) * math.ceil(binding.seconds / RANGE_SECONDS))
 
     def take(execution: Execution, turn: int) -> None:
         start, stop = (sums * each // turns * loops.parts for each in (turn, turn + 1))
@@ -120,8 +118,8 @@ def _execute_abreast(binding: Binding, arrays: Sequence[Array], kept: Any) -> An
 
     with contextlib.ExitStack() as stack:
         executions = [
-            stack.enter_context(contextlib.closing(Execution(binding, arrays, kept, i > 0)))
-            for i in range(abreast)
+            stack.enter_context(contextlib.closing(Execution(each, arrays, kept, is_quiet=i > 0)))
+            for i, each in enumerate(binding.abreast)
         ]
         collections.deque(in_rounds(take, executions, range(turns)), maxlen=0)
         return executions[0].kept

@@ -7,6 +7,7 @@ and a total's arrays are all that it takes to stop and go on later.
 
 import abc
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
@@ -57,17 +58,14 @@ class Source(abc.ABC):
 Opener = Callable[[Work, Any, bool], Source]  # also takes `kept` and `is_quiet`, for its execution
 
 
-def open_source(opener: Opener, work: Work, kept: Any, is_quiet: bool) -> Source:
-    if work.binding.abreast > 1:
-        return _Abreast(opener, work, kept, is_quiet)
-    return opener(work, kept, is_quiet)
-
-
 class _Abreast(Source):
     """Several sources that need no hints, each on a thread of its own."""
 
     def __init__(self, opener: Opener, work: Work, kept: Any, is_quiet: bool) -> None:
-        self._sources = [opener(work, kept, is_quiet or i > 0) for i in range(work.binding.abreast)]
+        self._sources = [
+            opener(work._replace(binding=each), kept, is_quiet or i > 0)
+            for i, each in enumerate(work.binding.abreast)
+        ]
         self.execution = self._sources[0].execution
 
     def partials(self, numbers: range, hint: Array | None) -> Iterator[Partial]:
@@ -123,9 +121,11 @@ class Venue(Protocol):
 
 def run_here(sweep: Sweep, kept: Any = None, after_each: Callable[[], None] = lambda: None) -> Any:
     """Join the ranges that are left, and return what is made of constants."""
-    total = sweep.total
+    work, opener, total, _ = sweep
+    if work.binding.abreast and work.binding.is_joined:  # Other partials' memory is not counted.
+        opener = functools.partial(_Abreast, opener)
     numbers = range(total.joined, total.binding.loops.ranges)
-    with contextlib.closing(open_source(sweep.source, sweep.work, kept, False)) as source:
+    with contextlib.closing(opener(work, kept, False)) as source:
         for partial in source.partials(numbers, total.hint(numbers.start)):
             is_joined = total.join(partial)
             assert is_joined  # No range began before the last was joined.

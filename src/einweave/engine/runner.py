@@ -17,7 +17,7 @@ from einweave.engine.brief import BriefRun
 from einweave.engine.cache import release_memory
 from einweave.engine.contraction import Contraction
 from einweave.engine.device import CPU, Device
-from einweave.engine.execution import execute
+from einweave.engine.execution import execute, execute_abreast
 from einweave.engine.planning import Planned, expected_arrays, plan_job
 from einweave.engine.progress import announce
 from einweave.engine.ranges import Blocks, Result, Sweep, Venue, Work, run_here
@@ -228,6 +228,8 @@ class Runner:
         if binding.is_joined or self.venue:
             work = Work(self.job.contraction, binding, [None, *operands])
             kept = self.sweep(Sweep(work, Blocks, Result(binding, result)), kept)
+        elif binding.abreast:
+            kept = execute_abreast(binding, [result, *operands], kept)
         else:
             kept = execute(binding, [result, *operands], kept)
         if constants:

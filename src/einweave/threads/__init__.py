@@ -1,4 +1,4 @@
-"""The one pool of threads, which CPU kernels, slices and the search share."""
+"""The one team of threads, which CPU kernels, slices and the search share."""
 
 from einweave.threads.mapping import in_rounds, parallel_map
 from einweave.threads.team import Job

@@ -1,6 +1,7 @@
 """Has the team call Python functions, which must spend their time outside the GIL to gain."""
 
 import collections
+import contextvars
 import ctypes
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +27,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     pending = collections.deque(enumerate(items))
     results: dict[int, Result] = {}
     errors: list[BaseException] = []
+    context = contextvars.copy_context()  # which has NumPy's `errstate`
 
     def work() -> bool:
         try:
@@ -37,7 +39,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
 
     def errand() -> None:
         try:
-            work()
+            context.copy().run(work)
         except BaseException as error:
             errors.append(error)
             pending.clear()

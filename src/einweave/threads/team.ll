@@ -52,12 +52,12 @@ ask:
   %answer = cmpxchg ptr %job.at, ptr null, ptr %job seq_cst seq_cst
   %was_free = extractvalue { ptr, i1 } %answer, 1
   br i1 %was_free, label %invite, label %work
-invite:
-  %index = phi i64 [ 1, %ask ], [ %following, %invite ]
+invite:  ; from the last seat down, since one that is awake may at once ring those after it
+  %previous = phi i64 [ %threads, %ask ], [ %index, %invite ]
+  %index = sub i64 %previous, 1
   %seat = getelementptr %Seat, ptr %seats, i64 %index
   store atomic i64 1, ptr %seat release, align 8
-  %following = add i64 %index, 1
-  %are_more = icmp slt i64 %following, %threads
+  %are_more = icmp sgt i64 %index, 1
   br i1 %are_more, label %invite, label %wake
 wake:
   call void @pass_on(ptr %seats, ptr %job, i64 0)

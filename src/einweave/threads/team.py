@@ -34,7 +34,7 @@ class Job(NamedTuple):
         After each time, `carry_on` is told how many have been claimed. No call is still running
         when this returns or raises, so the caller may free what they use.
         """
-        team, (kernel, arguments, bounds, scratch) = _team(os.getpid()), self
+        team, (kernel, arguments, bounds, scratch) = _team(), self
         shares = len(bounds) - 1
         sharing = shares, bounds.buffer_info()[0], team.muster(threads)
         words = array("q", (0, *sharing, scratch.start, scratch.step, kernel, *arguments))
@@ -73,11 +73,15 @@ class _Team:
         self._serve(self.seats, index)  # This frame keeps the seats and the code for good.
 
 
-@functools.cache
-def _team(process: int) -> _Team:
-    return _Team()  # Threads do not survive a fork.
+_teams: dict[int, _Team] = {}
 
 
+def _team() -> _Team:
+    process = os.getpid()  # Threads do not survive a fork.
+    return _teams.get(process) or _teams.setdefault(process, _Team())
+
+
+@functools.cache  # Code does, and in a child LLVM's lock may be held for good.
 def _load(symbol: str, arguments: int) -> Callable[..., None]:
     from einweave import machine_code  # Loading LLVM takes longer than importing all the rest.
 
