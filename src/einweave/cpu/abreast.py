@@ -3,6 +3,8 @@
 That pays where steps are too short to share out, but slices are long beside their Python.
 """
 
+import math
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +12,7 @@ from einweave.cpu.rates import ThreadedRates
 from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.program import Schedule
 from einweave.search import SlicedTree
+from einweave.search.slicing import block_count
 
 LARGEST_ARENA_BYTES = 16 << 20  # The steps that fill more are long enough to share out.
 LONGEST_TURN_SECONDS = 1  # going forwards. Ctrl-C waits for the other threads to finish theirs.
@@ -31,16 +34,16 @@ def count_abreast(
     alone = [cost.seconds for cost in sliced.step_costs(replace(rates, threads=1))]
 
     def seconds_for(rounds: int) -> float:
-        return sum(
-            x * rounds / min(turns, max(n, rounds)) for x, n in zip(alone, runs, strict=True)
-        )
+        shares = (rounds / min(turns, max(count, rounds)) for count in runs)
+        return math.fsum(map(operator.mul, alone, shares))
 
     whens = (stage.when for stage in schedule.stages)
     launches = sum(sliced.runs[when.level] / 2 ** when.mask.bit_count() for when in whens)
     most = int(min(most, sum(alone) / (SECONDS_PER_LAUNCH * launches)))  # More would only queue.
     if most < 2 or seconds_for(1) > LONGEST_TURN_SECONDS:
         return 1
-    abreast = -(-turns // (rounds := -(-turns // most)))
+    rounds = block_count(turns, most)
+    abreast = block_count(turns, rounds)
     shared = sum(cost.seconds for cost in sliced.step_costs(rates))
     return abreast if LEAST_GAIN * seconds_for(rounds) * abreast ** (1 - SCALING) < shared else 1
 
