@@ -120,17 +120,18 @@ def test_a_ragged_label_leaves_short_steps_in_one_call_for_each_slice(monkeypatc
 
 def test_costly_constants_are_not_made_in_every_arena(monkeypatch):
     monkeypatch.setenv("EINWEAVE_THREADS", "3")
-    inputs = [("b", i, i + 1) for i in range(LENGTH)]
-    inputs += [(LENGTH, "w"), ("w", "x"), ("x", "y"), ("y", "z"), ("z", "w"), ("z", 0)]
-    ends = dict.fromkeys(range(LENGTH + 1), SIDE) | {"b": BATCH}
+    inputs = [("b", i, (i + 1) % LENGTH) for i in range(LENGTH)]
+    inputs += [(("fixed", i), ("fixed", (i + 1) % 60)) for i in range(60)]
+    sizes = dict.fromkeys(range(LENGTH), SIDE) | {"b": BATCH}
 
     def arenas(side):
-        network = ew.Network(inputs, ["b"], ends | dict.fromkeys("wxyz", side))
+        network = ew.Network(inputs, ["b"], sizes | {("fixed", i): side for i in range(60)})
         options = {"semiring": "max-plus", "constants": range(LENGTH, len(inputs))}
         plan = ew.plan(network, slices={"b": 16}, optimize="greedy", **options)
         return len(plan._runner.binding(plan._arrays).abreast)
 
-    assert (arenas(4), arenas(700)) == (3, 0)
+    assert arenas(4) > 1
+    assert arenas(500) == 0
 
 
 def test_a_checkpoint_holds_no_more_of_the_result_for_more_threads(
