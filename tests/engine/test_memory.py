@@ -272,3 +272,13 @@ def test_a_large_result_starts_on_a_cache_line_in_repeated_calls_too():
     plan = ew.plan("ij->ji", a)
     results = [plan(a) for _ in range(4)]
     assert [result.ctypes.data % 64 for result in results] == [0] * 4
+
+
+def test_a_streamed_product_is_as_quick_as_with_the_widest_panel_held():
+    side, options = 44_800, {"device": "gpu", "memory_limit": "2 GiB"}
+    never_read = np.lib.stride_tricks.as_strided(np.zeros(1, "f4"), (side, side), (4 * side, 4))
+    found, by_hand = (
+        ew.plan("ij,jk->ik", never_read, never_read, slices=slices, **options).cost.seconds
+        for slices in (None, {"k": 6400, "i": 1024})
+    )
+    assert found <= 1.05 * by_hand

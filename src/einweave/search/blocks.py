@@ -99,7 +99,7 @@ class _Slicer:
         while untried and self._model.effort - began < effort_worth(best.seconds):
             label = untried.pop()
             lengths = self._lengths(best.blocks, label)
-            for growth in (1.4, 2, 4, math.inf):
+            for growth in (RUNG, 1.4, 2, 4, math.inf):
                 longer = next((n for n in lengths if n >= growth * best.blocks[label]), lengths[-1])
                 trial = self._lengthen(self.shorten(self._with(best, label, longer), label))
                 if not trial.excess and (best.excess or trial.price < best.price):
