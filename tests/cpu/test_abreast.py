@@ -77,7 +77,7 @@ def test_a_limit_with_room_for_one_arena_gets_one(threads_seen, monkeypatch):
 def test_products_that_wake_blas_are_left_to_it(threads_seen, monkeypatch):
     monkeypatch.setenv("EINWEAVE_THREADS", "4")
     monkeypatch.setattr(ew.host, "blas_thread_count", lambda: 4)
-    x = np.random.default_rng(0).random((200, 80, 80))
+    x = np.random.default_rng(0).random((200, 160, 160))
     assert_allclose(ew.plan("bij,bjk,bkl->bil", x, x, x, slices={"b": 1})(x, x, x), x @ x @ x)
     assert len(threads_seen) == 1
 
