@@ -8,7 +8,7 @@ same cache may already hold the fast path's family of shapes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,30 +35,23 @@ def dispatch(
     request: Request | None = None,
 ) -> Array:
     """Contract any library's arrays."""
-    if may_be_fast := request is None and out is None and len(operands) <= MAX_OPERANDS:
-        parts = [call]
-        for x in operands:
-            if type(x) is not np.ndarray:
-                break
-            parts += x.shape, x.strides, x.dtype
-        else:
-            if (run := cache.get(key := tuple(parts))) is None:
-                run = _fast_path(cache, call, operands) or _general_way(call, operands)
-                cache.put(key, run)
-            if (result := run(*operands)) is not None:
-                return result
+    may_be_fast = request is None and out is None and len(operands) <= MAX_OPERANDS
+    if may_be_fast and (result := _on_host(cache, call, operands)) is not None:
+        return result
     library = library_for(operands, out)
     if library.is_autocasting() and request is None and out is None:
         operands = library.autocast(request_for(call), operands)
     traits, addresses = library.launch_key(operands) if out is None else (None, ())
-    run = cache.get((call, traits)) if traits else None
-    if run and (result := run(operands, addresses)) is not None:
-        return result
-    if may_be_fast and _is_usual(*call) and (views := library.host_views(operands)):
-        key = call, *[(x.shape, x.strides, x.dtype) for x in views]
-        if (run := cache.get(key)) is None:
-            cache.put(key, run := _fast_path(cache, call, views) or _decline)
-        if (result := run(*views)) is not None:
+    if traits:
+        if (run := cache.get(key := (call, traits))) is None:
+            if resolved := library.resolved(operands):
+                return dispatch(cache, call, resolved, out, request)
+            run = library.cached_launch(request or request_for(call), operands)
+            cache.put(key, run := run or _decline)
+        if (result := run(operands, addresses)) is not None:
+            return result
+    if may_be_fast and (views := library.host_views(operands)):
+        if (result := _on_host(cache, call, views)) is not None:
             return library.from_host_result(result)
     request = request_for(call) if request is None else request
     result = library.contract(request, operands, out)
@@ -81,9 +74,17 @@ def request_for(call: Call) -> Request:
     return interop.Request.for_einsum(*call)
 
 
-def _general_way(call: Call, operands: Sequence[Any]) -> Callable[..., Any]:
-    library, request = library_for(operands, None), request_for(call)
-    return lambda *given: library.contract(request, given, None)
+def _on_host(cache: BoundedCache[Any], call: Call, operands: Sequence[Any]) -> Array | None:
+    """Run a short call on plain NumPy arrays, in NumPy's own functions or the strided kernels."""
+    parts = [call]
+    for x in operands:
+        if type(x) is not np.ndarray:
+            return None
+        parts += x.shape, x.strides, x.dtype
+    if (run := cache.get(key := tuple(parts))) is None:
+        run = _fast_path(cache, call, operands) or request_for(call).host_function(operands)
+        cache.put(key, run := run or _decline)
+    return run(*operands)
 
 
 def _decline(*operands: Any) -> None:

@@ -12,6 +12,7 @@ from einweave._support.arrays import check_dense
 from einweave.backends.device import CPU, Device, Gpu
 from einweave.errors import ArgumentError, DeviceError, EinweaveError, reason_for
 from einweave.network import Shape
+from einweave.schedule.arena import start_of
 from einweave.schedule.layout import dense_strides
 from einweave.semiring import WIDEST_LOAD_BYTES, Array
 
@@ -130,7 +131,7 @@ def strided(
 
 
 def address_of(array: Array) -> int:
-    return int(array.data.ptr if is_on_gpu(array) else array.ctypes.data)
+    return start_of(array) if isinstance(array, np.ndarray) else int(array.data.ptr)
 
 
 def may_overlap(first: Array, second: Array) -> bool:

@@ -5,18 +5,32 @@ import math
 import re
 import sys
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from einweave._support import host
 from einweave.backends.cpu import rates as cpu_rates
 from einweave.backends.cpu import workspace
 from einweave.backends.cpu.interpreter import InterpretedProgram
-from einweave.backends.cuda import compiler, copy_threads, libraries, pool, runtime, transfer
+from einweave.backends.cuda import (
+    capture,
+    compiler,
+    copy_threads,
+    libraries,
+    pool,
+    runtime,
+    transfer,
+)
 from einweave.backends.cuda import config as gpu_config
 from einweave.backends.cuda import families as gpu_families
 from einweave.backends.cuda.config import GpuConfig
 from einweave.backends.cuda.program import GpuProgram
+from einweave.backends.cuda.strided import GpuStridedKernels
+from einweave.backends.strided import StridedKernels
 from einweave.errors import ArgumentError, DeviceError
 from einweave.network import Network
+from einweave.schedule.arena import allocate_aligned, start_of
 from einweave.schedule.program import Tuning
 from einweave.schedule.runs import Limits, Program
 from einweave.schedule.step import Step, Transfer
@@ -30,6 +44,7 @@ SURE_SHARE = 1 / 64  # So little of what the host had a moment ago is still ther
 # Under such a limit the compiler's own memory matters. It then comes with the first plan, and not
 # with whichever later call first misses the disk cache.
 TIGHT_LIMIT_BYTES = 256 << 20
+LOOKS_AT_VALUES = "this semiring checks the values of such operands"  # which a graph cannot replay
 
 
 @dataclass(frozen=True)
@@ -52,6 +67,22 @@ class Cpu:
 
     def give_back(self, freed_bytes: int) -> None:
         workspace.release(freed_bytes)
+
+    def current_stream(self) -> int:
+        return 0
+
+    def refuse_capture(self, cause: str) -> None:
+        pass
+
+    def allocate(self, size_bytes: int) -> tuple[object, int]:
+        """Give memory for one run: its owner, and its address."""
+        memory = allocate_aligned(size_bytes)
+        return memory, size_bytes and start_of(memory)
+
+    def strided_kernels(self, arithmetic: Arithmetic, stored: np.dtype[Any]) -> StridedKernels:
+        from einweave.backends.cpu.strided import CpuStridedKernels
+
+        return CpuStridedKernels(arithmetic)
 
     rates = staticmethod(cpu_rates.predicted_rates)
     search_rates = staticmethod(cpu_rates.search_rates)
@@ -114,6 +145,25 @@ class Gpu:
         """Return memory to the driver, if much has been freed that will not be used again."""
         if freed_bytes > pool.KEPT_BYTES and self.index in runtime.gpus_in_use():
             pool.release(self.index)
+
+    def current_stream(self) -> int:
+        return runtime.cupy().cuda.get_current_stream(self.index).ptr  # type: ignore[no-any-return]
+
+    def refuse_capture(self, cause: str) -> None:
+        """Raise if the caller is capturing a graph, which could not replay the host's part."""
+        if self.index in runtime.gpus_in_use() and capture.is_capturing(self.current_stream()):
+            raise DeviceError(
+                f"{cause}, so the call cannot be captured in a CUDA graph; make it outside"
+            )
+
+    def allocate(self, size_bytes: int) -> tuple[object, int]:
+        memory = pool.allocate(size_bytes, self.current_stream())
+        return memory, memory.ptr
+
+    def strided_kernels(self, arithmetic: Arithmetic, stored: np.dtype[Any]) -> StridedKernels:
+        """Give the kernels for users' arrays in this dtype, which may be a 16-bit float."""
+        self.require()
+        return GpuStridedKernels(arithmetic, replace(arithmetic, dtype=stored), self.index)
 
     def rates(self, arithmetic: Arithmetic) -> Rates:
         plain = self.search_rates(arithmetic)
@@ -191,6 +241,7 @@ def release_devices() -> None:
 
         release_kernels()
     copy_threads.release()
+    capture.release_unused()
     for gpu in runtime.gpus_in_use():
         compiler.release_kernels(gpu)
         transfer.release_sources()

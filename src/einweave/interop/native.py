@@ -2,15 +2,14 @@
 
 import functools
 import sys
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from einweave.backends import arrays
-from einweave.backends.cuda import runtime
-from einweave.backends.device import CPU, Device
+from einweave.backends.cuda import pool, runtime
+from einweave.backends.device import CPU, Device, Gpu
 from einweave.errors import DeviceError, MemoryLimitError
 from einweave.interop.request import Request
 from einweave.interop.standard import NO_LAUNCH_KEY, CachedCall, Context, LaunchKey, Library
@@ -60,20 +59,25 @@ class CuPy(Native):
         return tuple(parts), addresses
 
     def cached_launch(self, request: Request, operands: Sequence[Any]) -> CachedCall | None:
-        if not (found := request.cached_launch(*self.gather(operands))):
+        operands, device = self.gather(operands)
+        if not (launch := request.launch(arrays.raw_descriptors(operands, device), device)):
             return None
-        cupy, held = self.xp, weakref.ref(found)
+        assert isinstance(device, Gpu)
+        cuda, new, gpu = self.xp.cuda, self.xp.ndarray, device.index
+        shape, dtype, order = launch.shape, launch.dtype, launch.order
+        size_bytes = launch.allocation_bytes
 
         def run(_: Sequence[Any], addresses: Sequence[int]) -> Array | None:
-            launch = held()
-            if not (launch and (loaded := launch.loaded(cupy.cuda.get_current_stream().ptr))):
+            if cuda.runtime.getDevice() != gpu:
                 return None
             try:
-                result = cupy.ndarray(launch.shape, launch.dtype, order=launch.order)
-                launch.run_on_addresses(loaded, result.data.ptr, addresses, _allocate)
-            except MemoryError:  # A full run knows what to do about that.
+                result, stream = new(shape, dtype, order=order), cuda.get_current_stream().ptr
+                arena = pool.allocate(size_bytes, stream) if size_bytes else None
+                start = arena.ptr if arena else 0
+                flags = launch.run_on_addresses(stream, start, result.data.ptr, addresses)
+            except (MemoryError, ReferenceError):  # A full run knows what to do.
                 return None
-            return result
+            return None if flags is None else result
 
         return run
 
@@ -98,11 +102,6 @@ class CuPy(Native):
     def from_numpy(self, values: Array, beside: Array) -> Array:
         with self.working_on(beside):
             return self.xp.asarray(values)
-
-
-def _allocate(size_bytes: int) -> tuple[Any, int]:
-    memory = runtime.cupy().cuda.alloc(size_bytes)
-    return memory, memory.ptr
 
 
 @functools.cache

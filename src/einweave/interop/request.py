@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from einweave.backends.arrays import Descriptor
+from einweave.backends.arrays import Descriptor, RawDescriptor, raw_descriptors
 from einweave.backends.cuda.pool import KEPT_BYTES
 from einweave.backends.device import CPU, Device
 from einweave.errors import ArgumentError
@@ -15,6 +15,7 @@ from einweave.runtime.cache import CALLS
 from einweave.runtime.launch import CachedLaunch
 from einweave.runtime.plans import plan_key, with_runner
 from einweave.runtime.runner import Runner
+from einweave.runtime.strided import StridedLaunch, run_strided, strided_launch
 from einweave.search import to_path
 from einweave.semiring import Array, as_semiring
 from einweave.semiring.named import with_precision
@@ -74,13 +75,40 @@ class Request(NamedTuple):
         runner_for = self.equation, self.options, operands, source_device, out
         return with_runner(lambda runner: function(runner, *arguments), *runner_for)
 
-    def cached_launch(self, operands: list[Array], source_device: Device) -> CachedLaunch | None:
-        """Give the launch that repeats a call just made. `einsum` frees a large arena instead."""
-        runner = self.runner
-        if not runner:
+    def run(self, operands: list[Array], source_device: Device, out: Array | None) -> Array:
+        if not self.runner:
+            result = run_strided(self.equation, self.options, operands, source_device, out)
+            if result is not None:
+                return result
+        return self.call(Runner.run, operands, source_device, out=out)
+
+    def host_function(self, operands: Sequence[Array]) -> Callable[..., Array | None] | None:
+        """Give a function of NumPy arrays that lie as these do, if the call is short."""
+        launch = self.strided_launch(raw_descriptors(operands, CPU), CPU)
+        return (lambda *given: launch.run(given)) if launch else None
+
+    def strided_launch(
+        self, operands: Sequence[RawDescriptor], source_device: Device, keeps: bool = False
+    ) -> StridedLaunch | None:
+        if self.runner:  # A plan runs as it was planned.
+            return None
+        return strided_launch(self.equation, self.options, operands, source_device, keeps)
+
+    def launch(
+        self, operands: Sequence[RawDescriptor], source_device: Device
+    ) -> StridedLaunch | CachedLaunch | None:
+        """Give a launch that needs only addresses: a strided one, or one that a run has left.
+
+        The second is a weak proxy, so that memory goes when its plan does.
+        """
+        if launch := self.strided_launch(operands, source_device):
+            return launch
+        if not (runner := self.runner):
             runner = CALLS.get(plan_key(self.equation, self.options, operands, source_device))
-            runner = runner if runner and runner.peak_bytes <= KEPT_BYTES else None
-        return runner.cached_launch(operands, source_device) if runner else None
+            if not runner or runner.peak_bytes > KEPT_BYTES:  # `einsum` frees a large arena.
+                return None
+        left = runner.cached_launch(tuple(operands), source_device)
+        return weakref.proxy(left) if left else None
 
     def specify(self, operands: Sequence[Descriptor]) -> Specification:
         """Check operands that may have no values yet, and describe their result."""

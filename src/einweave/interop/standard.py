@@ -55,11 +55,12 @@ class Library:
         return NO_LAUNCH_KEY
 
     def cached_launch(self, request: Request, operands: Sequence[Any]) -> CachedCall | None:
-        """Give a function that repeats the call just made on a GPU, for operands with its key.
-
-        It holds the launch only weakly, so that memory goes when the plan does.
-        """
+        """Give a function that runs the call from addresses, for operands with the same key."""
         return None
+
+    def resolved(self, operands: Sequence[Any]) -> Sequence[Any]:
+        """Replace lazy views, among operands that have a key, by arrays. Give none if none is."""
+        return ()
 
     def is_autocasting(self) -> bool:
         """Whether the user has asked the library to compute in a lower precision."""
@@ -77,7 +78,7 @@ class Library:
 
     def contract(self, request: Request, operands: Sequence[Any], out: Array | None) -> Array:
         views, device = self.gather(operands)
-        result = request.call(Runner.run, views, device, out=self._view(out))
+        result = request.run(views, device, self._view(out))
         return self._deliver(result, device, out)
 
     def contract_with_exponent(

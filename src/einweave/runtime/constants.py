@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 
 from einweave._support.arrays import pieces
-from einweave.backends.cuda import checksum
+from einweave.backends.cuda import capture, checksum
 from einweave.backends.device import CPU
 from einweave.planner.executable import Executable
 from einweave.runtime.execution import Kept
@@ -37,7 +37,9 @@ def digest_of(executable: Executable, operands: Sequence[Array]) -> object:
     if not constants or not all(isinstance(x, Hashable) for x in objects):  # They may be mutable.
         return None
     if executable.signature.source_device != CPU:
-        return checksum.of(constants) if _repays_waiting(executable, constants) else None
+        may_wait = _repays_waiting(executable, constants)
+        is_replayed = capture.is_capturing(executable.signature.source_device.current_stream())
+        return checksum.of(constants) if may_wait and not is_replayed else None
     digest = xxhash.xxh3_128()
     for array in constants:
         if array.size <= executable.scanned_piece:

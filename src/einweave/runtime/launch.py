@@ -1,10 +1,10 @@
 """The cached launch: a repeat of a short, unsliced run that copies nothing, with little Python."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+from einweave._support.float_flags import UNSEEN
 from einweave.backends.arrays import Descriptor, library
-from einweave.backends.cuda.loaded import LoadedProgram
+from einweave.backends.cuda import capture
 from einweave.backends.cuda.program import GpuProgram, queue_of
 from einweave.backends.device import CPU, SURELY_FREE_BYTES
 from einweave.planner.executable import Executable
@@ -13,8 +13,6 @@ from einweave.runtime.results import ALIGNED_BYTES, restore_nan
 from einweave.runtime.scaling.guard import RangeGuard
 from einweave.schedule.step import RESULT_SLOT
 from einweave.semiring import Array
-
-Allocate = Callable[[int], tuple[Any, int]]  # from a size in bytes to an owner and an address
 
 
 class CachedLaunch:
@@ -27,7 +25,7 @@ class CachedLaunch:
         self._stages = tuple(range(len(self._program.schedule.stages)))
         on_gpu = self._program if isinstance(self._program, GpuProgram) else None
         self._loaded = on_gpu.loaded if on_gpu else {}
-        self._allocation_bytes = sum(on_gpu.parts) if on_gpu else 0
+        self.allocation_bytes = sum(on_gpu.parts) if on_gpu else 0
         self._arena_start = on_gpu.workspace_bytes if on_gpu else 0
 
     @staticmethod
@@ -62,13 +60,11 @@ class CachedLaunch:
             restore_nan(self._executable, flags, operands, result)
         return result if result.ndim or self.device != CPU else result[()]
 
-    def loaded(self, stream: int) -> LoadedProgram | None:
-        """Give the program as loaded on this stream of the current GPU, if it has run there."""
-        return self._loaded.get(queue_of(stream))
-
     def run_on_addresses(
-        self, loaded: LoadedProgram, result: int, operands: Sequence[int], allocate: Allocate
-    ) -> None:
-        """Launch on a GPU, for a library that has allocated the result and makes no views."""
-        _owner, start = allocate(self._allocation_bytes) if self._allocation_bytes else (None, 0)
-        loaded.launch(self._stages, [start + self._arena_start, 0, result, *operands])
+        self, stream: int, allocation: int, result: int, operands: Sequence[int]
+    ) -> int | None:
+        """Launch on the current GPU. Give None unless the program has run on this stream of it."""
+        if capture.is_capturing(stream) or not (loaded := self._loaded.get(queue_of(stream))):
+            return None
+        loaded.launch(self._stages, [allocation + self._arena_start, 0, result, *operands])
+        return UNSEEN

@@ -1,9 +1,12 @@
 """Finds or makes the runner of a call that has no plan of its own."""
 
-from collections.abc import Callable, Hashable
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
 
 from einweave.backends import arrays
+from einweave.backends.arrays import RawDescriptor
 from einweave.backends.cuda import runtime
 from einweave.backends.device import Device, named_device
 from einweave.network import Equation
@@ -21,13 +24,13 @@ Done = TypeVar("Done")
 def plan_key(
     equation: str | Equation,
     options: Options,
-    operands: list[Array],
+    operands: Sequence[RawDescriptor],
     source_device: Device,
-    out: Array | None = None,
+    out_dtype: np.dtype[Any] | None = None,
 ) -> Hashable:
     """Give all that a plan depends on. Calls with equal keys share one, whatever their strides."""
-    shapes = tuple([operand.shape for operand in operands])
-    dtypes = tuple([x.dtype for x in (operands if out is None else [*operands, out])])
+    shapes = tuple([operand[0] for operand in operands])
+    dtypes = (*[operand[2] for operand in operands], out_dtype is not None, out_dtype)
     # What "auto" chooses depends on whether a GPU has yet to be started.
     is_started = options.device == "auto" and bool(runtime.gpus_in_use())
     return dtypes, shapes, equation, source_device, options, is_started
@@ -42,14 +45,16 @@ def with_runner(
     out: Array | None = None,
 ) -> Done:
     """Do some work with the runner for these arrays, and cache the runner if that succeeds."""
-    key = plan_key(equation, options, operands, source_device, out)
+    out_dtype = getattr(out, "dtype", None)
+    described = [(x.shape, (), x.dtype, 0) for x in operands]  # The key needs no more.
+    key = plan_key(equation, options, described, source_device, out_dtype)
     if runner := CALLS.get(key):
         held_bytes = runner.held_bytes
     else:
         if options.device != "auto":
             named_device(options.device, source_device).require()  # before a long search
         descriptors = arrays.descriptors(operands, source_device)
-        spec = specify(equation, descriptors, source_device, options, getattr(out, "dtype", None))
+        spec = specify(equation, descriptors, source_device, options, out_dtype)
         limit_bytes = local_limit(spec, options.memory_limit, has_out=out is not None)
         runner, held_bytes = Runner(*make_plan(spec, options, limit_bytes)), None
     try:

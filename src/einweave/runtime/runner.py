@@ -12,7 +12,7 @@ from einweave._support.cache import BoundedCache
 from einweave._support.units import format_bytes
 from einweave.backends import arrays
 from einweave.backends.arrays import Descriptor, RawDescriptor
-from einweave.backends.device import CPU, Device
+from einweave.backends.device import CPU, LOOKS_AT_VALUES, Device
 from einweave.errors import MemoryLimitError, ShapeError, warn
 from einweave.planner import memory
 from einweave.planner.executable import Executable, piece_for
@@ -26,12 +26,13 @@ from einweave.runtime.execution import Kept
 from einweave.runtime.executors import LOCAL, Executor, Outcome
 from einweave.runtime.jobs import accumulating_job, in_place_job
 from einweave.runtime.launch import CachedLaunch
-from einweave.runtime.progress import announce
+from einweave.runtime.progress import MAX_SHORT_SECONDS, announce
 from einweave.runtime.scaling.exponents import apply_exponent
 from einweave.runtime.scaling.guard import RangeGuard
 from einweave.runtime.scaling.reruns import Scaled, rerun
 from einweave.semiring import Array, Encoding, choose_encoding
 from einweave.semiring.definition import Values
+from einweave.semiring.named import Derivative
 
 MAX_LAYOUTS = 4  # A runner remembers this many layouts of its operands, and as many executables.
 MAX_AXES = 64  # NumPy's and CuPy's limit. Intermediates are flat, and have none.
@@ -90,9 +91,12 @@ class Runner:
         with arrays.working_on(source_device):
             return self._run(checked, operands, source_device, out)
 
-    def cached_launch(self, operands: list[Array], source_device: Device) -> CachedLaunch | None:
+    def cached_launch(
+        self, operands: tuple[RawDescriptor, ...], source_device: Device
+    ) -> CachedLaunch | None:
         """Give the launch that an earlier run has found for operands like these."""
-        return self._check(operands, source_device).launch
+        checked = self._checked.get((operands, source_device))
+        return checked.launch if checked else None
 
     def signature_for(
         self, operands: list[Array], source_device: Device, dtype: np.dtype[Any], order: str = ""
@@ -147,11 +151,14 @@ class Runner:
         The host has yet to provide the pages of fresh results. What is kept is allocated already.
         """
         if self.executor.exports_chunks:
+            executable.device.refuse_capture("the plan has a client or a checkpoint")
             checkpoint = self.executor.checkpoint
             return work(checkpoint.admit(executable) if checkpoint else executable)
         device, signature = executable.device, executable.signature
         fresh_bytes *= signature.source_device == device == CPU
         needed = executable.workspace.peak_bytes
+        if cause := _why_host_is_needed(executable):
+            device.refuse_capture(cause)
         if not memory.is_free(needed - kept_bytes + fresh_bytes, device):
             cause, max_bytes = f"the plan needs {format_bytes(needed)}", needed - 1
         else:
@@ -192,6 +199,8 @@ class Runner:
         extra_bytes: int = 0,
     ) -> Signature:
         if (encoding := checked.encodings.get(dtype)) is None:
+            if type(self.spec.signature.encoding) is not Encoding:
+                source_device.refuse_capture(LOOKS_AT_VALUES)
             values = Values(operands, piece_for(self.spec, source_device, self.plan.limit_bytes))
             encoding = choose_encoding(self.spec.semiring, dtype, values)
             if type(encoding) is Encoding:
@@ -265,3 +274,14 @@ class Runner:
         announce(self.executable(signature, plan), is_quiet=True)
         warn(f"{shortage}; planned again for {format_bytes(int(limit_bytes))}")
         return plan
+
+
+def _why_host_is_needed(executable: Executable) -> str | None:
+    signature = executable.signature
+    if signature.source_device != executable.device:
+        return "the operands are on another device"
+    if executable.accumulates or executable.seconds > MAX_SHORT_SECONDS:
+        return "the host watches a run this long"
+    if signature.backward and signature.backward.derivative is not Derivative.LINEAR:
+        return f"the gradients of {executable.spec.semiring} wait for values"
+    return None

@@ -74,7 +74,8 @@ def lay_out(
     innermost: Iterable[Label] = (),
 ) -> list[Layout]:
     """Lay out every tensor of a tree, for these operands and this last tensor."""
-    rank = _inner_to_outer(tree, operands, [*innermost, *final.fastest_first()])
+    orders = [operand.fastest_first() for operand in operands]
+    rank = inner_to_outer(tree, orders, [*innermost, *final.fastest_first()])
     consumer = {tensor: i for i, step in enumerate(tree.steps, len(operands)) for tensor in step}
     layouts = list(operands)
     for tensor in range(len(operands), len(tree.labels) - 1):
@@ -108,13 +109,15 @@ def _gap_at(order: list[Label], extents: Mapping[Label, int], survivors: set[Lab
     return None
 
 
-def _inner_to_outer(tree: Tree, operands: Sequence[Layout], first: list[Label]) -> dict[Label, int]:
+def inner_to_outer(
+    tree: Tree, operands: Sequence[list[Label]], first: list[Label]
+) -> dict[Label, int]:
     """Rank labels by how late they are summed. Those summed together follow a user's operand."""
     order = dict.fromkeys(first)
     for index in reversed(range(len(tree.steps))):
         for tensor in tree.steps[index]:
             if tensor < len(operands):
-                order.update(dict.fromkeys(operands[tensor].fastest_first()))
+                order.update(dict.fromkeys(operands[tensor]))
         order.update(dict.fromkeys(tree.step_labels(index)))
     return {label: rank for rank, label in enumerate(order)}
 

@@ -60,9 +60,10 @@ def test_a_release_waits_for_the_gpu_and_spares_what_is_held(log):
 
 
 def test_ever_new_kernels_displace_the_oldest(log):
-    for number in range(compiler.load_kernel.cache_info().maxsize + 3):
+    for number in range(compiler.load_kernel.cache_info().maxsize + compiler.MAX_UNUSED + 3):
         load(number)
-    assert log == ["wait", "unload 0", "wait", "unload 1"]
+    assert log[0] == "wait"
+    assert sorted(log[1:]) == sorted(f"unload {n}" for n in range(compiler.MAX_UNUSED))
 
 
 @pytest.mark.gpu

@@ -22,7 +22,6 @@ FastPath: TypeAlias = Callable[..., Any]
 Recipe: TypeAlias = Callable[[Sizes], FastPath]
 
 ELEMENT_SECONDS, ROW_SECONDS = 0.5e-9, 4e-9  # in NumPy's loops and copies
-CHECKED_ELEMENTS = 1 << 14  # A check of the range copies so many at a time.
 
 _einsum = inspect.unwrap(np.einsum)  # Plain arrays need no search for an override.
 
@@ -108,7 +107,7 @@ def in_turn(network: Network, calls: Sequence[NumpyCall], dtype: np.dtype[Any]) 
 
 
 def _check(network: Network, calls: Sequence[NumpyCall], dtype: np.dtype[Any]) -> "RangeCheck":
-    from einweave.runtime.scaling.check import RangeCheck
+    from einweave.runtime.scaling.check import CHECKED_ELEMENTS, RangeCheck
     from einweave.search import Tree
 
     pairs = [call.operands for call in calls]

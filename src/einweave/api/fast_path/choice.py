@@ -29,8 +29,7 @@ LOOPED_MULTIPLY_ADDS = 2048  # Up to here, transposing for a matrix product take
 UNPAIRED_TERMS = 128  # One loop over all the operands ends before a second call could begin.
 # NumPy keeps up with memory along runs this long, and threads gain little on so few elements.
 STRAIGHT_RUN, STRAIGHT_ELEMENTS = 32, 1 << 19
-# The engine can halve a step's time, but takes a millisecond or two to plan it for a new shape.
-MAX_STEP_SECONDS, BLAS_RATE = 6e-4, 3e10
+BLAS_RATE = 3e10
 # A lone product with this little waste is as quick either way, whatever its size.
 MAX_WASTED_SECONDS = 1e-5
 MAX_BYTES, MAX_MULTIPLY_ADDS = 16 << 20, 1 << 34  # The engine checks memory, and sees Ctrl-C.
@@ -55,7 +54,7 @@ def choose(
     if is_ready and order == "C" and dtype.kind in "fc" and _runs_straight(network, operands):
         call = loops(network, operands, network.output, "K")  # Only this order follows memory.
         return Choice(_wrapped(call.recipe, _with_c_order), _limits(network, [call], dtype))
-    may_be_large = is_ready and dtype.kind in "fc"
+    may_be_large = is_ready and dtype.kind in "fc" and len(operands) == 2
     largest = max(network.elements(set(term)) for term in (*network.inputs, network.output))
     if largest > SMALL_ELEMENTS and not may_be_large:
         return None
@@ -64,7 +63,7 @@ def choose(
     largest = max(largest, *(network.elements(call.result) for call in calls))
     most = SMALL_MULTIPLY_ADDS if dtype.kind in "fc" else SMALL_WITHOUT_BLAS
     if is_large := largest > SMALL_ELEMENTS or work > most:
-        if not (may_be_large and _is_quick(calls, work, dtype)):
+        if not (may_be_large and _is_plain_product(calls, dtype)):
             return None
         if may_use_gpu and work > SMALL_MULTIPLY_ADDS and _may_suit_a_gpu(network, dtype):
             return None
@@ -128,12 +127,9 @@ def _runs_straight(network: Network, operands: Sequence[Operand]) -> bool:
     )
 
 
-def _is_quick(calls: list[NumpyCall], multiply_adds: int, dtype: np.dtype[Any]) -> bool:
-    weight = dtype.itemsize / 8  # The rates are those of float64.
-    blas_seconds = multiply_adds * weight * (2 if dtype.kind == "c" else 1) / BLAS_RATE
-    wasted = sum(call.wasted_seconds for call in calls) * max(weight, 1)
-    is_plain_product = len(calls) == 1 and wasted <= MAX_WASTED_SECONDS
-    return is_plain_product or blas_seconds + wasted <= MAX_STEP_SECONDS * len(calls)
+def _is_plain_product(calls: list[NumpyCall], dtype: np.dtype[Any]) -> bool:
+    weight = max(dtype.itemsize / 8, 1)  # The rates are those of float64.
+    return len(calls) == 1 and weight * calls[0].wasted_seconds <= MAX_WASTED_SECONDS
 
 
 def _may_suit_a_gpu(network: Network, dtype: np.dtype[Any]) -> bool:

@@ -4,7 +4,6 @@ The recipe is chosen for the rounded extents, so that a call's bits do not depen
 came first.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -15,19 +14,19 @@ import numpy as np
 from einweave.api.fast_path.calls import FastPath, Operand
 from einweave.api.fast_path.choice import choose
 from einweave.network import Equation, Network, bind
+from einweave.network.network import rounded
 
 # It gives a member's fast path, or None if the engine should have it or its extents disagree.
 ShapeFamily: TypeAlias = Callable[[Sequence[Any]], FastPath | None]
 
 DTYPES = "?bBhHiIlLqQfdFD"  # The engine computes float16 in float32, and NumPy does not.
 MAX_LABELS = 26
-MAX_EXACT_EXTENT = 11  # Tensors have many short axes, whose roundings would multiply.
 
 
 def family_key(operands: Sequence[Any]) -> Hashable:
     key: list[Any] = []
     for x in operands:
-        key += x.dtype, x.flags.c_contiguous or _memory_order(x), *map(_rounded, x.shape)
+        key += x.dtype, x.flags.c_contiguous or _memory_order(x), *map(rounded, x.shape)
     return tuple(key)
 
 
@@ -46,7 +45,7 @@ def family_for(
     is_fortran = all(x.flags.f_contiguous for x in operands) and order == "K"
     order = "F" if is_fortran and not all(x.flags.c_contiguous for x in operands) else "C"
 
-    network = Network(inputs, output, {x: _rounded(n) for x, n in exact.sizes.items()})
+    network = Network(inputs, output, {x: rounded(n) for x, n in exact.sizes.items()})
     described = [
         Operand(i, inputs[i], None if axes is None else tuple(terms[i][axis] for axis in axes))
         for i, axes in enumerate(map(_memory_order, operands))
@@ -82,12 +81,6 @@ def family_for(
 
 def _no_fast_path(operands: Sequence[Any]) -> None:
     return None
-
-
-@functools.lru_cache(4096)
-def _rounded(extent: int) -> int:
-    """Round to the power of two that is nearest by ratio."""
-    return extent if extent <= MAX_EXACT_EXTENT else 1 << (extent * extent).bit_length() // 2
 
 
 def _memory_order(array: Any) -> tuple[int, ...] | None:

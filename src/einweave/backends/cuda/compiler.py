@@ -30,6 +30,7 @@ class Variant(NamedTuple):
 
 # For each GPU, the modules that nothing can launch any more, though their kernels may be queued.
 _unused = collections.defaultdict[int, list[Any]](list)
+MAX_UNUSED = 64  # Unloading waits for the GPU, which would spoil any capture of a graph.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -37,7 +38,8 @@ def load_kernel(
     variant: Variant, scalar_ops: ScalarOps, offset_bytes: int, gpu: int
 ) -> driver.LoadedKernel:
     """Load a kernel into the context of this GPU, which must be the current one."""
-    _unload_unused(gpu)
+    if len(_unused[gpu]) >= MAX_UNUSED:
+        _unload_unused(gpu)
     module, properties = runtime.cupy().cuda.Module(), runtime.properties(gpu)
     module.load(compile_kernel(variant, scalar_ops, offset_bytes, properties.capability))
     function = driver.LoadedKernel(module.get_function("step").ptr, properties.shared_bytes)

@@ -30,6 +30,11 @@ def rates(arithmetic: Arithmetic, gpu: Properties) -> Rates:
     if is_log_sum_exp(arithmetic):
         plain = rates(shifting(arithmetic.dtype).product, gpu)
         return replace(plain, elements_per_second=plain.elements_per_second / PASSES_PER_SHIFT)
+    return plain_rates(arithmetic, gpu)
+
+
+def plain_rates(arithmetic: Arithmetic, gpu: Properties) -> Rates:
+    """Give the rates of kernels that work out every term as the semiring's formula has it."""
     scalar_ops = arithmetic.scalar_ops
     cores, float64_cores = CORES.get(gpu.capability, USUAL_CORES)
     if scalar_ops.scalar.itemsize == 8:

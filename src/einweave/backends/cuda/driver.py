@@ -3,15 +3,17 @@
 Graphs are built node by node. Capturing a stream would break any other thread's synchronisation.
 """
 
+import contextlib
 import functools
 import weakref
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from einweave._support.forks import cached_property
 from einweave.errors import DeviceError
 
+MAX_STREAMS = 256  # torch has 32 for each GPU and priority.
 _BUFFER, _BUFFER_SIZE, _END = 1, 2, 0  # the keys of the driver's `extra` list
 
 
@@ -35,14 +37,37 @@ class LoadedKernel:
 
     def __init__(self, handle: int, shared_bytes: int) -> None:
         """Allow it so much shared memory in all, with what it declares."""
-        self.handle, api, names = handle, _api(), _api().CUfunction_attribute
+        api, names = _api(), _api().CUfunction_attribute
+        self.function = api.CUfunction(handle)
         static = _checked(api.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle))
         dynamic = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         _checked(api.cuFuncSetAttribute(handle, dynamic, shared_bytes - static))
 
 
+@functools.lru_cache(MAX_STREAMS)
 def as_stream(handle: int) -> Any:
     return _api().CUstream(handle)
+
+
+@contextlib.contextmanager
+def relaxed_capture() -> Iterator[None]:
+    """Let this thread allocate and load, which would otherwise spoil any capture of a graph."""
+    exchange = _api().cuThreadExchangeStreamCaptureMode
+    previous = _checked(exchange(_api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    try:
+        yield
+    finally:
+        exchange(previous)
+
+
+def call_when_destroyed(stream: int, function: int | None, argument: int) -> None:
+    """Have a C function called once the graph that a stream is being captured in has gone."""
+    api = _api()
+    graph = _checked(api.cuStreamGetCaptureInfo(stream)[:4])
+    unsynchronised = api.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
+    user = _checked(api.cuUserObjectCreate(argument, api.CUhostFn(function), 1, unsynchronised))
+    moved = api.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
+    _checked(api.cuGraphRetainUserObject(graph, user, 1, moved))
 
 
 class Call:
@@ -51,12 +76,13 @@ class Call:
     def __init__(
         self, code: LoadedKernel, blocks: int, threads: int, shared_bytes: int, words: Sequence[int]
     ) -> None:
+        """`words` may also be their bytes."""
         self._code, self.words = code, array("q", words)  # Holding the code keeps it loaded.
-        self._size = array("q", [8 * len(words)])
-        where, size = (x.buffer_info()[0] for x in (self.words, self._size))
-        self._extra = array("q", [_BUFFER, where, _BUFFER_SIZE, size, _END])
+        where, count = self.words.buffer_info()
+        self._extra = array("q", (_BUFFER, where, _BUFFER_SIZE, 0, _END, 8 * count))
         self._extra_at = self._extra.buffer_info()[0]
-        self._shape = _api().CUfunction(code.handle), blocks, 1, 1, threads, 1, 1, shared_bytes
+        self._extra[3] = self._extra_at + 8 * 5  # where the size is
+        self._shape = code.function, blocks, 1, 1, threads, 1, 1, shared_bytes
         self._launch = functools.partial(_api().cuLaunchKernel, *self._shape)
 
     def launch(self, stream: Any) -> None:

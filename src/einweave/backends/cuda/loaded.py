@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from einweave.backends.cuda import driver, pool
+from einweave.backends.cuda import capture, driver, pool
 from einweave.backends.cuda.kernel import Bases, GpuKernel, GpuLauncher, LaunchContext, Node
 from einweave.backends.cuda.tables import Tables
 from einweave.backends.cuda.transfer import to_device
@@ -23,8 +23,9 @@ MAX_GRAPH_NODES = 1 << 14  # in all of a program's graphs, which take the driver
 
 
 class _Series:
-    def __init__(self, nodes: list[Node], stream: Any) -> None:
+    def __init__(self, nodes: list[Node], stream: Any, may_be_graph: bool) -> None:
         self._nodes, self._stream = nodes, stream
+        self._may_be_graph = may_be_graph and len(nodes) >= MIN_NODES
         self._users: dict[int, set[int]] = {}
         for position, node in enumerate(nodes):
             for slot, _ in node.addresses:
@@ -35,7 +36,7 @@ class _Series:
 
     def launch(self, bases: Bases) -> None:
         if not self._is_repeated:
-            self._is_repeated = len(self._nodes) >= MIN_NODES
+            self._is_repeated = self._may_be_graph
             for node in self._nodes:
                 node.aimed(bases).launch(self._stream)
             return
@@ -70,9 +71,21 @@ class LoadedProgram:
     """A program on one stream. CuPy's pool orders the reuse of memory only within a stream."""
 
     def __init__(
-        self, schedule: Schedule[GpuKernel], tables: Tables, context: LaunchContext, stream: Any
+        self,
+        schedule: Schedule[GpuKernel],
+        tables: Tables,
+        context: LaunchContext,
+        stream: Any,
+        is_captured: bool,
     ) -> None:
-        self._memory = memory = pool.allocate_tables(tables.size_bytes)
+        """If the stream is being captured, each replay uploads the tables again."""
+        size_bytes, self._is_captured = tables.size_bytes, is_captured
+        memory = (
+            pool.allocate(size_bytes, stream.ptr)
+            if is_captured
+            else pool.allocate_tables(size_bytes)
+        )
+        self._memory = memory
         to_device(memory.ptr, tables.contents(memory.ptr), stream)
         self._stream, self._lock = driver.as_stream(stream.ptr), threading.Lock()
         self._batches: dict[tuple[int, ...], list[GpuLauncher]] = {}
@@ -82,6 +95,8 @@ class LoadedProgram:
             index: x[0].kernel.prepare(x, tables.arguments(index, memory.ptr), context)
             for index, x in stages.items()
         }
+        if is_captured:
+            capture.keep_for_graph(stream.ptr, self._parts)  # They keep their kernels loaded.
         self._waves = {index for index, launches in stages.items() if len(launches) > 1}
         slots = {slot for wave in self._waves for x in stages[wave] for slot, _ in x.addresses}
         self._table = _BasesTable(memory.ptr + tables.bases_start, slots, stream)
@@ -96,7 +111,9 @@ class LoadedProgram:
         parts: list[Any] = [self._parts[stage] for stage in stages]
         for is_node, group in itertools.groupby(parts, lambda part: isinstance(part, Node)):
             run = list(group)
-            launchers += [_Series(run, self._stream).launch] if is_node else run
+            launchers += (
+                [_Series(run, self._stream, not self._is_captured).launch] if is_node else run
+            )
         if self._graph_nodes + len(stages) <= MAX_GRAPH_NODES:
             self._graph_nodes += len(stages)
             self._batches[stages] = launchers

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 from einweave._support import host
-from einweave.backends.cuda import runtime
+from einweave.backends.cuda import capture, runtime
 
 ROUNDING_BYTES = 512
 STRAY_BYTES = 32 << 20  # Idle memory beyond a run's own, which may stay when the pool has grown.
@@ -47,6 +47,14 @@ def borrowing(allocator: Allocator) -> Iterator[None]:
             yield
     finally:
         _borrowed.reset(token)
+
+
+def allocate(size_bytes: int, stream: int) -> Any:
+    """Allocate for one run. A graph that captures it keeps the memory, unless torch sees to that."""
+    memory = runtime.cupy().cuda.alloc(size_bytes)
+    if capture.is_capturing(stream) and not _borrowed.get():
+        capture.keep_for_graph(stream, memory)
+    return memory
 
 
 def surely_has(gpu: int, size_bytes: int) -> bool:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import math
 import threading
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from einweave._support.float_flags import UNSEEN
-from einweave.backends.cuda import runtime
+from einweave.backends.cuda import capture, driver, pool, runtime
 from einweave.backends.cuda.config import GpuConfig
 from einweave.backends.cuda.families import FAMILIES
 from einweave.backends.cuda.kernel import LaunchContext
@@ -17,7 +18,6 @@ from einweave.backends.cuda.loaded import LoadedProgram
 from einweave.backends.cuda.pool import ROUNDING_BYTES
 from einweave.backends.cuda.tables import Tables
 from einweave.backends.cuda.transfer import HostLink, TransferBuffers
-from einweave.errors import DeviceError
 from einweave.schedule.arena import aligned
 from einweave.schedule.program import Address, Assignment, StageSteps, Tuning, assemble
 from einweave.schedule.runs import Limits, Run, WorkspaceSize
@@ -33,17 +33,9 @@ PER_THREAD_STREAM = 2  # CUDA's one handle for each thread's own stream
 Queue = tuple[int, int, int]
 
 
-def refuse_capture(stream: int) -> None:
-    """Raise if the caller is capturing a graph, which would replay copies from freed memory."""
-    # The default stream cannot be captured.
-    if stream and runtime.cupy().cuda.runtime.streamIsCapturing(stream):
-        raise DeviceError("einweave cannot be captured in a CUDA graph; call it outside")
-
-
 def queue_of(stream: int) -> Queue:
     """Return a key that tells a stream of the current context from all others."""
-    refuse_capture(stream)
-    context = runtime.cupy().cuda.driver.ctxGetCurrent()
+    context = runtime.current_context()
     return context, stream, threading.get_ident() if stream == PER_THREAD_STREAM else 0
 
 
@@ -81,18 +73,21 @@ class GpuProgram:
 
     @contextlib.contextmanager
     def start(self, kept: Any) -> Iterator["GpuRun"]:
-        with runtime.cupy().cuda.Device(self._gpu) as device:
-            device.use()  # A new thread has no context until it is given one.
-            yield GpuRun(self, kept)
+        with runtime.using(self._gpu):
+            is_captured = capture.is_capturing(runtime.cupy().cuda.get_current_stream().ptr)
+            with driver.relaxed_capture() if is_captured else contextlib.nullcontext():
+                yield GpuRun(self, kept, is_captured)
 
-    def load(self, queue: Queue, stream: Any) -> LoadedProgram:
-        """Put the program's tables on a stream, unless they are there already."""
-        if (loaded := self.loaded.get(queue)) is None:
-            if len(self.loaded) >= MAX_STREAMS:
-                self.loaded.clear()
+    def load(self, queue: Queue, stream: Any, is_captured: bool) -> LoadedProgram:
+        """Put the program's tables on a stream, unless they are there. A caller's graph has its own."""
+        if is_captured or (loaded := self.loaded.get(queue)) is None:
             tables, gpu = self._tables, self._gpu
             context = LaunchContext(gpu, stream.ptr, tables.offset_bytes, self.workspace_bytes)
-            loaded = self.loaded[queue] = LoadedProgram(self.schedule, tables, context, stream)
+            loaded = LoadedProgram(self.schedule, tables, context, stream, is_captured)
+            if not is_captured:
+                if len(self.loaded) >= MAX_STREAMS:
+                    self.loaded.clear()
+                self.loaded[queue] = loaded
         return loaded
 
 
@@ -125,15 +120,16 @@ def _waves_first(assignments: list[Assignment[Any]]) -> list[list[Assignment[Any
 class GpuRun(Run):
     batch_work = WORK_PER_PACE
 
-    def __init__(self, program: GpuProgram, kept: Any) -> None:
+    def __init__(self, program: GpuProgram, kept: Any, is_captured: bool) -> None:
         self._cupy, self._dtype = runtime.cupy(), program.dtype
         cuda = self._cupy.cuda
         self.stream = cuda.get_current_stream()
         queue = queue_of(self.stream.ptr)
-        self._loaded = program.load(queue, self.stream)
+        self._loaded = program.load(queue, self.stream, is_captured)
         self.has_constants = kept is not None and kept[0] == queue
-        self.kept = kept if self.has_constants else (queue, cuda.alloc(program.schedule.kept_bytes))
-        memory = cuda.alloc(sum(program.parts))
+        allocate = functools.partial(pool.allocate, stream=self.stream.ptr)
+        self.kept = kept if self.has_constants else (queue, allocate(program.schedule.kept_bytes))
+        memory = allocate(sum(program.parts))
         starts = itertools.accumulate(program.parts, initial=memory.ptr)
         _, arena, *self._buffers = itertools.starmap(range, itertools.pairwise(starts))
         self._memory = memory + (arena.start - memory.ptr), self.kept[1]

@@ -1,6 +1,8 @@
 """Finds CuPy, the driver and the GPUs. What is missing or mismatched is a `DeviceError`."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from einweave._support.forks import after_fork
@@ -98,6 +100,17 @@ after_fork(_forget_gpus)
 
 def properties(index: int) -> Properties:
     return _found.get(index) or _found.setdefault(index, _read_properties(index))
+
+
+@contextlib.contextmanager
+def using(gpu: int) -> Iterator[None]:
+    with cupy().cuda.Device(gpu) as device:
+        device.use()  # A new thread has no context until it is given one.
+        yield
+
+
+def current_context() -> int:
+    return cupy().cuda.driver.ctxGetCurrent()  # type: ignore[no-any-return]
 
 
 def gpus_in_use() -> list[int]:

@@ -21,7 +21,7 @@ import numpy as np
 
 from einweave._support.arrays import cuts, end_to_end
 from einweave._support.forks import cached_property, free_at_fork
-from einweave.backends.cuda import runtime
+from einweave.backends.cuda import capture, runtime
 from einweave.backends.cuda.copy_threads import PIECE_BYTES, CopyThread, submit
 from einweave.backends.cuda.pool import ROUNDING_BYTES
 from einweave.schedule.arena import aligned
@@ -231,6 +231,15 @@ class HostLink:
 
 def to_device(address: int, array: Array, stream: Any) -> None:
     """Queue an upload. The caller may drop the array at once, but must not change it."""
+    if capture.is_capturing(stream.ptr):
+        if array.size:
+            pinned = np.frombuffer(
+                runtime.cupy().cuda.alloc_pinned_memory(array.nbytes), array.dtype, array.size
+            )
+            pinned[:] = array
+            capture.keep_for_graph(stream.ptr, pinned)
+            _start_upload(address, pinned, stream)
+        return
     release_sources()
     try:
         _start_upload(address, array, stream)

@@ -20,7 +20,6 @@ from einweave.interop.request import Request
 from einweave.interop.standard import DLPACK_CPU
 from einweave.interop.transforms import Positions, descriptors_of
 from einweave.runtime.exponent import operand_exponents, require_scalable
-from einweave.runtime.runner import Runner
 from einweave.semiring import Array
 from einweave.semiring.named import derivative_of
 
@@ -101,7 +100,7 @@ def _view(buffer: Any, gpu: int) -> Array:
 
 def _contract(*operands: Array, request: Request) -> list[Array]:
     def work(views: list[Array], device: Device, outs: list[Array]) -> None:
-        request.call(Runner.run, views, device, out=outs[0])
+        request.run(views, device, outs[0])
 
     return _callback(work, operands, result_types(*operands, request=request))
 

@@ -33,6 +33,28 @@ def gradients(
     return call_by_name(operators.gradients, request, *arguments) if wanted else []
 
 
+def backward_pass(
+    request: Request,
+    operands: Tensors,
+    seed: Tensor,
+    wanted: Positions,
+    batched: Sequence[int] = (),
+    handle: Tensor | None = None,
+) -> Tensors:
+    """Give the gradients, through the operator only if torch must see the call."""
+    inputs = [*operands, seed]
+    is_tracked = needs_operator(inputs if handle is None else [*inputs, handle])
+    if batched or is_tracked or any(map(has_tangent, inputs)):
+        return gradients(request, operands, seed, wanted, batched, handle)
+    return eager.gradients(request, operands, seed, wanted, operators.take_tape(handle))
+
+
+def as_seed(cotangent: Tensor) -> Tensor:
+    """Put a cotangent in the engine's convention, which is the conjugate of torch's."""
+    cotangent = registration.dense(cotangent)
+    return cotangent.conj().resolve_conj() if cotangent.is_complex() else cotangent
+
+
 class _SavedCall(NamedTuple):
     """What a node keeps of its operator's call, besides tensors."""
 
@@ -71,14 +93,9 @@ class _ContractNode(AutogradNode):
         if cotangent is None:
             return [None] * len(operands)
         wanted = positions_of(context.needs_input_grad[1:])
-        seed = cotangent.conj() if cotangent.is_complex() else cotangent
-        inputs = [*operands, seed]
-        if call.batched or needs_operator([*inputs, handle]) or any(map(has_tangent, inputs)):
-            found = gradients(call.request, operands, seed, wanted, call.batched, handle)
-        else:
-            tape = operators.take_tape(handle)
-            found = eager.gradients(call.request, operands, seed, wanted, tape)
-        return _as_cotangents(dict(zip(wanted, found, strict=True)), operands)
+        seed = as_seed(cotangent)
+        found = backward_pass(call.request, operands, seed, wanted, call.batched, handle)
+        return as_cotangents(dict(zip(wanted, found, strict=True)), operands)
 
     @staticmethod
     def jvp_rule(context: Any, saved: Tensors, *tangents: Tensor | None) -> MaybeTensors:
@@ -105,7 +122,7 @@ class _GradientsNode(AutogradNode):
         found = dict(call.ops.hvp(operands, seed, nonzero, positions_of(is_needed[:-1])))
         if is_needed[-1]:
             found[len(operands)] = call.ops.jvp(operands, nonzero)
-        return _as_cotangents(found, inputs)
+        return as_cotangents(found, inputs)
 
     @staticmethod
     def jvp_rule(context: Any, inputs: Tensors, *tangents: Tensor | None) -> MaybeTensors:
@@ -148,7 +165,7 @@ def _as_tangents(tangents: MaybeTensors, primals: Tensors) -> dict[int, Tensor]:
     return {i: x.to(primals[i].dtype) for i, x in enumerate(tangents) if x is not None}
 
 
-def _as_cotangents(found: ByPosition, inputs: Tensors) -> MaybeTensors:
+def as_cotangents(found: ByPosition, inputs: Tensors) -> MaybeTensors:
     """Put gradients in torch's convention, which is the conjugate of the engine's."""
     return [_as_cotangent(found[i], x.dtype) if i in found else None for i, x in enumerate(inputs)]
 

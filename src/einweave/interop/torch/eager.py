@@ -15,29 +15,32 @@ from einweave.interop.torch.internals import uncompiled
 from einweave.interop.torch.memory import device_of, tensor_of, using_stream_and_allocator, view_of
 from einweave.interop.torch.registration import Tensors
 from einweave.runtime.exponent import run_with_exponent
-from einweave.runtime.runner import Runner
 from einweave.semiring.named import has_derivative
 
 
-def call(
-    request: Request, function: Callable[..., Done], tensors: Tensors, *rest: Any, out: Any = None
-) -> Done:
+def call(request: Request, function: Callable[..., Done], tensors: Tensors, *rest: Any) -> Done:
     """Do as `Request.call` does on views of tensors, on torch's stream and with its allocator."""
     device = supported(device_of(tensors[0]))
     with using_stream_and_allocator(request, device):
-        views = [view_of(x) if isinstance(x, Tensor) else x for x in (*rest, out)]
-        return request.call(function, [*map(view_of, tensors)], device, *views[:-1], out=views[-1])
+        views = [view_of(x) if isinstance(x, Tensor) else x for x in rest]
+        return request.call(function, [*map(view_of, tensors)], device, *views)
 
 
 def contract(request: Request, tensors: Tensors) -> Tensor:
-    return tensor_of(call(request, Runner.run, tensors), tensors[0])
+    return tensor_of(_run(request, tensors, None), tensors[0])
+
+
+def _run(request: Request, tensors: Tensors, out: Tensor | None) -> Any:
+    device = supported(device_of(tensors[0]))
+    with using_stream_and_allocator(request, device):
+        return request.run([*map(view_of, tensors)], device, None if out is None else view_of(out))
 
 
 def contract_into(request: Request, tensors: Tensors, out: Tensor) -> Tensor:
     if out.is_conj() or out.is_neg():
         raise ArgumentError("out is a conjugated or negated view; pass a plain tensor")
     supported(device_of(out))
-    call(request, Runner.run, tensors, out=out)
+    _run(request, tensors, out)
     torch.autograd.graph.increment_version(out)  # Autograd may have saved its old values.
     return out
 

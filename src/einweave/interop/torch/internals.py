@@ -46,12 +46,12 @@ def is_recording() -> bool:
 
 def is_tracked(tensors: Sequence[Tensor]) -> bool:
     """Whether autograd, a transform or a tracer must see a call on these tensors."""
-    return needs_gradients(tensors) or _is_mode_active()
+    return needs_gradients(tensors) or is_mode_active()
 
 
 def is_transformed(tensors: Sequence[Tensor]) -> bool:
     """Whether more than plain autograd is at work, or a tensor is a wrapper or has no values."""
-    if torch.compiler.is_compiling() or _is_mode_active():
+    if torch.compiler.is_compiling() or is_mode_active():
         return True
     return any(map(torch._C._dispatch_isTensorSubclassLike, tensors))
 
@@ -70,7 +70,7 @@ def has_saved_tensor_hooks() -> bool:
     return bool(torch._C._autograd._top_saved_tensors_default_hooks(False))
 
 
-def _is_mode_active() -> bool:
+def is_mode_active() -> bool:
     is_forward = forward_ad._current_level >= 0
     return bool(is_forward or torch._C._are_functorch_transforms_active() or is_recording())
 

@@ -25,6 +25,7 @@ from einweave.semiring import Array
 class Torch(Library):
     launch_key = staticmethod(launch.launch_key)
     cached_launch = staticmethod(launch.cached_launch)
+    resolved = staticmethod(launch.resolved)
     is_autocasting = staticmethod(autocast.is_enabled)
     autocast = staticmethod(autocast.autocast)
     from_host_result = staticmethod(memory.from_host)

@@ -13,7 +13,6 @@ from torch import Tensor
 from einweave._support.units import format_bytes
 from einweave.backends.arrays import Descriptor
 from einweave.backends.cuda import foreign, pool, runtime
-from einweave.backends.cuda.program import refuse_capture
 from einweave.backends.device import CPU, Device, Gpu, named_device
 from einweave.errors import MemoryLimitError
 from einweave.interop.request import Request
@@ -100,7 +99,6 @@ def using_stream_and_allocator(request: Request, source_device: Device) -> Conte
 def _on_gpu(gpu: Gpu) -> Iterator[None]:
     stream = current_stream_handle(gpu.index)
     with foreign.working_on(gpu.index, stream), pool.borrowing(_TorchAllocator):
-        refuse_capture(stream)  # before anything is allocated or waited for
         yield
 
 

@@ -71,7 +71,7 @@ class AutogradNode(internals.SingleLevelFunction):
     @staticmethod
     def backward(context: Any, *cotangents: Tensor | None) -> MaybeTensors:
         rule = internals.function_of(context).vjp_rule
-        return None, *rule(context, context.saved_tensors, *map(_dense, cotangents))
+        return None, *rule(context, context.saved_tensors, *map(dense, cotangents))
 
     @classmethod
     def jvp(cls, context: Any, _: None, *tangents: Tensor | None) -> MaybeTensors:
@@ -80,6 +80,6 @@ class AutogradNode(internals.SingleLevelFunction):
             return tuple(cls.jvp_rule(context, primals, *tangents))
 
 
-def _dense(tensor: Tensor | None) -> Tensor | None:
+def dense(tensor: Tensor | None) -> Tensor | None:
     # Embeddings and gathers may send back a sparse cotangent.
     return tensor if tensor is None or tensor.layout is torch.strided else tensor.to_dense()

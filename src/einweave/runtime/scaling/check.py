@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from einweave.search import Tree
     from einweave.semiring import Array
 
+CHECKED_ELEMENTS = 1 << 14  # Where no plan says otherwise, so many are copied at a time.
 GATE_ELEMENTS = 256  # Spectral norms are worth finding up to a gate on four qubits.
 MARGIN_BITS = 16  # for many losses at once, and for entries above the average
 # The least entries of many operands seldom meet in all the terms of an output. Without flags, a

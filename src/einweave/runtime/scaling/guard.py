@@ -51,6 +51,7 @@ class RangeGuard:
         may_wait = on_host or executable.seconds > MAX_SHORT_SECONDS
         if not (flags & OUT_OF_RANGE or is_due or may_wait):
             return False
+        executable.device.refuse_capture("this call is checked for overflow, as first calls may be")
         settings = arithmetic.dtype, executable.scanned_piece, arithmetic.is_ordinary
         check = self._checks.get(key := (*settings, is_backward, has_exponent))
         if check is None or check.tree is not tree:

@@ -78,6 +78,20 @@ class Pointer:
         return self.builder.store(value, self.value, align=1)
 
 
+@dataclass(frozen=True, eq=False)
+class Counter:
+    """An integer that the kernel changes."""
+
+    builder: Any
+    cell: Value
+
+    def get(self) -> Int:
+        return Int(self.builder, self.builder.load(self.cell))
+
+    def set(self, number: Int | int) -> None:
+        self.builder.store(value_of(number), self.cell)
+
+
 class Emitter:
     """The function being written."""
 
@@ -118,18 +132,26 @@ class Emitter:
         cells.align = self.target.vector_bytes
         return self.pointer(Int(self.builder, self.builder.ptrtoint(cells, I64)), scalar, width)
 
+    def counter(self, initial: Int | int) -> Counter:
+        return Counter(self.builder, self.variable(value_of(initial)))
+
     @contextmanager
-    def loop(self, start: Int | int, stop: Int | int, step: int = 1) -> Iterator[Int]:
+    def loop(self, start: Int | int, stop: Int | int, step: Int | int = 1) -> Iterator[Int]:
+        counter = self.counter(start)
+        with self.repeat(lambda: counter.get().compare("<", stop)):
+            yield (index := counter.get())
+            counter.set(index + step)
+
+    @contextmanager
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """Loop for as long as the condition holds."""
         builder = self.builder
-        counter = self.variable(value_of(start))
         test, body, done = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
         builder.position_at_end(test)
-        index = Int(builder, builder.load(counter))
-        builder.cbranch(index.compare("<", stop), body, done)
+        builder.cbranch(condition(), body, done)
         builder.position_at_end(body)
-        yield index
-        builder.store((index + step).value, counter)
+        yield
         builder.branch(test)
         builder.position_at_end(done)
 

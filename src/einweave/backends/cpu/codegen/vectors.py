@@ -80,6 +80,10 @@ class Vectors:
     def read(self, total: Vector) -> Vector:
         return [self.builder.load(cell) for cell in total]
 
+    def write(self, total: Vector, vector: Vector) -> None:
+        for cell, value in zip(total, vector, strict=True):
+            self.builder.store(value, cell)
+
     def add(self, total: Vector, term: Vector) -> None:
         self._update(self.scalar_ops.add, total, term)
 
@@ -113,8 +117,7 @@ class Vectors:
                 return self._extreme(instruction.operation, arguments, safe)
             return self._operation(instruction.operation, *arguments)
 
-        for cell, value in zip(total, formula.render(self.read(total) + inputs, emit), strict=True):
-            self.builder.store(value, cell)
+        self.write(total, [*formula.render(self.read(total) + inputs, emit)])
 
     def _constant(self, literal: float) -> Value:
         return self.register([self.scalar(literal)] * self.lanes)

@@ -4,20 +4,20 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from einweave.backends.cuda.config import GpuConfig
 from einweave.backends.cuda.families.tiled import MIN_COPYING_WORK, MIN_FORCED_SIDE, split_for_tiles
-from einweave.backends.cuda.kernel import Bases, GpuKernel, GpuLauncher, LaunchContext
+from einweave.backends.cuda.kernel import GpuKernel, GpuLauncher, LaunchContext
 from einweave.backends.cuda.libraries import call_cublas, cublas
 from einweave.schedule.matrix import MAX_BLAS_INTEGER, MatrixProduct, cheapest_rearrangement
 from einweave.schedule.program import Launch
 from einweave.schedule.selection import Family, Rewrite
 from einweave.schedule.step import ARENA_SLOT, Axis, Geometry
-from einweave.semiring.arithmetic import TF32
+from einweave.semiring.arithmetic import TF32, Arithmetic
 
 MIN_SIDE_BYTES, MIN_WORK = 384, 1 << 22  # cuBLAS wastes much of its tiles on shorter sides.
 # The multiply-adds for each copied element that repay a copy. cuBLAS gains least in float32.
@@ -44,6 +44,11 @@ class Cublas(MatrixProduct, GpuKernel):
         self, launches: Sequence[Launch[Any]], arguments: list[int], context: LaunchContext
     ) -> GpuLauncher:
         ((_, addresses, _, arithmetic),), (gpu, stream, _, workspace_bytes) = launches, context
+        gemm, places = self.gemm(arithmetic, gpu), ((ARENA_SLOT, -workspace_bytes), *addresses)
+        return lambda bases: gemm(workspace_bytes, stream, *[bases[i] + x for i, x in places])
+
+    def gemm(self, arithmetic: Arithmetic, gpu: int) -> Callable[..., None]:
+        """Make a function of the workspace's size, a stream, and the four addresses."""
         row, column, term = self.row, self.column, self.term
         (batch,) = self.batch or (Axis(1, 0, 0, 0),)
         stored, dtype = _DATA_TYPES[arithmetic.dtype.name], arithmetic.dtype
@@ -65,10 +70,10 @@ class Cublas(MatrixProduct, GpuKernel):
         operands = *shape, one, at_b, *of_b, at_a, *of_a
         gemm = *operands, zero, at_c, *of_c, batch.extent, computed, _ANY_ALGORITHM
 
-        def multiply(bases: Bases) -> None:
+        def multiply(workspace_bytes: int, stream: int, workspace: int, *tensors: int) -> None:
             handle = _handle(gpu)
-            handle.set(stream, bases[ARENA_SLOT] - workspace_bytes, workspace_bytes)
-            at_a.value, at_b.value, at_c.value = [bases[slot] + x for slot, x in addresses]
+            handle.set(stream, workspace, workspace_bytes)
+            at_a.value, at_b.value, at_c.value = tensors
             call_cublas("cublasGemmStridedBatchedEx", handle.pointer, *gemm)
 
         return multiply
@@ -80,21 +85,25 @@ def choose(geometry: Geometry, config: GpuConfig) -> Cublas | Rewrite | None:
         return _at_any_cost(geometry, config, 2)
     if not arithmetic.suits_blas or (work := geometry.multiply_adds) < MIN_WORK:
         return None
-    side = MIN_SIDE_BYTES // arithmetic.element_bytes
-    uses = USES_PER_FLOAT32_COPY if arithmetic.dtype.char == "f" else USES_PER_COPY
-    if config.uses_tf32:
-        side, uses = min(side, MIN_TF32_SIDE), USES_PER_TF32_COPY
-    if geometry.terms < side:
-        return None
-
-    def suits(geometry: Geometry) -> Cublas | Rewrite | None:
-        # cuBLAS splits a long sum well only if there is no batch.
-        is_slow = len(geometry.kept) > 2 and split_for_tiles(geometry, config)
-        return None if is_slow else _as_one_call(geometry, side)
-
+    suits = functools.partial(as_it_lies, config=config)
     if (product := suits(geometry)) or work < MIN_COPYING_WORK:
         return product
+    uses = USES_PER_FLOAT32_COPY if arithmetic.dtype.char == "f" else USES_PER_COPY
+    uses = USES_PER_TF32_COPY if config.uses_tf32 else uses
     return cheapest_rearrangement(geometry, suits, min(work / uses, config.max_copied_elements))
+
+
+def as_it_lies(geometry: Geometry, config: GpuConfig) -> Cublas | Rewrite | None:
+    """Recognise a product that cuBLAS is quick at, without any copy."""
+    if config.arithmetic.is_half:
+        return _as_one_call(geometry, 2)
+    side = MIN_SIDE_BYTES // config.arithmetic.element_bytes
+    side = min(side, MIN_TF32_SIDE) if config.uses_tf32 else side
+    # cuBLAS splits a long sum well only if there is no batch.
+    is_slow = geometry.terms < side or (
+        len(geometry.kept) > 2 and split_for_tiles(geometry, config)
+    )
+    return None if is_slow else _as_one_call(geometry, side)
 
 
 def _forced(geometry: Geometry, config: GpuConfig) -> Cublas | Rewrite | None:

@@ -1,5 +1,5 @@
-// What every kernel shares. The generated lines in front define Element, zero(), multiply_add(),
-// Offset, and the constants that shape the kernel.
+// What every kernel shares. The generated lines in front define Element, zero(), add(),
+// multiply_add(), Offset, and the constants that shape the kernel.
 
 // Whether one instruction gives a maximum that keeps NaN, and that is all that it takes to spread it.
 constexpr bool HAS_MAX_NAN = __CUDA_ARCH__ >= 800 && SPREADS_NAN && sizeof(Element) == sizeof(float);
@@ -157,11 +157,12 @@ template <typename T> __device__ inline T* opaque(T* address) {
   return (T*)__cvta_global_to_generic(bits);
 }
 
-// Copies into shared memory, without waiting where the GPU can.
-template <typename T> __device__ inline void start_copy(T* to, const T* from) {
+// Copies into shared memory, without waiting where the GPU can. Neighbours of what is read may be
+// read next, and then it should pass through the first-level cache.
+template <bool IS_CACHED = false, typename T> __device__ inline void start_copy(T* to, const T* from) {
 #if __CUDA_ARCH__ >= 800
   const unsigned shared = __cvta_generic_to_shared(to);
-  if constexpr (sizeof(T) == 16)
+  if constexpr (sizeof(T) == 16 && !IS_CACHED)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(shared), "l"(from));
   else if constexpr (sizeof(T) >= 4)
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(shared), "l"(from), "n"(sizeof(T)));

@@ -1,0 +1,202 @@
+"""Writes the loop that both strided kernels share, which tabulates offsets a block at a time.
+
+A kernel's table describes some groups of axes, of which the last is the terms. It lists their counts,
+the lengths of their blocks and their numbers of axes, and then each axis's extent and three
+strides. A task is one block of each kept group.
+"""
+
+import enum
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from einweave.backends.cpu.codegen.access import LaneLayout, loader, storer
+from einweave.backends.cpu.codegen.emitter import I64, Emitter, Int, Pointer, value_of
+from einweave.backends.cpu.codegen.vectors import Vector, Vectors, scalar_type
+from einweave.backends.cpu.target import Target
+from einweave.semiring import ScalarOps
+
+MAX_BLOCK, MAX_AXES = 512, 24
+FILLED_AT_ONCE, PADDING = 8, 64  # A table's last offset is repeated, to fill any vector or tile.
+PITCH = MAX_BLOCK + PADDING + FILLED_AT_ONCE
+AXIS_WORDS, MAX_GROUPS = 4, 4
+TABLES_BYTES = 8 * 3 * PITCH * MAX_GROUPS  # with which each thread's scratch begins
+
+
+class Block(NamedTuple):
+    """One group's present block, with its offsets in each tensor."""
+
+    start: Int
+    length: Int
+    a: Pointer
+    b: Pointer
+    c: Pointer
+
+
+class Spacing(enum.IntEnum):
+    """How a vector's lanes turn out to lie, when the kernel runs."""
+
+    SPREAD, DENSE, SPLAT = range(3)
+
+
+class StridedFrame:
+    """A strided kernel's function, with its arguments read."""
+
+    def __init__(self, target: Target, scalar_ops: ScalarOps, groups: int) -> None:
+        self.emitter = emitter = Emitter(target)
+        self.vectors = Vectors(emitter, scalar_ops)
+        a, b, c, table, scratch, self._begin, self._end = emitter.arguments
+        tensors = a, b, c, scratch + TABLES_BYTES
+        self.a, self.b, self.c, self.scratch = (
+            emitter.pointer(x, scalar_type(scalar_ops), scalar_ops.width) for x in tensors
+        )
+        self._groups, self._table = groups, emitter.pointer(table, I64)
+        self._tables = emitter.pointer(scratch, I64)
+        self._starts, self._lengths, self._positions = map(
+            emitter.array, (groups, groups, MAX_AXES)
+        )
+
+    @contextmanager
+    def each_block(self) -> Iterator[list[Block]]:
+        """Loop over this call's tasks, the first group fastest, and over their blocks of terms."""
+        emitter, last = self.emitter, self._groups - 1
+        counts = [self._table[i] for i in range(self._groups)]
+        blocks = [self._table[self._groups + i] for i in range(self._groups)]
+        with emitter.loop(self._begin, self._end) as task:
+            starts = []
+            for count, block in zip(counts[:last], blocks, strict=False):
+                number = (count - 1) // block + 1
+                starts.append(task % number * block)
+                task = task // number
+            with emitter.loop(0, counts[last], blocks[last]) as first_term:
+                result = []
+                for i, start in enumerate([*starts, first_term]):
+                    length = blocks[i].at_most(counts[i] - start)
+                    (self._starts + i).store(start.value)
+                    (self._lengths + i).store(length.value)
+                    tables = (self._tables + (3 * i + tensor) * PITCH for tensor in range(3))
+                    result.append(Block(start, length, *tables))
+                words = emitter.counter(3 * self._groups)  # before the next group's axes
+                with emitter.loop(0, self._groups) as group:
+                    rank = self._table[2 * self._groups + group]
+                    self._tabulate(group, self._table + words.get(), rank)
+                    words.set(words.get() + AXIS_WORDS * rank)
+                yield result
+
+    def new_spacings(self) -> Pointer:
+        """Allocate a word for each vector of a block. Call this before any loop."""
+        return self.emitter.array(PITCH // self.vectors.lanes + 1)
+
+    def find_spacings(self, block: Block, spacings: Sequence[Pointer]) -> None:
+        """Note how each vector of a block lies in a, and in as many more tensors as are given."""
+        lanes = self.vectors.lanes
+        with self.emitter.loop(0, block.length, lanes) as i:
+            for found, offsets in zip(spacings, (block.a, block.b, block.c), strict=False):
+                (found + i // lanes).store(self.spacing(offsets + i).value)
+
+    def spacing(self, offsets: Pointer) -> Int:
+        """Find how the lanes with these offsets lie."""
+        builder, vectors = self.emitter.builder, self.vectors
+        kind, mask = ir.VectorType(I64, vectors.lanes), ir.IntType(vectors.lanes)
+        apart = builder.sub(offsets.load(kind), vectors.splat(offsets[0].value))
+        found = I64(Spacing.SPREAD.value)
+        for spacing, step in (Spacing.DENSE, 1), (Spacing.SPLAT, 0):
+            differ = builder.icmp_signed(
+                "!=", apart, kind([step * i for i in range(vectors.lanes)])
+            )
+            is_so = builder.icmp_signed("==", builder.bitcast(differ, mask), mask(0))
+            found = builder.select(is_so, I64(spacing.value), found)
+        return Int(builder, found)
+
+    def load(self, at: Pointer, offsets: Pointer, spacing: Int) -> Vector:
+        """Load a vector. Its spacing seldom changes, so the branches are well predicted."""
+        vectors, cells = self.vectors, self.vectors.new_total()
+
+        def loading(layout: LaneLayout) -> Callable[[], None]:
+            first = 0 if layout is LaneLayout.SPREAD else offsets[0]
+            return lambda: vectors.write(cells, loader(vectors, layout, offsets)(at + first))
+
+        self._switch(spacing, *(loading(LaneLayout[each.name]) for each in Spacing))
+        return vectors.read(cells)
+
+    def store(
+        self, at: Pointer, offsets: Pointer, spacing: Int, total: Vector, terms: Block
+    ) -> None:
+        """Store a total, added to that of the earlier blocks of terms if there were any."""
+        vectors = self.vectors
+        with self.emitter.builder.if_then(terms.start.compare(">", 0)):
+            vectors.add(total, self.load(at, offsets, spacing))
+        sums = vectors.read(total)
+        self._switch(
+            spacing,
+            lambda: storer(vectors, LaneLayout.SPREAD, offsets)(at, sums),
+            lambda: storer(vectors, LaneLayout.DENSE, offsets)(at + offsets[0], sums),
+        )
+
+    def _switch(self, number: Int, *cases: Callable[[], None]) -> None:
+        """Run the case with this number, or else the first."""
+        builder = self.emitter.builder
+        *blocks, done = (builder.append_basic_block() for _ in range(len(cases) + 1))
+        switch = builder.switch(number.value, blocks[0])
+        for i, (block, case) in enumerate(zip(blocks, cases, strict=True)):
+            switch.add_case(I64(i), block)
+            builder.position_at_end(block)
+            case()
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    def _tabulate(self, group: Int, axes: Pointer, rank: Int) -> None:
+        """Fill a group's tables a run of its first axis at a time, counting as odometers do."""
+        tables = [self._tables + (3 * group + tensor) * PITCH for tensor in range(3)]
+        emitter, length, positions = self.emitter, self._lengths[group], self._positions
+        origins = [emitter.counter(0) for _ in tables]
+
+        def move(axis: Int | int, distance: Int | int) -> None:
+            for tensor, origin in enumerate(origins, 1):
+                origin.set(origin.get() + axes[AXIS_WORDS * axis + tensor] * distance)
+
+        rest = emitter.counter(self._starts[group])
+        with emitter.loop(0, rank) as axis:
+            index, extent = rest.get(), axes[AXIS_WORDS * axis]
+            (positions + axis).store((index % extent).value)
+            move(axis, index % extent)
+            rest.set(index // extent)
+        filled, skipped = emitter.counter(0), emitter.counter(positions[0])
+        with emitter.repeat(lambda: filled.get().compare("<", length)):
+            run = (axes[0] - skipped.get()).at_most(length - filled.get())
+            steps = [axes[tensor] for tensor in (1, 2, 3)]
+            self._fill([x + filled.get() for x in tables], [x.get() for x in origins], steps, run)
+            filled.set(filled.get() + run)
+            move(0, skipped.get() * -1)
+            skipped.set(0)
+            carried = emitter.counter(1)
+            with emitter.repeat(lambda: carried.get().compare("<", rank)):
+                axis = carried.get()
+                position = positions[axis]
+                wraps = (position + 1).compare("==", axes[AXIS_WORDS * axis])
+                distance = (position * -1).where(wraps, 1)
+                (positions + axis).store((position + distance).value)
+                move(axis, distance)
+                carried.set((axis + 1).where(wraps, rank))
+        ends = [table[length - 1] for table in tables]
+        self._fill([x + length for x in tables], ends, [0] * 3, max(self.vectors.lanes, 16))
+
+    def _fill(
+        self,
+        tables: list[Pointer],
+        firsts: list[Int],
+        steps: Sequence[Int | int],
+        count: Int | int,
+    ) -> None:
+        """Write arithmetic progressions, which may go on a little past their ends."""
+        builder, lanes = (
+            self.emitter.builder,
+            ir.VectorType(I64, FILLED_AT_ONCE)([*range(FILLED_AT_ONCE)]),
+        )
+        ramps = [builder.mul(self.vectors.splat(value_of(x), FILLED_AT_ONCE), lanes) for x in steps]
+        with self.emitter.loop(0, count, FILLED_AT_ONCE) as i:
+            for table, first, step, ramp in zip(tables, firsts, steps, ramps, strict=True):
+                start = self.vectors.splat((first + i * step).value, FILLED_AT_ONCE)
+                (table + i).store(builder.add(start, ramp))
