@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -43,6 +43,18 @@ class BoundedCache(Generic[Value]):
             return None
         entry.is_used = True
         return entry.value
+
+    def get_or_make(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Give the key's value, which is made and kept if there is none. That may be None."""
+        try:
+            entry = self._entries[key]
+        except (KeyError, TypeError):
+            entry = None
+        if entry:
+            entry.is_used = True
+            return entry.value
+        self.put(key, value := make())
+        return value
 
     def put(self, key: Hashable, value: Value, size_bytes: int = 0) -> None:
         try:

@@ -56,6 +56,10 @@ class ParallelFor(NamedTuple):
             team.join(team.slots, address)  # Ctrl-C cannot cut this short.
         float_flags.inherit(words[-1])
 
+    def run_all(self, threads: int) -> None:
+        """Run shares that are too short to need any report, or a look for Ctrl-C."""
+        self.run(threads, len(self.bounds), lambda claimed: False)
+
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Apply a function to every item, here and on the team. It gains only by releasing the GIL.

@@ -43,16 +43,16 @@ def dispatch(
         operands = library.autocast(request_for(call), operands)
     traits, addresses = library.launch_key(operands) if out is None else (None, ())
     if traits:
-        if (run := cache.get(key := (call, traits))) is None:
+        if (run := cache.get((call, traits))) is None:
             if resolved := library.resolved(operands):
                 return dispatch(cache, call, resolved, out, request)
             run = library.cached_launch(request or request_for(call), operands)
-            cache.put(key, run := run or _decline)
+            cache.put((call, traits), run := run or _decline)
         if (result := run(operands, addresses)) is not None:
             return result
-    if may_be_fast and (views := library.host_views(operands)):
-        if (result := _on_host(cache, call, views)) is not None:
-            return library.from_host_result(result)
+    views = library.host_views(operands) if may_be_fast else ()
+    if views and (result := _on_host(cache, call, views)) is not None:
+        return library.from_host_result(result)
     request = request_for(call) if request is None else request
     result = library.contract(request, operands, out)
     if traits and (run := library.cached_launch(request, operands)):
@@ -92,10 +92,10 @@ def _decline(*operands: Any) -> None:
 
 
 def _fast_path(cache: BoundedCache[Any], call: Call, operands: Sequence[Any]) -> FastPath | None:
+    if not _is_usual(*call):
+        return None
     family: ShapeFamily | None = cache.get(key := (family_key(operands), call))
     if family is None:
-        if not _is_usual(*call):
-            return None
         equation, *_, order, device, _, _ = call
         cache.put(key, family := family_for(equation, operands, order, device == "auto"))
     return family(operands)

@@ -9,21 +9,28 @@ from typing import NamedTuple, Protocol
 
 from einweave.schedule.symbolic import SymbolicProgram
 
+Values = list[int]  # of a program's numbers, for one shape
+Pick = Callable[[Values], Sequence[int]]
 
-class Launches(NamedTuple):
-    """A program's launches for one shape."""
 
-    # From a stream, if the device has any, and the slots' addresses, to the `float_flags` raised.
-    run: Callable[[int, Sequence[int]], int]
+class Launches(Protocol):
+    """A program's launches for one shape. They are few objects, which the collector must visit."""
+
     arena_bytes: int
 
+    def run(self, stream: int, bases: Sequence[int]) -> int:
+        """Run or queue them on the slots' addresses, and return the `float_flags` raised."""
 
-# From the values of a program's numbers. It gives None if the planner's kernels should have them.
-FillIn = Callable[[list[int]], Launches | None]
+
+class Recipe(NamedTuple):
+    """The kernels, tiles and grids for a family of shapes."""
+
+    fill_in: Callable[[Values], Launches | None]
+    headroom: float  # A shape with so many times more work or traffic is worth planning for.
 
 
 class StridedKernels(Protocol):
     """One device's kernels for one arithmetic."""
 
-    def prepare(self, program: SymbolicProgram) -> FillIn:
-        """Do what is the same for every shape. It may add to the program's numbers."""
+    def prepare(self, program: SymbolicProgram) -> Callable[[Values], Recipe | None]:
+        """Give a function that chooses a family's recipe. This may add to the program's numbers."""

@@ -9,11 +9,13 @@ import numpy as np
 
 from einweave.backends import arrays
 from einweave.backends.cuda import pool, runtime
-from einweave.backends.device import CPU, Device, Gpu
+from einweave.backends.device import CPU, Device
 from einweave.errors import DeviceError, MemoryLimitError
 from einweave.interop.request import Request
 from einweave.interop.standard import NO_LAUNCH_KEY, CachedCall, Context, LaunchKey, Library
 from einweave.planner.dtypes import is_numeric
+from einweave.runtime.launch import CachedLaunch
+from einweave.runtime.strided import StridedLaunch
 from einweave.semiring import WIDEST_LOAD_BYTES, Array
 
 
@@ -60,26 +62,24 @@ class CuPy(Native):
 
     def cached_launch(self, request: Request, operands: Sequence[Any]) -> CachedCall | None:
         operands, device = self.gather(operands)
-        if not (launch := request.launch(arrays.raw_descriptors(operands, device), device)):
+        launch = request.launch(arrays.raw_descriptors(operands, device), device)
+        return functools.partial(self._run, launch, operands[0].data.device_id) if launch else None
+
+    def _run(
+        self, launch: StridedLaunch | CachedLaunch, gpu: int, _: object, addresses: Sequence[int]
+    ) -> Array | None:
+        cupy = self.xp
+        if cupy.cuda.runtime.getDevice() != gpu:
             return None
-        assert isinstance(device, Gpu)
-        cuda, new, gpu = self.xp.cuda, self.xp.ndarray, device.index
-        shape, dtype, order = launch.shape, launch.dtype, launch.order
-        size_bytes = launch.allocation_bytes
-
-        def run(_: Sequence[Any], addresses: Sequence[int]) -> Array | None:
-            if cuda.runtime.getDevice() != gpu:
-                return None
-            try:
-                result, stream = new(shape, dtype, order=order), cuda.get_current_stream().ptr
-                arena = pool.allocate(size_bytes, stream) if size_bytes else None
-                start = arena.ptr if arena else 0
-                flags = launch.run_on_addresses(stream, start, result.data.ptr, addresses)
-            except (MemoryError, ReferenceError):  # A full run knows what to do.
-                return None
-            return None if flags is None else result
-
-        return run
+        stream = cupy.cuda.get_current_stream().ptr
+        try:
+            result = cupy.ndarray(launch.shape, launch.dtype, order=launch.order)
+            arena = pool.allocate(size, stream) if (size := launch.allocation_bytes) else None
+            start = arena.ptr if arena else 0
+            flags = launch.run_on_addresses(stream, start, result.data.ptr, addresses)
+        except (MemoryError, ReferenceError):  # A full run knows what to do.
+            return None
+        return None if flags is None else result
 
     def working_on(self, array: Array) -> Context:
         return arrays.working_on(self.device(array))

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from einweave.backends.arrays import Descriptor, RawDescriptor, raw_descriptors
 from einweave.backends.cuda.pool import KEPT_BYTES
@@ -84,8 +84,7 @@ class Request(NamedTuple):
 
     def host_function(self, operands: Sequence[Array]) -> Callable[..., Array | None] | None:
         """Give a function of NumPy arrays that lie as these do, if the call is short."""
-        launch = self.strided_launch(raw_descriptors(operands, CPU), CPU)
-        return (lambda *given: launch.run(given)) if launch else None
+        return self.strided_launch(raw_descriptors(operands, CPU), CPU)
 
     def strided_launch(
         self, operands: Sequence[RawDescriptor], source_device: Device, keeps: bool = False
@@ -108,7 +107,7 @@ class Request(NamedTuple):
             if not runner or runner.peak_bytes > KEPT_BYTES:  # `einsum` frees a large arena.
                 return None
         left = runner.cached_launch(tuple(operands), source_device)
-        return weakref.proxy(left) if left else None
+        return cast(CachedLaunch, weakref.proxy(left)) if left else None
 
     def specify(self, operands: Sequence[Descriptor]) -> Specification:
         """Check operands that may have no values yet, and describe their result."""

@@ -1,6 +1,6 @@
 """Finds or makes the runner of a call that has no plan of its own."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,10 +27,10 @@ def plan_key(
     operands: Sequence[RawDescriptor],
     source_device: Device,
     out_dtype: np.dtype[Any] | None = None,
-) -> Hashable:
+) -> tuple[Any, ...]:
     """Give all that a plan depends on. Calls with equal keys share one, whatever their strides."""
     shapes = tuple([operand[0] for operand in operands])
-    dtypes = (*[operand[2] for operand in operands], out_dtype is not None, out_dtype)
+    dtypes = tuple([x[2] for x in operands] + ([] if out_dtype is None else [out_dtype]))
     # What "auto" chooses depends on whether a GPU has yet to be started.
     is_started = options.device == "auto" and bool(runtime.gpus_in_use())
     return dtypes, shapes, equation, source_device, options, is_started

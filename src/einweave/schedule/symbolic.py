@@ -7,7 +7,7 @@ from the operands' shapes and strides. That takes a few multiplications for each
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from einweave.network import Label, Shape
 from einweave.network.equation import Term
@@ -65,6 +65,9 @@ class Numbers:
     def times(self, x: Number, y: Number) -> Number:
         return x * y if min(x, y) <= ONE else self.of(operator.mul, min(x, y), max(x, y))
 
+    def plus(self, x: Number, y: Number) -> Number:
+        return x + y if ZERO in (x, y) else self.of(operator.add, x, y)
+
     def volume(self, axes: Iterable[Axis]) -> Number:
         return functools.reduce(self.times, [axis.extent for axis in axes], ONE)
 
@@ -102,7 +105,9 @@ class SymbolicProgram(NamedTuple):
     numbers: Numbers
     steps: list[SymbolicStep]
     arena: Number  # its elements
-    results: list[list[tuple[Number, Number]]]  # each axis's extent and stride, in each result
+    results: list[tuple[list[Number], list[Number]]]  # the shape and strides of each
+    work: Number  # in multiply-adds
+    moved: Number  # the elements that the steps read and write
 
 
 class Inputs(NamedTuple):
@@ -122,7 +127,7 @@ def lower_symbolic(tree: Tree, inputs: Inputs, order: str, keeps: bool) -> Symbo
         for index, (made, step) in enumerate(enumerate(tree.steps, len(tree.network.inputs)))
     ]
     result = lowering.axes_of(tensors[-1], tree.network.output)
-    return SymbolicProgram(lowering.numbers, steps, arena, [result])
+    return lowering.program(steps, arena, [result])
 
 
 def lower_symbolic_backward(
@@ -155,7 +160,7 @@ def lower_symbolic_backward(
         if child in ancestors
     ]
     gradients = [lowering.axes_of(environments[i], inputs.terms[i]) for i in wanted]
-    return SymbolicProgram(lowering.numbers, steps, arena, gradients)
+    return lowering.program(steps, arena, gradients)
 
 
 def _after(start: int, elements: int) -> int:
@@ -215,9 +220,18 @@ class _Lowering:
         labels = [label for label in order if label in self._extents]
         return self._tensor(slot, start, labels, [None] * len(labels))
 
-    def axes_of(self, tensor: SymbolicTensor, term: Term) -> list[tuple[Number, Number]]:
-        moving = tensor.strides
-        return [(self._extents[x], moving[x]) if x in moving else (ONE, ONE) for x in term]
+    def axes_of(self, tensor: SymbolicTensor, term: Term) -> tuple[list[Number], list[Number]]:
+        return [self._extents.get(x, ONE) for x in term], [tensor.strides.get(x, ONE) for x in term]
+
+    def program(
+        self, steps: list[SymbolicStep], arena: Number, results: list[Any]
+    ) -> SymbolicProgram:
+        numbers, work, moved = self.numbers, ZERO, ZERO
+        for step in steps:
+            outputs = numbers.volume(step.kept)
+            work = numbers.plus(work, numbers.times(outputs, step.sizes[3]))
+            moved = functools.reduce(numbers.plus, (*step.sizes[4:], outputs), moved)
+        return SymbolicProgram(numbers, steps, arena, results, work, moved)
 
     def step(
         self, consumed: Sequence[SymbolicTensor], c: SymbolicTensor, labels: Iterable[Label]
@@ -256,10 +270,7 @@ class _Lowering:
                 if labels.count(label) == labels.count(labels[i - 1]) == 1:
                     runs_on[labels[i - 1]] = label
             stride = given[i] or stride
-            is_diagonal = label in strides
-            strides[label] = (
-                self.numbers.of(operator.add, strides[label], stride) if is_diagonal else stride
-            )
+            strides[label] = self.numbers.plus(strides.get(label, ZERO), stride)  # for a diagonal
         return SymbolicTensor(slot, start, strides, runs_on)
 
     def _merged(self, labels: list[Label], tensors: Sequence[SymbolicTensor]) -> Axes:

@@ -79,7 +79,9 @@ def _waste(network: Network, product: _Product, wanted: Term | None) -> float:
     """Predict the time that goes on copying and packing, beyond that of one fat product."""
     left, right, batch, rows, summed, columns = product
     count, m, k, n = map(network.elements, (batch, rows, summed, columns))
-    if min(m, k, n) < BLAS_SIDE:
+    if count == 1 and 1 in (m, n) and k >= BLAS_SIDE:  # A matrix times a vector is not packed.
+        packed = 0
+    elif min(m, k, n) < BLAS_SIDE:
         packed = count * (m * k + k * n + m * n)
     else:
         once = network.elements(left.term) + network.elements(right.term)

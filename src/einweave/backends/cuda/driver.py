@@ -10,7 +10,6 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from einweave._support.forks import cached_property
 from einweave.errors import DeviceError
 
 MAX_STREAMS = 256  # torch has 32 for each GPU and priority.
@@ -39,6 +38,7 @@ class LoadedKernel:
         """Allow it so much shared memory in all, with what it declares."""
         api, names = _api(), _api().CUfunction_attribute
         self.function = api.CUfunction(handle)
+        self.launch = functools.partial(api.cuLaunchKernel, self.function)
         static = _checked(api.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle))
         dynamic = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         _checked(api.cuFuncSetAttribute(handle, dynamic, shared_bytes - static))
@@ -73,30 +73,34 @@ def call_when_destroyed(stream: int, function: int | None, argument: int) -> Non
 class Call:
     """A kernel and its grid. Its arguments are all words, which may be changed between launches."""
 
+    __slots__ = "_code", "_extra", "_grid", "_node", "words"
+
     def __init__(
         self, code: LoadedKernel, blocks: int, threads: int, shared_bytes: int, words: Sequence[int]
     ) -> None:
-        """`words` may also be their bytes."""
-        self._code, self.words = code, array("q", words)  # Holding the code keeps it loaded.
-        where, count = self.words.buffer_info()
-        self._extra = array("q", (_BUFFER, where, _BUFFER_SIZE, 0, _END, 8 * count))
-        self._extra_at = self._extra.buffer_info()[0]
-        self._extra[3] = self._extra_at + 8 * 5  # where the size is
-        self._shape = code.function, blocks, 1, 1, threads, 1, 1, shared_bytes
-        self._launch = functools.partial(_api().cuLaunchKernel, *self._shape)
+        """`words` may also be their bytes. Holding the code keeps it loaded."""
+        self._code, self._grid = code, (blocks, 1, 1, threads, 1, 1, shared_bytes)
+        self.words = own = array("q", words)
+        size_bytes = 8 * len(own)
+        # The driver's `extra` list follows them, and then their size, to which it points.
+        own.extend((_BUFFER, 0, _BUFFER_SIZE, 0, _END, size_bytes))
+        start = own.buffer_info()[0]
+        self._extra, self._node = start + size_bytes, None
+        own[-5], own[-3] = start, self._extra + 8 * 5
 
     def launch(self, stream: Any) -> None:
-        reply = self._launch(stream, 0, self._extra_at)
+        reply = self._code.launch(*self._grid, stream, 0, self._extra)
         if reply[0]:
             _checked(reply)
 
-    @cached_property
+    @property
     def node(self) -> Any:
-        node = _api().CUDA_KERNEL_NODE_PARAMS()
-        node.func, node.gridDimX, node.gridDimY, node.gridDimZ = self._shape[:4]
-        node.blockDimX, node.blockDimY, node.blockDimZ, node.sharedMemBytes = self._shape[4:]
-        node.extra = self._extra_at
-        return node
+        if self._node is None:
+            node = _api().CUDA_KERNEL_NODE_PARAMS()
+            node.gridDimX, node.gridDimY, node.gridDimZ = self._grid[:3]
+            node.blockDimX, node.blockDimY, node.blockDimZ, node.sharedMemBytes = self._grid[3:]
+            node.func, node.extra, self._node = self._code.function, self._extra, node
+        return self._node
 
 
 class CudaGraph:

@@ -50,7 +50,7 @@ def borrowing(allocator: Allocator) -> Iterator[None]:
 
 
 def allocate(size_bytes: int, stream: int) -> Any:
-    """Allocate for one run. A graph that captures it keeps the memory, unless torch sees to that."""
+    """Allocate for one run. A graph that captures it keeps the memory, unless torch does so."""
     memory = runtime.cupy().cuda.alloc(size_bytes)
     if capture.is_capturing(stream) and not _borrowed.get():
         capture.keep_for_graph(stream, memory)

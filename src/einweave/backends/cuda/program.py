@@ -79,7 +79,7 @@ class GpuProgram:
                 yield GpuRun(self, kept, is_captured)
 
     def load(self, queue: Queue, stream: Any, is_captured: bool) -> LoadedProgram:
-        """Put the program's tables on a stream, unless they are there. A caller's graph has its own."""
+        """Put the tables on a stream, unless they are there. A caller's graph has its own."""
         if is_captured or (loaded := self.loaded.get(queue)) is None:
             tables, gpu = self._tables, self._gpu
             context = LaunchContext(gpu, stream.ptr, tables.offset_bytes, self.workspace_bytes)

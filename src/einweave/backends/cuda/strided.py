@@ -5,6 +5,7 @@ import operator
 import struct
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from einweave._support.float_flags import UNSEEN
 from einweave._support.forks import cached_property
@@ -14,10 +15,10 @@ from einweave.backends.cuda.config import GpuConfig, max_totals, plain_rates, ru
 from einweave.backends.cuda.families import blas
 from einweave.backends.cuda.kernel import THREADS, Bases
 from einweave.backends.cuda.pool import ROUNDING_BYTES
-from einweave.backends.strided import FillIn, Launches
+from einweave.backends.strided import Pick, Recipe, Values
 from einweave.schedule.arena import aligned
 from einweave.schedule.step import ARENA_SLOT, RESULT_SLOT, Axis, Geometry
-from einweave.schedule.symbolic import ONE, Axes, Numbers, SymbolicProgram, SymbolicStep
+from einweave.schedule.symbolic import ONE, Axes, Number, Numbers, SymbolicProgram, SymbolicStep
 from einweave.semiring import Arithmetic
 from einweave.semiring.arithmetic import is_bfloat16
 
@@ -38,9 +39,6 @@ PIECE = 8  # So many positions along a tensor's fastest axis fill a sector.
 _SUMS_HEAD, _TILES_HEAD = "3q7i", "3q9i"  # the kernels' arguments, up to their groups of axes
 _JOIN = struct.Struct(f"{_SUMS_HEAD}16i{16 * (MAX_AXES - 2)}x")
 
-Place = tuple[int, int]  # a slot, and an offset in bytes
-Launch = Callable[[int, Bases], None]  # on a stream
-
 
 class GpuStridedKernels:
     def __init__(self, arithmetic: Arithmetic, stored: Arithmetic, gpu: int) -> None:
@@ -50,8 +48,8 @@ class GpuStridedKernels:
         self.rates = plain_rates(arithmetic, self.config.gpu)
         self.element_bytes, self.is_half = arithmetic.element_bytes, stored.is_half
         self.has_tiles = self.config.has_tiles and max_totals(arithmetic) >= SIDE * SIDE
-        self.min_blas_work = MIN_HALF_BLAS_WORK if self.is_half else MIN_BLAS_WORK
-        self.multiprocessors = self.config.gpu.multiprocessors
+        self.busy_blocks = BUSY_BLOCKS * self.config.gpu.multiprocessors
+        self.lock = threading.Lock()  # Threads share the calls' words.
         with runtime.using(gpu):
             self.context = runtime.current_context()
 
@@ -63,22 +61,28 @@ class GpuStridedKernels:
     def tiles(self) -> driver.LoadedKernel:
         return self._load(variants(self.arithmetic, self.stored)[1])
 
-    def prepare(self, program: SymbolicProgram) -> FillIn:
+    def prepare(self, program: SymbolicProgram) -> Callable[[Values], Recipe | None]:
         steps = [_Step(self, step, program.numbers) for step in program.steps]
-        fit = all(max(x.sums.axes, x.tiles.axes) <= MAX_AXES for x in steps)
+        if any(max(x.sums.axes, x.tiles.axes) > MAX_AXES for x in steps):
+            return lambda values: None
+        return functools.partial(self._choose, steps, program)
 
-        def fill_in(values: list[int]) -> Launches | None:
-            products = [step.as_product(values) for step in steps]
-            own = [x.seconds(values) for x, blas in zip(steps, products, strict=True) if not blas]
-            if sum(own) > MAX_STEP_SECONDS * len(steps):
+    def _choose(self, steps: list["_Step"], program: SymbolicProgram, values: Values) -> Recipe:
+        grids = [None if x.suits_blas(values) else x.grid(values) for x in steps]
+        seconds = sum(x.seconds(values) for x, grid in zip(steps, grids, strict=True) if grid)
+        headroom = MAX_BLAS_WORK * len(steps) / values[program.work]
+        headroom = min(headroom, MAX_STEP_SECONDS * len(steps) / seconds) if seconds else headroom
+        chosen = [*zip(steps, grids, strict=True)]
+
+        def fill_in(values: Values) -> _Launches | None:
+            launches = _Launches(self, values[program.arena] * self.element_bytes)
+            if not all(step.add_to(launches, values, grid) for step, grid in chosen):
                 return None
-            series = _Series(self, values[program.arena] * self.element_bytes)
-            for step, product in zip(steps, products, strict=True):
-                step.add_to(series, values, product)
             # CuPy's pool would fill up with idle arenas, if each had a size of its own.
-            return Launches(series.run, series.size_bytes and 1 << _bits(series.size_bytes))
+            launches.arena_bytes = launches.arena_bytes and 1 << _bits(launches.arena_bytes)
+            return launches
 
-        return fill_in if fit else lambda values: None
+        return Recipe(fill_in, headroom)
 
     def _load(self, variant: Variant) -> driver.LoadedKernel:
         with runtime.using(self.gpu), driver.relaxed_capture():
@@ -95,50 +99,53 @@ def variants(arithmetic: Arithmetic, stored: Arithmetic) -> tuple[Variant, Varia
     )
 
 
-class _Series:
-    """Launches in a row. In the arena, partial sums or cuBLAS's workspace follow the tensors."""
+class _Launches:
+    """Calls in a row. In the arena, partial sums or cuBLAS's workspace follow the tensors."""
+
+    __slots__ = "_kernels", "_scratch_start", "arena_bytes", "calls"
 
     def __init__(self, kernels: GpuStridedKernels, tensors_bytes: int) -> None:
-        self.size_bytes = self._scratch_start = aligned(tensors_bytes, ROUNDING_BYTES)
-        self.launches: list[Launch] = []
-        self._kernels, self._lock = kernels, threading.Lock()
+        self.arena_bytes = self._scratch_start = aligned(tensors_bytes, ROUNDING_BYTES)
+        self._kernels = kernels
+        self.calls: list[tuple[Any, ...]] = []  # each with a slot and an offset for a, b and c
 
-    def scratch(self, size_bytes: int) -> Place:
-        self.size_bytes = max(self.size_bytes, self._scratch_start + size_bytes)
+    def scratch(self, size_bytes: int) -> tuple[int, int]:
+        self.arena_bytes = max(self.arena_bytes, self._scratch_start + size_bytes)
         return ARENA_SLOT, self._scratch_start
 
-    def add(self, call: driver.Call, a: Place, b: Place, c: Place) -> None:
-        words = call.words
-
-        def launch(stream: int, bases: Bases) -> None:
-            words[0], words[1] = bases[a[0]] + a[1], bases[b[0]] + b[1]
-            words[2] = bases[c[0]] + c[1]
-            call.launch(driver.as_stream(stream))
-
-        self.launches.append(launch)
-
     def run(self, stream: int, bases: Bases) -> int:
-        if runtime.current_context() != self._kernels.context:
+        if runtime.current_context() == self._kernels.context:
+            self._launch(stream, bases)
+        else:
             with runtime.using(self._kernels.gpu):
                 self._launch(stream, bases)
-        else:
-            self._launch(stream, bases)
         return UNSEEN
 
     def _launch(self, stream: int, bases: Bases) -> None:
         if stream and capture.is_capturing(stream):
             capture.keep_for_graph(stream, self._kernels)
-        with self._lock:  # Threads share the calls' words.
-            for launch in self.launches:
-                launch(stream, bases)
+        handle = driver.as_stream(stream)
+        with self._kernels.lock:
+            for call, a, i, b, j, c, k in self.calls:
+                if type(call) is driver.Call:
+                    words = call.words
+                    words[0], words[1], words[2] = bases[a] + i, bases[b] + j, bases[c] + k
+                    call.launch(handle)
+                else:
+                    workspace = (
+                        blas.WORKSPACE_BYTES,
+                        stream,
+                        bases[ARENA_SLOT] + self._scratch_start,
+                    )
+                    call(*workspace, bases[a] + i, bases[b] + j, bases[c] + k)
 
 
 class _Arguments:
-    """Packs a kernel's arguments: some that are given, and then strided.cuh's groups of axes."""
+    """A kernel's arguments for one step: a head, and then strided.cuh's groups of axes."""
 
     def __init__(self, head: str, groups: Sequence[Axes], numbers: Numbers) -> None:
         """The last group is the terms, which must not be visited twice as pieces may be."""
-        described: list[int] = []
+        described: list[Number] = []
         axes: list[Axis] = []
         for position, (first, *others) in enumerate(groups, 1):
             piece = padded = first.extent
@@ -152,11 +159,9 @@ class _Arguments:
             axes += first, *others
         self.axes, self.counts = len(axes), operator.itemgetter(*described[3::4])
         described += [number for axis in axes for number in axis]
-        self._described = operator.itemgetter(*described)
-        self._pack = struct.Struct(f"{head}{len(described)}i{16 * max(0, MAX_AXES - len(axes))}x")
-
-    def packed(self, values: list[int], *head: int) -> bytes:
-        return self._pack.pack(0, 0, 0, *head, *self._described(values))
+        self.tail: Pick = operator.itemgetter(*described)
+        spare_bytes = 16 * max(0, MAX_AXES - len(axes))
+        self.pack = struct.Struct(f"{head}{len(described)}i{spare_bytes}x").pack
 
 
 def _piece(extent: int, wanted: int) -> int:
@@ -168,11 +173,21 @@ def _bits(count: int) -> int:
     return (count - 1).bit_length()
 
 
-class _Step:
-    """Chooses a step's kernel and grid from its sizes alone, in a few microseconds."""
+class _Grid(NamedTuple):
+    """How a step is shared among thread blocks, in one family of shapes."""
 
+    is_tiled: bool
+    head: tuple[int, ...]  # the arguments that follow `halves`, up to the parts
+    block_bits: tuple[int, ...]  # how much of each kept group a thread block has
+    part: int  # its terms, if sums are cut
+    threads: int = THREADS
+    shared_bytes: int = 0
+
+
+class _Step:
     def __init__(self, kernels: GpuStridedKernels, step: SymbolicStep, numbers: Numbers) -> None:
         self._kernels, self._step, self._sizes = kernels, step, operator.itemgetter(*step.sizes)
+        self._outputs = numbers.volume(step.kept)
         self.sums = _Arguments(_SUMS_HEAD, (step.kept, step.terms), numbers)
         groups = step.batch, step.rows, step.columns, step.terms
         self.tiles = _Arguments(_TILES_HEAD, groups, numbers)
@@ -182,113 +197,112 @@ class _Step:
         self._may_suit_blas = is_plain and (all(are_users) or not kernels.is_half)
         self._a_along_terms = any(x.a == ONE for x in step.terms)
         self._b_along_terms = any(x.b == ONE for x in step.terms)
-        # Tiles that are this thin cannot repay reading and writing across the batch.
-        self._min_side = 4 * SIDE if any(ONE in x[1:] for x in step.batch) else SIDE
 
-    def as_product(self, values: list[int]) -> blas.Cublas | None:
-        batch, rows, columns, terms, _, _ = self._sizes(values)
-        work, kernels = batch * rows * columns * terms, self._kernels
-        if not (self._may_suit_blas and kernels.min_blas_work <= work <= MAX_BLAS_WORK):
-            return None
-        groups = self._step.kept, self._step.terms
-        geometry = Geometry.of(*([Axis(*(values[n] for n in x)) for x in each] for each in groups))
-        product = blas.as_it_lies(geometry, GpuConfig(kernels.stored, kernels.config.gpu))
-        return product if isinstance(product, blas.Cublas) else None
+    # For a family
 
-    def seconds(self, values: list[int]) -> float:
-        batch, rows, columns, terms, a, b = self._sizes(values)
-        outputs = batch * rows * columns
+    def suits_blas(self, values: Values) -> bool:
+        kernels, work = self._kernels, values[self._outputs] * self._sizes(values)[3]
+        least = MIN_HALF_BLAS_WORK if kernels.is_half else MIN_BLAS_WORK
+        if not (self._may_suit_blas and work >= least):
+            return False
+        config = GpuConfig(kernels.stored, kernels.config.gpu)
+        return isinstance(blas.as_it_lies(self._geometry(values), config), blas.Cublas)
+
+    def seconds(self, values: Values) -> float:
+        (*_, terms, a, b), outputs = self._sizes(values), values[self._outputs]
         return self._kernels.rates.seconds(outputs * terms, a + b + outputs)
 
-    def add_to(self, series: _Series, values: list[int], product: blas.Cublas | None) -> None:
+    def grid(self, values: Values) -> _Grid:
+        _, rows, columns, terms, a, b = self._sizes(values)
+        # Only wide tiles repay reading or writing across the batch.
+        side = 4 * SIDE if any(ONE in x[1:] for x in self._step.batch) else SIDE
+        is_fat = min(rows, columns) >= side and terms >= MIN_TILED_TERMS
+        if is_fat and values[self._outputs] * terms >= MIN_TILED_WORK and self._kernels.has_tiles:
+            return self._in_tiles(values)
+        along_terms = self._a_along_terms if a >= b else self._b_along_terms
+        outputs = self.sums.counts(values)[0]
+        lanes = self._lane_bits(outputs, terms, along_terms)
+        blocks = (outputs - 1 >> THREAD_BITS - lanes) + 1
+        part = self._part(terms, blocks, MIN_PART << lanes, MAX_PART << lanes)
+        return _Grid(False, (self._step.is_unary, lanes, along_terms), (THREAD_BITS - lanes,), part)
+
+    def _lane_bits(self, outputs: int, terms: int, along_terms: bool) -> int:
+        """Give each output enough threads to fill the GPU, or to read whole runs."""
+        bits = min(_bits(self._kernels.busy_blocks * THREADS // outputs + 1), _bits(terms) - 2)
+        if along_terms:
+            return min(max(bits, min(_bits(terms) - 3, WARP_BITS), 0), THREAD_BITS)
+        return max(min(bits, THREAD_BITS - min(_bits(outputs), WARP_BITS)), 0)
+
+    def _part(self, terms: int, blocks: int, shortest: int, longest: int) -> int:
+        """Choose a part's terms. Sums are cut if they are long, or have too few thread blocks."""
+        parts = min(terms // shortest, self._kernels.busy_blocks // blocks)
+        return longest if parts < MIN_PARTS else min(aligned(-(-terms // parts), shortest), longest)
+
+    def _in_tiles(self, values: Values) -> _Grid:
+        size, multiprocessors = (
+            self._kernels.element_bytes,
+            self._kernels.config.gpu.multiprocessors,
+        )
+        batch, rows, columns, terms = self.tiles.counts(values)
+        # Small tiles make more thread blocks, unless a long sum can be cut instead.
+        cuts = max(1, terms // (MIN_PARTS * MIN_TILED_PART))
+        area = (values[self._outputs] * cuts // multiprocessors).bit_length() - 1
+        area = min(max(area, MIN_AREA_BITS), MAX_AREA_BITS)
+        height, depth = _bits(rows), min(_bits(terms), MAX_DEPTH_BITS)
+        width = min(_bits(columns), max(area // 2, area - height), MAX_SIDE_BITS)
+        height = min(height, area - width, MAX_SIDE_BITS)
+        sides, padding_bytes = (1 << height) + (1 << width), run_length(size) * size
+        while (
+            panels_bytes := 2 * sides // SIDE * (SIDE * (size << depth) + padding_bytes)
+        ) > PANELS_BYTES:
+            depth -= 1
+        blocks = batch * ((rows - 1 >> height) + 1) * ((columns - 1 >> width) + 1)
+        part = self._part(terms, 2 * blocks, MIN_TILED_PART, MAX_PART)
+        readers = min(depth, WARP_BITS - 1)
+        head = depth, height, width, readers * self._a_along_terms, readers * self._b_along_terms
+        threads = THREADS if height + width > MIN_AREA_BITS else THREADS // 2
+        return _Grid(True, head, (0, height, width), part, threads, 8 * sides + panels_bytes)
+
+    # For a shape
+
+    def add_to(self, launches: _Launches, values: Values, grid: _Grid | None) -> bool:
+        """Add the step's calls, and say whether that could be done."""
         kernels, size = self._kernels, self._kernels.element_bytes
-        a, b, c = [(slot, values[start] * size) for slot, start in self._step.places]
-        if product:
-            places = series.scratch(blas.WORKSPACE_BYTES), a, b, c
-            gemm = functools.partial(
-                product.gemm(kernels.stored, kernels.gpu), blas.WORKSPACE_BYTES
-            )
-            series.launches.append(lambda on, bases: gemm(on, *[bases[i] + x for i, x in places]))
-            return
-        batch, rows, columns, terms, in_a, in_b = self._sizes(values)
-        outputs = batch * rows * columns
-        is_fat = min(rows, columns) >= self._min_side and terms >= MIN_TILED_TERMS
-        if is_fat and outputs * terms >= MIN_TILED_WORK and kernels.has_tiles:
-            call, parts = self._in_tiles(values, outputs)
-        else:
-            along_terms = self._a_along_terms if in_a >= in_b else self._b_along_terms
-            call, parts = self._in_sums(values, outputs, along_terms)
-        if parts == 1:
-            series.add(call, a, b, c)
-            return
-        partial = series.scratch(parts * outputs * size)
-        series.add(call, a, b, partial)
-        series.add(self._joining(outputs, parts), partial, partial, c)
-
-    def _in_sums(
-        self, values: list[int], outputs: int, along_terms: bool
-    ) -> tuple[driver.Call, int]:
-        count, terms = self.sums.counts(values)
-        lane_bits, blocks = self._lanes(count, terms, along_terms)
-        length, parts = self._parts(terms, blocks, MIN_PART << lane_bits, MAX_PART << lane_bits)
+        (a, i), (b, j), (c, k) = self._step.places
+        inputs, result = (a, values[i] * size, b, values[j] * size), (c, values[k] * size)
+        if grid is None:
+            if not isinstance(product := blas.as_one_call(self._geometry(values), 2), blas.Cublas):
+                return False
+            launches.scratch(blas.WORKSPACE_BYTES)
+            launches.calls.append((product.gemm(kernels.stored, kernels.gpu), *inputs, *result))
+            return True
+        is_tiled, head, block_bits, part, threads, shared_bytes = grid
+        arguments, code = (self.tiles, kernels.tiles) if is_tiled else (self.sums, kernels.sums)
+        counts, outputs, blocks = arguments.counts(values), values[self._outputs], 1
+        for count, bits in zip(counts, block_bits, strict=False):
+            blocks *= (count - 1 >> bits) + 1
+        parts = -(-counts[-1] // part)
         halves = self._halves if parts == 1 else self._halves & 3
-        head = halves, self._step.is_unary, lane_bits, along_terms, length, blocks, outputs
-        words = self.sums.packed(values, *head)
-        return driver.Call(self._kernels.sums, parts * blocks, THREADS, 0, words), parts
+        words = arguments.pack(
+            0, 0, 0, halves, *head, part, blocks, outputs, *arguments.tail(values)
+        )
+        call = driver.Call(code, parts * blocks, threads, shared_bytes, words)
+        if parts == 1:
+            launches.calls.append((call, *inputs, *result))
+        else:
+            partial, joining = launches.scratch(parts * outputs * size), self._join(outputs, parts)
+            launches.calls += (call, *inputs, *partial), (joining, *partial, *partial, *result)
+        return True
 
-    def _joining(self, outputs: int, parts: int) -> driver.Call:
-        lane_bits, blocks = self._lanes(outputs, parts, False)
-        head = self._halves & 4, True, lane_bits, False, parts, blocks, outputs
+    def _join(self, outputs: int, parts: int) -> driver.Call:
+        """Make the call that adds up the parts' results, which lie end to end."""
+        lanes = self._lane_bits(outputs, parts, False)
+        blocks = (outputs - 1 >> THREAD_BITS - lanes) + 1
+        head = self._halves & 4, True, lanes, False, parts, blocks, outputs
         groups = 0, 1, outputs, outputs, 1, 1, parts, parts
         words = _JOIN.pack(0, 0, 0, *head, *groups, outputs, 1, 0, 1, parts, outputs, 0, 0)
         return driver.Call(self._kernels.sums, blocks, THREADS, 0, words)
 
-    def _lanes(self, outputs: int, terms: int, along_terms: bool) -> tuple[int, int]:
-        """Give each output threads enough to fill the GPU, or to read runs. Count the blocks too."""
-        busy = BUSY_BLOCKS * THREADS * self._kernels.multiprocessors
-        bits = min(_bits(busy // outputs + 1), _bits(terms) - 2)
-        if along_terms:
-            bits = min(max(bits, min(_bits(terms) - 3, WARP_BITS)), THREAD_BITS)
-        else:
-            bits = min(bits, THREAD_BITS - min(_bits(outputs), WARP_BITS))
-        bits = max(bits, 0)
-        return bits, (outputs - 1 >> THREAD_BITS - bits) + 1
-
-    def _parts(self, terms: int, blocks: int, shortest: int, longest: int) -> tuple[int, int]:
-        """Cut a sum that is too long, or has too few thread blocks. Give each part's terms first."""
-        parts = min(terms // shortest, BUSY_BLOCKS * self._kernels.multiprocessors // blocks)
-        if parts < MIN_PARTS and terms <= longest:
-            return terms, 1
-        length = min(aligned(-(-terms // max(parts, 1)), shortest), longest)
-        return length, -(-terms // length)
-
-    def _in_tiles(self, values: list[int], outputs: int) -> tuple[driver.Call, int]:
-        kernels, size = self._kernels, self._kernels.element_bytes
-        batch, rows, columns, terms = self.tiles.counts(values)
-        # Small tiles have more thread blocks, unless a long sum can be cut instead.
-        busy_area = (
-            outputs * max(1, terms // (MIN_PARTS * MIN_TILED_PART)) // kernels.multiprocessors
-        )
-        area = min(max(busy_area.bit_length() - 1, MIN_AREA_BITS), MAX_AREA_BITS)
-        row_bits, depth_bits = _bits(rows), min(_bits(terms), MAX_DEPTH_BITS)
-        column_bits = min(_bits(columns), max(area // 2, area - row_bits), MAX_SIDE_BITS)
-        row_bits = min(row_bits, area - column_bits, MAX_SIDE_BITS)
-        sides = (1 << row_bits) + (1 << column_bits)
-        while True:
-            buffers = 1 if terms <= 1 << depth_bits else 2
-            panels_bytes = (
-                buffers * sides * ((size << depth_bits) + run_length(size) * size // SIDE)
-            )
-            if panels_bytes <= PANELS_BYTES:
-                break
-            depth_bits -= 1
-        blocks = batch * ((rows - 1 >> row_bits) + 1) * ((columns - 1 >> column_bits) + 1)
-        length, parts = self._parts(terms, 2 * blocks, MIN_TILED_PART, MAX_PART)
-        halves = self._halves if parts == 1 else self._halves & 3
-        readers = min(depth_bits, WARP_BITS - 1)
-        tile = depth_bits, row_bits, column_bits
-        reading = readers * self._a_along_terms, readers * self._b_along_terms
-        words = self.tiles.packed(values, halves, *tile, *reading, length, blocks, outputs)
-        shared_bytes = 8 * sides + panels_bytes
-        threads = THREADS if row_bits + column_bits > MIN_AREA_BITS else THREADS // 2
-        return driver.Call(kernels.tiles, parts * blocks, threads, shared_bytes, words), parts
+    def _geometry(self, values: Values) -> Geometry:
+        groups = self._step.kept, self._step.terms
+        return Geometry.of(*([Axis(*(values[n] for n in x)) for x in each] for each in groups))

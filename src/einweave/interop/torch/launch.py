@@ -1,22 +1,28 @@
 """Runs a call on plain tensors from their addresses, making no views of them."""
 
+import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from einweave.backends.arrays import RawDescriptor
+from einweave.backends.device import Gpu
 from einweave.interop.request import Request
 from einweave.interop.standard import NO_LAUNCH_KEY, CachedCall, LaunchKey
 from einweave.interop.torch import autograd, internals
 from einweave.interop.torch.internals import current_stream_handle, needs_operator
-from einweave.interop.torch.memory import descriptor_of, device_of, torch_dtype, view_of
+from einweave.interop.torch.memory import device_of, raw_descriptor, torch_dtype, view_of
 from einweave.interop.torch.operands import PLAIN_TYPES
 from einweave.interop.transforms import is_linear, positions_of
 from einweave.runtime.cache import CALLS
+from einweave.runtime.launch import CachedLaunch
 from einweave.runtime.strided import MAX_OPERANDS, StridedLaunch
 from einweave.semiring import WIDEST_LOAD_BYTES
+
+Descriptors = tuple[RawDescriptor, ...]
 
 _PLAIN = set(PLAIN_TYPES)
 
@@ -55,25 +61,31 @@ def cached_launch(request: Request, operands: Sequence[Tensor]) -> CachedCall | 
         return None
     if internals.needs_gradients(operands):
         return _Differentiable.of(request, operands)
-    if not (launch := request.launch([*map(descriptor_of, operands)], device_of(operands[0]))):
+    gpu = operands[0].get_device()
+    if not (launch := request.launch([*map(raw_descriptor, operands)], Gpu(gpu))):
         return None
-    shape, strides, dtype = launch.shape, launch.element_strides, torch_dtype(launch.dtype)
-    gpu, size_bytes = operands[0].get_device(), launch.allocation_bytes
     guards = [*map(internals.guard_for, operands)] if len(operands) > MAX_OPERANDS + 1 else ()
+    return functools.partial(_run, launch, torch_dtype(launch.dtype), gpu, guards)
 
-    def run(tensors: Sequence[Tensor], addresses: Sequence[int]) -> Tensor | None:
-        if guards and not all(map(operator.call, guards, tensors)):
-            return None
-        try:
-            result = tensors[0].new_empty_strided(shape, strides, dtype=dtype)
-            _owner, arena = _allocate(result, size_bytes)
-            stream = current_stream_handle(gpu)
-            flags = launch.run_on_addresses(stream, arena, result.data_ptr(), addresses)
-        except (RuntimeError, MemoryError, ReferenceError):  # A full run knows what to do.
-            return None
-        return None if flags is None else result
 
-    return run
+def _run(
+    launch: StridedLaunch | CachedLaunch,
+    dtype: Any,
+    gpu: int,
+    guards: Sequence[Callable[[Tensor], bool]],
+    tensors: Sequence[Tensor],
+    addresses: Sequence[int],
+) -> Tensor | None:
+    if guards and not all(map(operator.call, guards, tensors)):
+        return None
+    try:
+        result = tensors[0].new_empty_strided(launch.shape, launch.element_strides, dtype=dtype)
+        _owner, arena = _allocate(result, launch.allocation_bytes)
+        stream = current_stream_handle(gpu)
+        flags = launch.run_on_addresses(stream, arena, result.data_ptr(), addresses)
+    except (RuntimeError, MemoryError, ReferenceError):  # A full run knows what to do.
+        return None
+    return None if flags is None else result
 
 
 def resolved(operands: Sequence[Any]) -> Sequence[Tensor]:
@@ -101,35 +113,36 @@ def _allocate(beside: Tensor, size_bytes: int) -> tuple[Tensor | None, int]:
 
 
 def _stream(beside: Tensor) -> int:
-    return current_stream_handle(beside.get_device()) if beside.is_cuda else 0  # type: ignore[no-any-return]
+    return current_stream_handle(beside.get_device()) if beside.is_cuda else 0
 
 
 class _Differentiable:
     """A short sum of products under plain autograd, which needs nothing of torch's dispatcher."""
 
-    def __init__(self, request: Request, launch: StridedLaunch, operands: Sequence[Tensor]) -> None:
-        self.request, self._launch = request, launch
-        self._operands = [*map(descriptor_of, operands)]
+    __slots__ = "_launch", "_operands", "request"
+
+    def __init__(self, request: Request, launch: StridedLaunch, operands: Descriptors) -> None:
+        self.request, self._launch, self._operands = request, launch, operands
 
     @staticmethod
     def of(request: Request, operands: Sequence[Tensor]) -> CachedCall | None:
         if not is_linear(request.options.semiring) or request.options.memory_limit is not None:
             return None
-        descriptors = [*map(descriptor_of, operands)]
+        descriptors = tuple(map(raw_descriptor, operands))
         launch = request.strided_launch(descriptors, device_of(operands[0]), keeps=True)
-        return _Differentiable(request, launch, operands).forward if launch else None
+        return _Differentiable(request, launch, descriptors) if launch else None
 
-    def forward(self, tensors: Sequence[Tensor], addresses: Sequence[int]) -> Tensor | None:
+    def __call__(self, tensors: Sequence[Tensor], addresses: Sequence[int]) -> Tensor | None:
         launch, first = self._launch, tensors[0]
         try:
             result = first.new_empty_strided(launch.shape, launch.element_strides)
             kept, arena = _allocate(first, launch.allocation_bytes)
-            flags = launch.launch(_stream(first), [arena, 0, result.data_ptr(), *addresses])
+            flags = launch.launches.run(_stream(first), [arena, 0, result.data_ptr(), *addresses])
         except (RuntimeError, MemoryError):
             return None
         if _doubts(launch, flags, tensors, [result]):
             return None
-        return _Node.apply((self, result, kept), *tensors)  # type: ignore[no-any-return]
+        return _Node.apply((self, result, kept), *tensors)
 
     def gradients(
         self, inputs: Sequence[Tensor], kept: Tensor | None, wanted: tuple[int, ...]
@@ -138,21 +151,20 @@ class _Differentiable:
         if not _PLAIN.issuperset(map(type, inputs)) or needs_operator(inputs):
             return None
         key, addresses = _describe(inputs, [self, wanted])
-        if key and (launch := CALLS.get(key)) is None:
-            descriptors = [*map(descriptor_of, inputs)]
-            # An operand's `data` may have been replaced since the forward pass.
-            is_same = _are_addressable(inputs) and descriptors[:-1] == self._operands
-            CALLS.put(
-                key, launch := (is_same and self._launch.backward(descriptors, wanted)) or False
-            )
-        if not (key and launch):
+        if not (key and (launch := CALLS.get_or_make(key, lambda: self._backward(inputs, wanted)))):
             return None
         first = inputs[0]
         found = [first.new_empty_strided(shape, strides) for shape, strides in launch.results]
         _owner, arena = _allocate(first, launch.allocation_bytes)
         bases = [arena, 0 if kept is None else kept.data_ptr(), 0, *addresses]
-        flags = launch.launch(_stream(first), bases + [x.data_ptr() for x in found])
+        flags = launch.launches.run(_stream(first), bases + [x.data_ptr() for x in found])
         return None if _doubts(launch, flags, inputs, found) else found
+
+    def _backward(self, inputs: Sequence[Tensor], wanted: tuple[int, ...]) -> StridedLaunch | None:
+        descriptors = tuple(map(raw_descriptor, inputs))
+        # An operand's `data` may have been replaced since the forward pass.
+        is_same = _are_addressable(inputs) and descriptors[:-1] == self._operands
+        return self._launch.backward(descriptors, wanted) if is_same else None
 
 
 def _doubts(

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from einweave._support.units import format_bytes
-from einweave.backends.arrays import Descriptor
+from einweave.backends.arrays import Descriptor, RawDescriptor
 from einweave.backends.cuda import foreign, pool, runtime
 from einweave.backends.device import CPU, Device, Gpu, named_device
 from einweave.errors import MemoryLimitError
@@ -36,7 +36,14 @@ def torch_dtype(dtype: np.dtype[Any]) -> Any:
     return getattr(torch, dtype.name)
 
 
+def raw_descriptor(tensor: Tensor) -> RawDescriptor:
+    size = (dtype := numpy_dtype(tensor.dtype)).itemsize
+    alignment = math.gcd(tensor.data_ptr() if tensor.is_cuda else 0, WIDEST_LOAD_BYTES)
+    return tuple(tensor.shape), tuple([size * x for x in tensor.stride()]), dtype, alignment
+
+
 def descriptor_of(tensor: Tensor) -> Descriptor:
+    """Describe a tensor, which may have no memory yet."""
     size = tensor.element_size()
     offset_bytes = size * tensor.storage_offset() if tensor.is_cuda else 0
     strides = tuple([size * stride for stride in tensor.stride()])

@@ -43,6 +43,10 @@ class Int:
     def where(self, condition: Value, otherwise: "Int | int") -> "Int":
         return Int(self.builder, self.builder.select(condition, self.value, value_of(otherwise)))
 
+    def over(self, divisor: "Int | int") -> "Int":
+        """Divide a positive number, rounding up."""
+        return (self - 1) // divisor + 1
+
     def at_most(self, other: "Int | int") -> "Int":
         return self.where(self.compare("<", other), other)
 

@@ -1,11 +1,14 @@
 """Writes the loop that both strided kernels share, which tabulates offsets a block at a time.
 
-A kernel's table describes some groups of axes, of which the last is the terms. It lists their counts,
-the lengths of their blocks and their numbers of axes, and then each axis's extent and three
-strides. A task is one block of each kept group.
+A kernel goes through some groups of axes, of which the last is the terms. A task is one block of
+each other group, and a call has a range of equal shares of the tasks. The table lists the number of
+shares; each group's longest block; each one's number of axes; where a, b and c start; and then each
+axis's extent and three strides.
 """
 
 import enum
+import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -46,31 +49,45 @@ class StridedFrame:
 
     def __init__(self, target: Target, scalar_ops: ScalarOps, groups: int) -> None:
         self.emitter = emitter = Emitter(target)
-        self.vectors = Vectors(emitter, scalar_ops)
+        self.vectors, self._groups = Vectors(emitter, scalar_ops), groups
         a, b, c, table, scratch, self._begin, self._end = emitter.arguments
-        tensors = a, b, c, scratch + TABLES_BYTES
-        self.a, self.b, self.c, self.scratch = (
-            emitter.pointer(x, scalar_type(scalar_ops), scalar_ops.width) for x in tensors
+        self._table, self._tables = emitter.pointer(table, I64), emitter.pointer(scratch, I64)
+        starts, element = (
+            self._table + (1 + 2 * groups),
+            (scalar_type(scalar_ops), scalar_ops.width),
         )
-        self._groups, self._table = groups, emitter.pointer(table, I64)
-        self._tables = emitter.pointer(scratch, I64)
-        self._starts, self._lengths, self._positions = map(
-            emitter.array, (groups, groups, MAX_AXES)
+        self.a, self.b, self.c = (
+            emitter.pointer(x, *element) + starts[i] for i, x in enumerate((a, b, c))
         )
+        self.scratch = emitter.pointer(scratch + TABLES_BYTES, *element)
+        self._starts, self._lengths = emitter.array(groups), emitter.array(groups)
+        self._positions = emitter.array(MAX_AXES)
 
     @contextmanager
-    def each_block(self) -> Iterator[list[Block]]:
-        """Loop over this call's tasks, the first group fastest, and over their blocks of terms."""
-        emitter, last = self.emitter, self._groups - 1
-        counts = [self._table[i] for i in range(self._groups)]
-        blocks = [self._table[self._groups + i] for i in range(self._groups)]
-        with emitter.loop(self._begin, self._end) as task:
+    def each_block(self, multiples: Sequence[int]) -> Iterator[list[Block]]:
+        """Loop over this call's tasks, the first group fastest, and over their blocks of terms.
+
+        A kept group's blocks are about equal, and a multiple of its number here.
+        """
+        emitter, table = self.emitter, self._table
+        with self._each_group() as (group, axes, rank):
+            count = emitter.counter(1)
+            with emitter.loop(0, rank) as axis:
+                count.set(count.get() * axes[AXIS_WORDS * axis])
+            (self._lengths + group).store(count.get().value)
+        counts = [self._lengths[i] for i in range(self._groups)]
+        blocks = [table[1 + i] for i in range(self._groups)]
+        for i, multiple in enumerate(multiples):
+            even = counts[i].over(counts[i].over(blocks[i]))
+            blocks[i] = even.over(multiple) * multiple
+        numbers = [count.over(block) for count, block in zip(counts[:-1], blocks, strict=False)]
+        tasks = functools.reduce(operator.mul, numbers)
+        with emitter.loop(tasks * self._begin // table[0], tasks * self._end // table[0]) as task:
             starts = []
-            for count, block in zip(counts[:last], blocks, strict=False):
-                number = (count - 1) // block + 1
+            for number, block in zip(numbers, blocks, strict=False):
                 starts.append(task % number * block)
                 task = task // number
-            with emitter.loop(0, counts[last], blocks[last]) as first_term:
+            with emitter.loop(0, counts[-1], blocks[-1]) as first_term:
                 result = []
                 for i, start in enumerate([*starts, first_term]):
                     length = blocks[i].at_most(counts[i] - start)
@@ -78,12 +95,18 @@ class StridedFrame:
                     (self._lengths + i).store(length.value)
                     tables = (self._tables + (3 * i + tensor) * PITCH for tensor in range(3))
                     result.append(Block(start, length, *tables))
-                words = emitter.counter(3 * self._groups)  # before the next group's axes
-                with emitter.loop(0, self._groups) as group:
-                    rank = self._table[2 * self._groups + group]
-                    self._tabulate(group, self._table + words.get(), rank)
-                    words.set(words.get() + AXIS_WORDS * rank)
+                with self._each_group() as each:
+                    self._tabulate(*each)
                 yield result
+
+    @contextmanager
+    def _each_group(self) -> Iterator[tuple[Int, Pointer, Int]]:
+        """Loop over the groups, giving each one's number, axes and rank."""
+        words = self.emitter.counter(4 + 2 * self._groups)  # before the next group's axes
+        with self.emitter.loop(0, self._groups) as group:
+            rank = self._table[group + (1 + self._groups)]
+            yield group, self._table + words.get(), rank
+            words.set(words.get() + AXIS_WORDS * rank)
 
     def new_spacings(self) -> Pointer:
         """Allocate a word for each vector of a block. Call this before any loop."""

@@ -50,9 +50,9 @@ def in_tiles(simd: Simd) -> NativeFunction:
         for i, total in enumerate(itertools.chain(*totals)):
             _store_packed(vectors, tile + i * lanes, vectors.read(total))
 
-    with frame.each_block() as (columns, rows, batch, terms):
+    with frame.each_block([panel, height, 1]) as (columns, rows, batch, terms):
         a, b, c = frame.a + batch.a[0], frame.b + batch.b[0], frame.c + batch.c[0]
-        with emitter.loop(0, (columns.length - 1) // panel * panel + panel, lanes) as j:
+        with emitter.loop(0, columns.length.over(panel) * panel, lanes) as j:
             at = j.at_most(columns.length)  # A vector beyond the end repeats the last column.
             (spacings + j // lanes).store(frame.spacing(columns.c + at).value)
             spacing = frame.spacing(columns.b + at)
@@ -79,11 +79,11 @@ def in_tiles(simd: Simd) -> NativeFunction:
 
 @kernel_cache(256)
 def across_outputs(simd: Simd) -> NativeFunction:
-    """Run any step, with an output in each lane. The groups are inner and outer outputs, and terms."""
+    """Run any step, an output in each lane. The groups are inner outputs, outer ones and terms."""
     frame = StridedFrame(simd.target, simd.scalar_ops, groups=3)
     emitter, vectors, lanes = frame.emitter, frame.vectors, simd.lanes
     spacings = [frame.new_spacings() for _ in "abc"]
-    with frame.each_block() as (inner, outer, terms):
+    with frame.each_block([lanes, 1]) as (inner, outer, terms):
         frame.find_spacings(inner, spacings)
         with emitter.loop(0, outer.length) as row, emitter.loop(0, inner.length, lanes) as i:
             a, b, c = frame.a + outer.a[row], frame.b + outer.b[row], frame.c + outer.c[row]
@@ -101,7 +101,7 @@ def along_terms(simd: Simd) -> NativeFunction:
     frame = StridedFrame(simd.target, simd.scalar_ops, groups=2)
     emitter, vectors, lanes = frame.emitter, frame.vectors, simd.lanes
     spacings = [frame.new_spacings() for _ in "ab"]
-    with frame.each_block() as (kept, terms):
+    with frame.each_block([1]) as (kept, terms):
         frame.find_spacings(terms, spacings)
         with emitter.loop(0, kept.length) as i:
             total, a, b = vectors.new_total(), frame.a + kept.a[i], frame.b + kept.b[i]

@@ -96,14 +96,14 @@ def choose(geometry: Geometry, config: GpuConfig) -> Cublas | Rewrite | None:
 def as_it_lies(geometry: Geometry, config: GpuConfig) -> Cublas | Rewrite | None:
     """Recognise a product that cuBLAS is quick at, without any copy."""
     if config.arithmetic.is_half:
-        return _as_one_call(geometry, 2)
+        return as_one_call(geometry, 2)
     side = MIN_SIDE_BYTES // config.arithmetic.element_bytes
     side = min(side, MIN_TF32_SIDE) if config.uses_tf32 else side
     # cuBLAS splits a long sum well only if there is no batch.
     is_slow = geometry.terms < side or (
         len(geometry.kept) > 2 and split_for_tiles(geometry, config)
     )
-    return None if is_slow else _as_one_call(geometry, side)
+    return None if is_slow else as_one_call(geometry, side)
 
 
 def _forced(geometry: Geometry, config: GpuConfig) -> Cublas | Rewrite | None:
@@ -113,11 +113,11 @@ def _forced(geometry: Geometry, config: GpuConfig) -> Cublas | Rewrite | None:
 
 def _at_any_cost(geometry: Geometry, config: GpuConfig, side: int) -> Cublas | Rewrite | None:
     """Take the step as it lies, or else after any copies that fit in the workspace."""
-    suits = functools.partial(_as_one_call, side=side)
+    suits = functools.partial(as_one_call, side=side)
     return suits(geometry) or cheapest_rearrangement(geometry, suits, config.max_copied_elements)
 
 
-def _as_one_call(geometry: Geometry, side: int) -> Cublas | Rewrite | None:
+def as_one_call(geometry: Geometry, side: int) -> Cublas | Rewrite | None:
     """Recognise a product with at most one batch axis, which is all that cuBLAS takes."""
     is_one_call = len(geometry.kept) <= 3 and all(
         min(axis) >= 0 and axis.extent <= MAX_BLAS_INTEGER for axis in geometry.kept

@@ -1,0 +1,132 @@
+"""Runs short contractions in the strided kernels, for which a new shape needs no planning.
+
+The work is split by what it depends on, and each part is cached:
+
+- The equation, the options, and the operands' dtypes and orders in memory make a `Form`.
+- With extents rounded to powers of two, that makes a `ShapeFamily`, which has a tree and a recipe.
+- The exact extents fill in the recipe, which gives a `StridedLaunch`.
+
+Nothing depends on what was called before, so equal calls give equal bits.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from einweave.backends import arrays
+from einweave.backends.arrays import RawDescriptor
+from einweave.backends.device import CPU, LOOKS_AT_VALUES, Device
+from einweave.network import Equation
+from einweave.network.network import rounded
+from einweave.planner.options import Options
+from einweave.runtime.cache import CALLS
+from einweave.runtime.strided.family import ShapeFamily, StridedLaunch
+from einweave.runtime.strided.form import MIN_LIMIT_BYTES, Form
+from einweave.schedule.symbolic import memory_order
+from einweave.semiring import WIDEST_LOAD_BYTES, Array, Encoding, choose_encoding
+from einweave.semiring.definition import MAX_TEMPORARIES, Values
+
+__all__ = ["MAX_OPERANDS", "StridedLaunch", "run_strided", "strided_launch"]
+
+MAX_OPERANDS = 12  # With more, steps that share a launch repay their planning.
+MAX_COPIED_ELEMENTS = 1 << 18  # of operands that must be encoded, and of their result
+WIDEST_GROWTH = 8  # of an element, from the narrowest encoding to one that the values ask for
+
+_Function = Callable[[Sequence[Array], Array | None], Array | None]  # of the operands and `out`
+
+
+def strided_launch(
+    equation: str | Equation,
+    options: Options,
+    operands: Sequence[RawDescriptor],
+    device: Device,
+    keeps: bool = False,
+) -> StridedLaunch | None:
+    """Give the launch for arrays that kernels can read where they lie, if it is short.
+
+    One that `keeps` its intermediates can be followed by a backward pass.
+    """
+    family = _family(equation, options, operands, device, keeps)
+    return family.launch(operands) if family and family.form.is_in_place else None
+
+
+def run_strided(
+    equation: str | Equation, options: Options, operands: list[Array], device: Device, out: Array
+) -> Array | None:
+    """Contract NumPy's or CuPy's arrays, or give None if the planner must."""
+    if len(operands) > MAX_OPERANDS:
+        return None
+    raw = arrays.raw_descriptors(operands, device)
+    key: Any = raw, equation, options, device
+    run = CALLS.get_or_make(key, lambda: _function(_family(equation, options, raw, device), raw))
+    if run:
+        with arrays.working_on(device), contextlib.suppress(MemoryError):  # A plan may still fit.
+            return run(operands, out)
+    return None
+
+
+def _family(
+    equation: str | Equation,
+    options: Options,
+    operands: Sequence[RawDescriptor],
+    device: Device,
+    keeps: bool = False,
+) -> ShapeFamily | None:
+    if not 0 < len(operands) <= MAX_OPERANDS:
+        return None
+    parts: list[Any] = [equation, options, device]
+    extents: list[int] = []
+    for shape, strides, dtype, alignment in operands:
+        parts += dtype, alignment, len(shape), memory_order(shape, strides, dtype.itemsize or 1)
+        extents += map(rounded, shape)
+    if (family := CALLS.get(key := (keeps, *parts, *extents))) is None:
+        form_key = *parts, *[min(n, 2) for n in extents]
+        form = CALLS.get_or_make(form_key, lambda: Form.of(equation, options, operands, device))
+        family = form and ShapeFamily.of(form, operands, form.spec.signature.encoding, keeps)
+        CALLS.put(key, family or False)
+    return family or None
+
+
+def _function(family: ShapeFamily | None, operands: Sequence[RawDescriptor]) -> _Function | None:
+    if not (family and (launch := family.launch(operands))):
+        return None
+    if family.form.is_in_place:
+        return launch.run
+    elements = sum(math.prod(x[0]) for x in operands) + math.prod(launch.shape)
+    size_bytes = (1 + MAX_TEMPORARIES) * WIDEST_LOAD_BYTES * elements
+    size_bytes += WIDEST_GROWTH * launch.allocation_bytes + MIN_LIMIT_BYTES
+    if elements > MAX_COPIED_ELEMENTS or size_bytes > family.form.limit_bytes:
+        return None
+    launches = {family.form.spec.signature.encoding: launch}
+    return functools.partial(_run_encoded, family.form, operands, launches)  # type: ignore[arg-type]
+
+
+def _run_encoded(
+    form: Form,
+    descriptors: Sequence[RawDescriptor],
+    launches: dict[Encoding, StridedLaunch | None],
+    operands: Sequence[Array],
+    out: Array | None,
+) -> Array | None:
+    """Run on encoded copies. The encoding may depend on the values, as that of integers does."""
+    if out is not None:
+        return None
+    spec, xp = form.spec, arrays.library(form.device)
+    if type(encoding := spec.signature.encoding) is not Encoding:
+        form.device.refuse_capture(LOOKS_AT_VALUES)
+        values = Values(operands, MAX_COPIED_ELEMENTS)
+        encoding = choose_encoding(spec.semiring, spec.dtypes.result, values)
+    if encoding not in launches:
+        family = ShapeFamily.of(form, descriptors, encoding, keeps=False)
+        launches[encoding] = family.launch(descriptors) if family else None
+    if not (launch := launches[encoding]):
+        return None
+    copies = [xp.empty(x.shape, encoding.arithmetic.dtype) for x in operands]
+    for operand, copy in zip(operands, copies, strict=True):
+        encoding.encode(operand, copy)
+    if (raw := launch.run(copies)) is None:
+        return None
+    result = encoding.decode(xp.asarray(raw))
+    return result if result.ndim or form.device != CPU else result[()]

@@ -1,0 +1,215 @@
+"""Chooses a tree and kernels once for a family of shapes, and fills them in for each member."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from einweave._support.float_flags import INVALID, OUT_OF_RANGE
+from einweave.backends import arrays
+from einweave.backends.arrays import RawDescriptor, address_of
+from einweave.backends.device import CPU
+from einweave.backends.strided import Launches, Pick, Recipe, StridedKernels, Values
+from einweave.network import Shape
+from einweave.network.network import rounded
+from einweave.runtime.cache import CALLS
+from einweave.runtime.scaling.check import CHECKED_ELEMENTS, RangeCheck
+from einweave.runtime.strided.form import MIN_LIMIT_BYTES, Form
+from einweave.schedule import symbolic
+from einweave.schedule.symbolic import Inputs, MemoryOrder, SymbolicProgram, memory_order
+from einweave.search import Tree, find_tree
+from einweave.semiring import Arithmetic, Array, Encoding
+
+MAX_ARENA_BYTES, MAX_MOVED_ELEMENTS = 256 << 20, 1 << 30
+LONG_EXTENT = 1024  # A pair has one tree, found as if every sum were this long.
+WIDE_STRIDE = 1 << 30  # stands for that of any axis that follows a gap
+
+Result = tuple[Shape, tuple[int, ...]]  # with its strides, in elements of its dtype
+
+
+class _Steps(NamedTuple):
+    """A tree's steps, made ready for a device's kernels. Families with that tree share them."""
+
+    tree: Tree
+    arithmetic: Arithmetic
+    dtype: np.dtype[Any]  # of the arrays that kernels are given
+    kernels: StridedKernels
+    program: SymbolicProgram
+    choose: Callable[[Values], Recipe | None]
+
+
+class ShapeFamily:
+    """Calls of one form with similar extents. All is decided for the rounded extents."""
+
+    @staticmethod
+    def of(
+        form: Form, operands: Sequence[RawDescriptor], encoding: Encoding, keeps: bool
+    ) -> "ShapeFamily | None":
+        extents, arithmetic = [*map(rounded, form.extents(operands))], encoding.arithmetic
+        if extents != [extents[i] for i in form.agreeing]:
+            return None
+
+        def order(extents: list[int]) -> Tree:
+            rates = form.device.search_rates(arithmetic)
+            return find_tree(form.network(extents), rates, optimize=form.optimize)
+
+        def lower() -> _Steps:
+            dtype = encoding.result_dtype if form.is_in_place else arithmetic.dtype
+            key: Any = form.device, arithmetic, dtype
+            kernels = CALLS.get_or_make(key, lambda: form.device.strided_kernels(arithmetic, dtype))
+            own = tree or order([LONG_EXTENT] * len(extents))
+            program = symbolic.lower_symbolic(own, form.inputs, form.order, keeps)
+            return _Steps(own, arithmetic, dtype, kernels, program, kernels.prepare(program))
+
+        tree = order(extents) if len(operands) > 2 else None
+        key = form, tree and tree.steps, keeps, form.is_in_place or arithmetic
+        return ShapeFamily._chosen(form, CALLS.get_or_make(key, lower), extents)
+
+    @staticmethod
+    def _chosen(form: Form, steps: _Steps, extents: list[int]) -> "ShapeFamily | None":
+        values = steps.program.numbers.evaluate([1, *extents, *[WIDE_STRIDE] * len(extents)])
+        recipe = steps.choose(values)
+        return ShapeFamily(form, steps, extents, values, recipe) if recipe else None
+
+    def __init__(
+        self, form: Form, steps: _Steps, extents: list[int], values: Values, recipe: Recipe
+    ) -> None:
+        self.form, self.steps, self._extents, self._fill_in = form, steps, extents, recipe.fill_in
+        program = steps.program
+        self._max_work = recipe.headroom * values[program.work]
+        self._max_moved = min(recipe.headroom * values[program.moved], MAX_MOVED_ELEMENTS)
+        self._max_bytes = min(MAX_ARENA_BYTES, form.limit_bytes - MIN_LIMIT_BYTES)
+        self._element_bytes = steps.dtype.itemsize * math.prod(form.components)
+        self._results = [(_picker(shape), _picker(strides)) for shape, strides in program.results]
+
+    def launch(self, inputs: Sequence[RawDescriptor]) -> "StridedLaunch | None":
+        """Fill in a member's extents. Give None if they disagree, or make it worth planning."""
+        form, program = self.form, self.steps.program
+        extents: list[int] = []
+        strides: list[int] = []
+        for each in inputs:
+            extents += each[0][form.labelled]
+            strides += each[1][form.labelled]
+        if [extents[i] for i in form.agreeing] != extents[: len(form.agreeing)]:
+            return None
+        values = program.numbers.evaluate([self._element_bytes, *extents, *strides])
+        if values[program.work] > self._max_work or values[program.moved] > self._max_moved:
+            return None
+        if not (launches := self._fill_in(values)) or launches.arena_bytes > self._max_bytes:
+            return None
+        results = tuple([(shape(values), strides(values)) for shape, strides in self._results])
+        return StridedLaunch(self, tuple(extents), launches, results)
+
+    def backward(self, cotangent: MemoryOrder, wanted: tuple[int, ...]) -> "ShapeFamily | None":
+        """Give the family of the backward pass, unless a gradient has a diagonal or a broadcast."""
+        form, steps, network = self.form, self.steps, self.form.network(self._extents)
+        terms, orders, is_long = form.inputs
+        if any(len(set(network.inputs[i])) < len(terms[i]) for i in wanted):
+            return None
+        shape = [network.sizes[label] for label in network.output]
+
+        def lower() -> _Steps:
+            long = [*is_long, *(n > 1 for n in shape)]
+            inputs = Inputs([*terms, network.output], [*orders, cotangent], long)
+            program = symbolic.lower_symbolic_backward(steps.tree, inputs, form.order, wanted)
+            return steps._replace(program=program, choose=steps.kernels.prepare(program))
+
+        backward = CALLS.get_or_make((steps.choose, cotangent, wanted), lower)
+        return ShapeFamily._chosen(form, backward, self._extents + shape)
+
+
+def _picker(numbers: Sequence[int]) -> Pick:
+    if len(numbers) > 1:
+        return operator.itemgetter(*numbers)
+    return lambda values: tuple([values[n] for n in numbers])
+
+
+class StridedLaunch:
+    """A program's launches for one shape. Its results are dense, and callers may allocate them."""
+
+    __slots__ = (
+        *("_extents", "_family", "launches", "results"),
+        *("allocation_bytes", "dtype", "element_strides", "order", "shape"),
+    )
+
+    def __init__(
+        self, family: ShapeFamily, extents: Shape, launches: Launches, results: Sequence[Any]
+    ) -> None:
+        self._family, self._extents, self.launches = family, extents, launches
+        self.dtype, self.order = family.steps.dtype, family.form.order
+        self.allocation_bytes = launches.arena_bytes
+        self.results: Sequence[Result] = results
+        self.shape, self.element_strides = self.results[0]
+        if components := family.form.components:
+            self.shape += components
+            self.element_strides = *(n * components[0] for n in self.element_strides), 1
+
+    def run_on_addresses(
+        self, stream: int, allocation: int, result: int, operands: Sequence[int]
+    ) -> int:
+        return self.launches.run(stream, [allocation, 0, result, *operands])
+
+    def __call__(self, *operands: Array) -> Array | None:
+        return self.run(operands)
+
+    def run(self, operands: Sequence[Array], out: Array | None = None) -> Array | None:
+        """Give the result, or None if it needs the planner's care for NaN, the range or `out`."""
+        device = self._family.form.device
+        if out is not None and not self._may_write(out, operands):
+            return None
+        is_direct = out is not None and self._is_laid_out_alike(out)
+        xp = arrays.library(device)
+        result: Array = out if is_direct else xp.empty(self.shape, self.dtype, self.order)
+        _owner, arena = device.allocate(self.allocation_bytes)
+        bases = [arena, 0, address_of(result), *map(address_of, operands)]
+        flags = self.launches.run(device.current_stream(), bases)
+        if flags and self.doubts(flags, operands, [result]):
+            return None
+        if out is None:
+            return result if self.shape or xp is not np else result[()]
+        if not is_direct:
+            np.copyto(out, result)
+        return out
+
+    def doubts(self, flags: int, factors: Sequence[Array], results: Sequence[Array]) -> bool:
+        """Whether the CPU's flags mean that the results may be wrong. See `RangeCheck`."""
+        tree, arithmetic, *_ = self._family.steps
+        if flags & INVALID and arithmetic.spreads_nan:
+            return True
+        if not (flags & OUT_OF_RANGE and arithmetic.is_scalable and len(tree.steps) > 1):
+            return False
+        exact = Tree(self._family.form.network(self._extents), tree.steps)
+        settings = arithmetic.dtype, CHECKED_ELEMENTS, arithmetic.is_ordinary
+        check = RangeCheck(exact, *settings, is_backward=len(factors) > len(tree.network.inputs))
+        return check.finds_harm(flags, factors, results)
+
+    def backward(
+        self, inputs: Sequence[RawDescriptor], wanted: tuple[int, ...]
+    ) -> "StridedLaunch | None":
+        """Give the backward pass, for the same operands and then a cotangent.
+
+        Its slots are its own arena, this launch's, none, the inputs and the gradients.
+        """
+        forward, (shape, strides, dtype, _) = self._family, inputs[-1]
+        order = memory_order(shape, strides, dtype.itemsize)
+        if order is None or (shape, dtype) != (self.shape, self.dtype):
+            return None
+        key = forward, order, wanted
+        family = CALLS.get_or_make(key, lambda: forward.backward(order, wanted))
+        return family.launch(inputs) if family else None
+
+    def _may_write(self, out: Array, operands: Sequence[Array]) -> bool:
+        device, limit_bytes = self._family.form.device, self._family.form.limit_bytes
+        return (
+            type(out) is arrays.library(device).ndarray
+            and (out.shape, out.dtype, arrays.device_of(out)) == (self.shape, self.dtype, device)
+            and (device != CPU or out.flags.writeable)
+            and (limit_bytes == math.inf or self._is_laid_out_alike(out))
+            and not any(arrays.may_overlap(out, operand) for operand in operands)
+        )
+
+    def _is_laid_out_alike(self, out: Array) -> bool:
+        is_dense = out.flags.c_contiguous if self.order == "C" else out.flags.f_contiguous
+        return bool(is_dense and not address_of(out) % self._family.steps.arithmetic.alignment)
