@@ -19,6 +19,7 @@ def main(graphs, parts):
         "graphs": functools.partial(trees.independent_sets, graphs),
         "networks": functools.partial(trees.sum_products, graphs),
         "small": calls.repeated,
+        "new-shapes": calls.new_shapes,
         "start": calls.first_solve,
         "pairs": layouts.beside_peers,
         "autotune": layouts.autotuned,

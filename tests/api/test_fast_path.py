@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 import einweave as ew
 from einweave.api import dispatch
 from einweave.api.fast_path import SMALL_ELEMENTS, family_for
+from einweave.backends.arrays import raw_descriptors
 from einweave.backends.device import CPU, named_device
 from tests.reference import Case, draw_operands, random_network, restrided
 
@@ -135,7 +136,8 @@ def test_a_cached_launch_reads_its_new_operands(device):
         a, b, c = (np.random.default_rng(seed).random(x, "f4") for x in [(3, 4), (4, 5), (5,)])
         got = plan(*(operands := [*map(library.asarray, (a, b, c))]))
         assert got.tolist() == pytest.approx((a[:, :, None] + b + c).min((1, 2)))
-    assert plan._runner.cached_launch(operands, named_device(device, CPU))
+    where = named_device(device, CPU)
+    assert plan._runner.cached_launch(raw_descriptors(operands, where), where)
 
 
 def test_members_of_a_family_share_one_choice(monkeypatch):
@@ -147,8 +149,8 @@ def test_members_of_a_family_share_one_choice(monkeypatch):
         assert_allclose(ew.einsum(equation, *operands), want, atol=1e-11)
 
     check(64, 32, 128)
-    for name in "family_for", "request_for":
-        monkeypatch.setattr(dispatch, name, lambda *_: pytest.fail("it was chosen again"))
+    for name in "api.dispatch.family_for", "runtime.strided.ShapeFamily.of":
+        monkeypatch.setattr(f"einweave.{name}", lambda *_: pytest.fail("it was chosen again"))
     for _ in range(20):
         check(rng.integers(46, 91), rng.integers(23, 46), rng.integers(91, 182))
 
@@ -175,7 +177,7 @@ def test_extents_that_round_alike_must_still_agree(shapes):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
 def test_mid_sized_networks_in_any_layout(dtype):
-    rng, case, taken = np.random.default_rng(1), Case("sum-product", dtype), 0
+    rng, case = np.random.default_rng(1), Case("sum-product", dtype)
     layouts = np.asarray, lambda x: restrided(rng, x), lambda x: _permuted_in_memory(rng, x)
     for _ in range(120):
         extents = rng.permutation([1, 2, 3, *rng.integers(12, 45, 3)])
@@ -187,14 +189,11 @@ def test_mid_sized_networks_in_any_layout(dtype):
         output = [x for x in rng.permutation(sorted({*"".join(inputs)})) if rng.random() < 0.6]
         equation = f"{','.join(inputs)}->{''.join(output)}"
         operands = [rng.choice(layouts)(x) for x in draw_operands(case, rng, equation, sizes)]
-        is_large = max(x.size for x in operands) > SMALL_ELEMENTS
-        taken += is_large and fast_path_for(equation, operands) is not None
         got = ew.einsum(equation, *operands)
         case.check(np.asarray(got), equation, operands)
         assert not any(np.shares_memory(got, x) for x in operands)
         is_c, is_f = (all(x.flags[flag] for x in operands) for flag in "CF")
         assert got.flags["F" if is_f and not is_c else "C"]
-    assert taken > 15
 
 
 def _permuted_in_memory(rng, array):

@@ -251,13 +251,6 @@ def test_free_memory_is_what_torch_may_still_hand_out(torch):
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
-@on_gpu
-def test_capture_in_a_cuda_graph_is_refused(torch):
-    x = torch.ones(4, 4, device="cuda")
-    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(ew.DeviceError, match="graph"):
-        ew.einsum("ij,jk", x + 1, x)
-
-
 def test_the_guard_of_a_repeated_call_passes_only_tensors_of_the_same_layout(torch):
     from einweave.interop.torch.internals import guard_for
 

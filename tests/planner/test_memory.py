@@ -249,10 +249,10 @@ def test_a_failed_allocation_releases_the_caches_and_plans_again(monkeypatch):
 
 def test_remembered_plans_are_bounded_in_number_and_bytes_and_can_be_released(monkeypatch):
     for n in range(CALLS.max_entries + 20):
-        assert ew.einsum("i->", np.ones(n), dtype="f8") == n
+        assert ew.einsum("i->", np.ones(n), memory_limit="50%") == n
     assert len(CALLS) == CALLS.max_entries
     monkeypatch.setattr(CALLS, "max_bytes", 100_000)
-    ew.einsum("i->", np.ones(9999), dtype="f8")
+    ew.einsum("i->", np.ones(9999), memory_limit="50%")
     assert 1 < len(CALLS) < 50
     ew.release_memory()
     assert not CALLS

@@ -51,7 +51,9 @@ def test_each_function_agrees_with_numpy(dtype, device):
 
         semiring = ew.Semiring(lambda _, term: term, multiply, *[(0,) * len(group)] * 2)
         operand = np.stack([x] * len(group), axis=-1)
-        got = ew.einsum("i,j->ij", operand, operand, semiring=semiring, device=device)
+        # These products do not commute, and `einsum` would swap the operands.
+        plan = ew.plan("i,j->ij", operand, operand, semiring=semiring, device=device)
+        got = plan(operand, operand)
         with np.errstate(all="ignore"):
             want = np.stack([f(*np.meshgrid(x, x, indexing="ij")).astype(dtype) for f in group], -1)
         assert_allclose(got, want, rtol=1e-14) if dtype == "f8" else assert_array_equal(got, want)

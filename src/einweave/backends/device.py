@@ -68,6 +68,13 @@ class Cpu:
     def give_back(self, freed_bytes: int) -> None:
         workspace.release(freed_bytes)
 
+    def expect_limit(self, limit_bytes: float) -> None:
+        """Start the compiler now if a later call that has this limit could not afford to."""
+        if limit_bytes <= TIGHT_LIMIT_BYTES:
+            from einweave._support import machine_code
+
+            machine_code.start_compiler()
+
     def current_stream(self) -> int:
         return 0
 
@@ -104,11 +111,9 @@ class Cpu:
     ) -> Program:
         if not arithmetic.is_native:
             return InterpretedProgram(steps, arithmetic)
-        from einweave._support import machine_code  # Loading LLVM takes longer than the rest.
-        from einweave.backends.cpu.program import CpuProgram
+        from einweave.backends.cpu.program import CpuProgram  # LLVM is slow to load.
 
-        if limits.limit_bytes <= TIGHT_LIMIT_BYTES:
-            machine_code.start_compiler()
+        self.expect_limit(limits.limit_bytes)
         return CpuProgram(steps, arithmetic, operands, limits, tuning)
 
 

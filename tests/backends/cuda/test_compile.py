@@ -1,9 +1,12 @@
 """NVRTC needs no GPU, so every kernel is compiled wherever the tests run."""
 
+from dataclasses import replace
+
+import ml_dtypes
 import numpy as np
 import pytest
 
-from einweave.backends.cuda import compiler
+from einweave.backends.cuda import compiler, strided
 from einweave.backends.cuda.compiler import Variant, compile_kernel
 from einweave.backends.cuda.config import GpuConfig
 from einweave.backends.cuda.families.blas import Cublas
@@ -94,6 +97,20 @@ def test_every_part_of_a_decomposition_compiles(semiring, dtype):
             scalar_ops = arithmetic.scalar_ops.unary if step.is_unary else arithmetic.scalar_ops
             code = compile_kernel(kernel.grid(arithmetic, True).variant, scalar_ops, 4, 90)
             assert code.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("capability", [OLDEST_CAPABILITY, 90])
+@pytest.mark.parametrize("case", REPRESENTATIVES, ids=str)
+def test_the_strided_kernels_compile(case, capability):
+    for variant in strided.variants(arithmetic_of(case), arithmetic_of(case)):
+        assert_compiles(variant, case, 4, capability)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_the_strided_kernels_compile_for_16_bit_floats(dtype):
+    arithmetic = arithmetic_of(case := Case("sum-product", "f4"))
+    for variant in strided.variants(arithmetic, replace(arithmetic, dtype=np.dtype(dtype))):
+        assert_compiles(variant, case, 4, OLDEST_CAPABILITY)
 
 
 def test_the_checksum_compiles():

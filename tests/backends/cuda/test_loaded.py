@@ -128,16 +128,3 @@ def test_a_path_may_be_a_list(library):
     x = xp.ones((4, 4), **({"device": "cuda"} if library == "torch" else {}))
     for path in [[[0, 1], [0, 1]], ["einsum_path", (1, 2), (0, 1)]] * 3:
         assert ew.einsum("ij,jk,kl", x, x, x, optimize=path).tolist() == [[16] * 4] * 4
-
-
-def test_capture_in_a_cuda_graph_is_refused_even_for_a_repeat(cp):
-    x = cp.ones((4, 4))
-    with cp.cuda.Stream(non_blocking=True) as stream:
-        for _ in range(3):
-            ew.einsum("ij,jk", x, x)
-        stream.begin_capture()
-        try:
-            with pytest.raises(ew.DeviceError, match="graph"):
-                ew.einsum("ij,jk", x, x)
-        finally:
-            stream.end_capture()

@@ -37,7 +37,7 @@ MIN_PARTS, BUSY_BLOCKS = 4, 4  # The second is for each multiprocessor.
 PIECE = 8  # So many positions along a tensor's fastest axis fill a sector.
 
 _SUMS_HEAD, _TILES_HEAD = "3q7i", "3q9i"  # the kernels' arguments, up to their groups of axes
-_JOIN = struct.Struct(f"{_SUMS_HEAD}16i{16 * (MAX_AXES - 2)}x")
+_JOIN = struct.Struct(f"{_SUMS_HEAD}16i{16 * (MAX_AXES - 2)}x0q")
 
 
 class GpuStridedKernels:
@@ -161,7 +161,7 @@ class _Arguments:
         described += [number for axis in axes for number in axis]
         self.tail: Pick = operator.itemgetter(*described)
         spare_bytes = 16 * max(0, MAX_AXES - len(axes))
-        self.pack = struct.Struct(f"{head}{len(described)}i{spare_bytes}x").pack
+        self.pack = struct.Struct(f"{head}{len(described)}i{spare_bytes}x0q").pack
 
 
 def _piece(extent: int, wanted: int) -> int:

@@ -13,7 +13,13 @@ from einweave.interop.request import Request
 from einweave.interop.torch import eager, operators, registration
 from einweave.interop.torch.internals import has_saved_tensor_hooks, has_tangent, needs_operator
 from einweave.interop.torch.operators import call_by_name, request_named
-from einweave.interop.torch.registration import AutogradNode, Kernel, MaybeTensors, Tensors
+from einweave.interop.torch.registration import (
+    AutogradNode,
+    Kernel,
+    MaybeTensors,
+    Operator,
+    Tensors,
+)
 from einweave.interop.transforms import ByPosition, ContractionOps, Positions, positions_of
 
 
@@ -139,19 +145,24 @@ class _GradientsNode(AutogradNode):
         ]
 
 
-def _contract(run: Kernel, operands: Tensors, wanted: Any, batched: Any, name: str) -> Any:
+def _contract(
+    run: Kernel, called: Operator, operands: Tensors, wanted: Any, batched: Any, name: str
+) -> Any:
     # Checkpointing and offloading cannot see a tape, and their users would rather have the memory.
     if torch.is_grad_enabled() and not has_saved_tensor_hooks():
         wanted = [i for i, x in enumerate(operands) if x.requires_grad or i in wanted]
-    result, handle = run(operands, wanted, batched, name)
+    if not batched and operators.is_short(name, operands, None, wanted):
+        called = operators.short_contract
+    result, handle = run(called, operands, wanted, batched, name)
     call = _SavedCall(request_named(name), tuple(wanted), batched, _types([result]))
     return _ContractNode.attach(operands, [result, handle], [*operands, handle], call)
 
 
-def _gradients(
-    run: Kernel, inputs: Tensors, handle: Tensor | None, wanted: Any, batched: Any, name: str
-) -> Any:
-    found = run(inputs, handle, wanted, batched, name)
+def _gradients(run: Kernel, called: Operator, inputs: Tensors, handle: Any, *rest: Any) -> Any:
+    wanted, batched, name = rest
+    if not batched and operators.is_short(name, inputs[:-1], inputs[-1], wanted):
+        called, handle = operators.short_gradients, None
+    found = run(called, inputs, handle, *rest)
     call = _SavedCall(request_named(name), tuple(wanted), batched, _types(found))
     return [*_GradientsNode.attach(inputs, found, inputs, call)]
 
@@ -181,5 +192,7 @@ def _cast(tensor: Tensor, dtype: Any) -> Tensor:
 
 
 registration.register_autograd(operators.contract, _contract)
+registration.register_autograd(operators.short_contract, _contract)
 registration.register_autograd(operators.gradients, _gradients)
+registration.register_autograd(operators.short_gradients, _gradients)
 registration.register_autograd(operators.refuse, lambda run, *arguments: run(*arguments))

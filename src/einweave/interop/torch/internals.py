@@ -120,7 +120,7 @@ def uncompiled(function: Function) -> Function:
     return function
 
 
-def call_below_autograd(operator: Any, keys: Any, *arguments: Any) -> Any:
+def call_below_autograd(keys: Any, operator: Any, *arguments: Any) -> Any:
     """Run an operator from its Autograd kernel, which a public call would enter again."""
     with torch._C._AutoDispatchBelowAutograd():
         return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)

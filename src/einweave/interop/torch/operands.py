@@ -10,12 +10,12 @@ from torch import Tensor
 from einweave.backends.arrays import host_array
 from einweave.errors import ArgumentTypeError, DeviceError, IntegerOverflowError
 from einweave.interop.torch import operators
+from einweave.interop.torch.addresses import PLAIN_TYPES
 from einweave.interop.torch.internals import is_tracked
 from einweave.interop.torch.memory import device_of, from_host, torch_dtype
 from einweave.planner.dtypes import as_dtype
 from einweave.semiring import Array
 
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _NUMBERS = (int, float, complex)
 
 

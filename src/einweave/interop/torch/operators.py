@@ -7,6 +7,9 @@ An operator's arguments can be only tensors and plain values. So a request is pa
 A graph that torch has cached may come from another process, where batched requests had other names.
 So `vmap` keeps the name, and adds to `batched` a flag for each operand: whether it has gained a
 first axis for that batch.
+
+Tracers record a call that the strided kernels can run as `short_contract` and `short_gradients`.
+These leave nothing behind them, not even a tape, so the compiler may put them in a CUDA graph.
 """
 
 import itertools
@@ -20,7 +23,7 @@ from einweave.autodiff.backward import Tape
 from einweave.backends.arrays import Descriptor
 from einweave.interop import transforms
 from einweave.interop.request import Request
-from einweave.interop.torch import eager
+from einweave.interop.torch import eager, short
 from einweave.interop.torch.internals import extent_hint, is_recording
 from einweave.interop.torch.memory import torch_dtype
 from einweave.interop.torch.registration import Operator, Tensors, define
@@ -86,6 +89,31 @@ def _run_gradients(
     return [_as_traced(gradient, name) for gradient in found]
 
 
+def is_short(name: str, operands: Tensors, cotangent: Tensor | None, wanted: Numbers) -> bool:
+    """Whether a recorded call, or with a cotangent its backward pass, is always a short one."""
+    tensors = [*operands, *([] if cotangent is None else [cotangent])]
+    return (
+        is_recording()
+        and all(type(n) is int for x in tensors for n in (*x.shape, *x.stride()))
+        and short.suits(request_named(name), operands, cotangent, tuple(wanted))
+    )
+
+
+def _run_short_contract(
+    operands: Tensors, wanted: Numbers, batched: Numbers, name: str
+) -> tuple[Tensor, Tensor]:
+    result = _as_traced(eager.contract(request_named(name), operands), name)
+    return result, result.new_empty(0, dtype=torch.int64)
+
+
+def _run_short_gradients(
+    inputs: Tensors, handle: None, wanted: Numbers, batched: Numbers, name: str
+) -> Tensors:
+    if found := short.gradients(request_named(name), name, inputs, tuple(wanted)):
+        return [_as_traced(x, name) for x in found]
+    return _run_gradients(inputs, None, wanted, batched, name)
+
+
 def take_tape(handle: Tensor | None) -> Tape | None:
     return None if handle is None else vars(handle.untyped_storage()).pop("tape", None)
 
@@ -113,6 +141,11 @@ def _fake_contract(
     shape = (*(symbols[label] for label in output), *spec.result_shape[len(output) :])
     result = operands[0].new_empty(shape, dtype=torch_dtype(spec.dtypes.result))
     return result, torch.empty((), dtype=torch.int64, device="cpu")
+
+
+def _fake_short_contract(*arguments: Any) -> tuple[Tensor, Tensor]:
+    result, handle = _fake_contract(*arguments)
+    return result, result.new_empty(0, dtype=handle.dtype)
 
 
 def _fake_gradients(
@@ -155,17 +188,26 @@ def _descriptors(tensors: Tensors) -> list[Descriptor]:
     return [Descriptor.dense((*map(extent_hint, x.shape),), numpy_dtype(x.dtype)) for x in tensors]
 
 
-contract = define(
-    "contract(Tensor[] operands, int[] wanted, int[] batched, str name) -> (Tensor, Tensor)",
-    _run_contract,
-    _fake_contract,
-    _batch_contract,
+_CONTRACT = "contract(Tensor[] operands, int[] wanted, int[] batched, str name) -> (Tensor, Tensor)"
+_GRADIENTS = (
+    "gradients(Tensor[] inputs, Tensor? handle, int[] wanted, int[] batched, str name) -> Tensor[]"
 )
-gradients = define(
-    "gradients(Tensor[] inputs, Tensor? handle, int[] wanted, int[] batched, str name) -> Tensor[]",
-    _run_gradients,
+
+contract = define(_CONTRACT, _run_contract, _fake_contract, _batch_contract)
+gradients = define(_GRADIENTS, _run_gradients, _fake_gradients, _batch_gradients)
+short_contract = define(
+    f"short_{_CONTRACT}",
+    _run_short_contract,
+    _fake_short_contract,
+    _batch_contract,
+    suits_graphs=True,
+)
+short_gradients = define(
+    f"short_{_GRADIENTS}",
+    _run_short_gradients,
     _fake_gradients,
     _batch_gradients,
+    suits_graphs=True,
 )
 # Stands for a derivative that the semiring lacks, and raises the error when it is run.
 refuse: Operator = define(

@@ -24,13 +24,15 @@ MaybeTensors = Sequence[Tensor | None]  # tangents or cotangents, with None for 
 _library = torch.library.Library("einweave", "DEF")
 
 
-def define(schema: str, run: Kernel, fake: Kernel, batch: Kernel) -> Operator:
+def define(
+    schema: str, run: Kernel, fake: Kernel, batch: Kernel, suits_graphs: bool = False
+) -> Operator:
     """Define an operator by what it does to values, to tensors that have none, and to a batch.
 
     `batch` takes the batch's axis in each argument, and then the arguments. It gives the results
-    and their batch's axes.
+    and their batch's axes. The compiler keeps it out of CUDA graphs unless it `suits_graphs`.
     """
-    tags = torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag
+    tags = torch.Tag.pt2_compliant_tag, *(() if suits_graphs else [torch.Tag.cudagraph_unsafe])
     operator = getattr(torch.ops.einweave, _library.define(schema, tags=tags)).default
     _library.impl(operator, uncompiled(run), "CompositeExplicitAutograd")
     torch.library.register_fake(operator, fake, lib=_library)
@@ -40,10 +42,13 @@ def define(schema: str, run: Kernel, fake: Kernel, batch: Kernel) -> Operator:
 
 
 def register_autograd(operator: Operator, kernel: Kernel) -> None:
-    """Register a kernel that takes the operator as autograd does not see it, and its arguments."""
+    """Register a kernel of the operator's arguments.
+
+    Before those it is given a function that runs any operator unseen by autograd, and this one.
+    """
 
     def with_keys(keys: Any, *arguments: Any) -> Any:
-        return kernel(functools.partial(internals.call_below_autograd, operator, keys), *arguments)
+        return kernel(functools.partial(internals.call_below_autograd, keys), operator, *arguments)
 
     _library.impl(operator, uncompiled(with_keys), "Autograd", with_keyset=True)
 

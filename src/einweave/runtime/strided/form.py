@@ -52,6 +52,8 @@ class Form:
             and len(set(output)) == len(output) < MAX_AXES
             and limit_bytes >= MIN_LIMIT_BYTES
         )
+        if is_usual and device == CPU:
+            CPU.expect_limit(limit_bytes)
         return Form(spec, optimize, limit_bytes) if is_usual else None
 
     def __init__(self, spec: Specification, optimize: object, limit_bytes: float) -> None:

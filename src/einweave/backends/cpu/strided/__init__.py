@@ -23,7 +23,8 @@ from einweave.semiring import Arithmetic
 MAX_MOVING_CYCLES, MAX_STEP_CYCLES = 3e6, 4e7
 CYCLES_PER_BYTE = 0.12  # of the tensors, which seldom stay in the nearest caches
 MIN_CYCLES_PER_THREAD, SHARES_PER_THREAD = 1.5e5, 4
-MAX_TERMS = 1 << 20  # A sum is added up in blocks, and more of those would lose accuracy.
+# A sum's blocks are added in turn, and more of those would lose accuracy.
+MAX_TERMS, MAX_FLOAT32_TERMS = 1 << 22, 1 << 16
 
 
 class _Call(NamedTuple):
@@ -56,7 +57,7 @@ class CpuStridedKernels:
         chosen, moving, size = [], 0.0, self._scalar_ops.element_bytes
         for step, candidates in steps:
             batch, rows, columns, terms, a, b = operator.itemgetter(*step.sizes)(values)
-            if terms > MAX_TERMS:
+            if terms > (MAX_FLOAT32_TERMS if self._scalar_ops.scalar == "f4" else MAX_TERMS):
                 return None
             cycles, best = min([(x.cycles(values), x) for x in candidates], key=lambda x: x[0])
             outputs = batch * rows * columns

@@ -2,7 +2,7 @@
 
 #include "strided.cuh"
 
-struct Step {
+struct alignas(8) Step {
   int halves, is_unary;  // The first has a bit for each tensor that is in 16-bit floats.
   int lane_bits, lanes_are_neighbours;  // An output's threads are its lanes.
   Parts parts;

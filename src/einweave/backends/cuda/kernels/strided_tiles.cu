@@ -4,7 +4,7 @@
 
 #include "strided.cuh"
 
-struct Step {
+struct alignas(8) Step {
   int halves, depth_bits;  // A panel has 2^depth_bits terms.
   int row_bits, column_bits;
   int a_term_bits, b_term_bits;  // So many neighbouring threads copy neighbouring terms.
