@@ -91,7 +91,7 @@ def main():
     square = torch.ones(64, 64, device=options.device.replace("gpu", "cuda"))
     for einsum in ew.einsum, opt_einsum.contract:  # Each library loads its code.
         einsum(*(x for i in range(30) for x in (square / 64, (i, (i + 1) % 30))))
-    for path in sorted(options.folder.glob(f"*{options.only}*.json")):
+    for path in sorted(x for x in options.folder.glob("*.json") if options.only in x.stem):
         compare(path, options.device)
 
 

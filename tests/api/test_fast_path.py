@@ -18,7 +18,8 @@ DTYPES = "?", "i1", "u8", "f4", "f8", "c8"
 
 
 def fast_path_for(equation, operands):
-    return family_for(equation, operands, "K", False)(operands)
+    family = family_for(equation, operands, "K", False)
+    return family and family([(x.shape, x.strides, x.itemsize) for x in operands])
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -1,9 +1,9 @@
 """Takes every call to the callable that serves it, through one cache.
 
 The key is the call's equation and options, and then each operand's shape, strides and dtype. The
-callable is NumPy's fast path, a cached launch on a GPU's addresses, or the library's general way.
+callable is NumPy's fast path, or a launch that needs only the operands' addresses.
 Any of them may decline by giving None, and the call then goes the general way. For a new key, the
-same cache may already hold the fast path's family of shapes.
+same cache may already hold the family of shapes, which then makes the callable.
 """
 
 from __future__ import annotations
@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from einweave.api.fast_path import MAX_OPERANDS, FastPath, ShapeFamily, family_for, family_key
+from einweave.api.fast_path import MAX_OPERANDS, family_for
+from einweave.network.families import family_key
 
 if TYPE_CHECKING:
     from einweave._support.cache import BoundedCache
     from einweave.interop import Library, Request
+    from einweave.interop.standard import Traits
     from einweave.semiring import Array
 
 # The equation, precision, semiring, dtype, casting, order, device, memory limit and `optimize` of a
@@ -44,9 +46,10 @@ def dispatch(
     traits, addresses = library.launch_key(operands) if out is None else (None, ())
     if traits:
         if (run := cache.get((call, traits))) is None:
-            if resolved := library.resolved(operands):
+            run = None if request else _member(cache, call, library, operands, traits)
+            if not run and (resolved := library.resolved(operands)):
                 return dispatch(cache, call, resolved, out, request)
-            run = library.cached_launch(request or request_for(call), operands)
+            run = run or library.cached_launch(request or request_for(call), operands)
             cache.put((call, traits), run := run or _decline)
         if (result := run(operands, addresses)) is not None:
             return result
@@ -82,23 +85,33 @@ def _on_host(cache: BoundedCache[Any], call: Call, operands: Sequence[Any]) -> A
             return None
         parts += x.shape, x.strides, x.dtype
     if (run := cache.get(key := tuple(parts))) is None:
-        run = _fast_path(cache, call, operands) or request_for(call).host_function(operands)
-        cache.put(key, run := run or _decline)
+        layouts = [(x.shape, x.strides, x.itemsize) for x in operands]
+        kinds = call, *parts[3::3], *[x.flags.aligned for x in operands]
+        family = cache.get_or_make(
+            (kinds, family_key(layouts)), lambda: _host_family(call, operands)
+        )
+        cache.put(key, run := (family and family(layouts)) or _decline)
     return run(*operands)
+
+
+def _host_family(call: Call, operands: Sequence[Any]) -> Any:
+    equation, *_, order, device, _, _ = call
+    in_numpy = _is_usual(*call) and family_for(equation, operands, order, device == "auto")
+    return in_numpy or request_for(call).host_family(operands)
+
+
+def _member(
+    cache: BoundedCache[Any], call: Call, library: Library, operands: Sequence[Any], traits: Traits
+) -> Any:
+    """Give the launch of a new shape, if its family is one for the strided kernels."""
+    kinds, layouts = traits
+    key = call, kinds, family_key(layouts)
+    family = cache.get_or_make(key, lambda: library.shape_family(request_for(call), operands))
+    return family and family(layouts)
 
 
 def _decline(*operands: Any) -> None:
     return None
-
-
-def _fast_path(cache: BoundedCache[Any], call: Call, operands: Sequence[Any]) -> FastPath | None:
-    if not _is_usual(*call):
-        return None
-    family: ShapeFamily | None = cache.get(key := (family_key(operands), call))
-    if family is None:
-        equation, *_, order, device, _, _ = call
-        cache.put(key, family := family_for(equation, operands, order, device == "auto"))
-    return family(operands)
 
 
 def _is_usual(*call: Any) -> bool:

@@ -12,6 +12,7 @@ from einweave._support.arrays import check_dense
 from einweave.backends.device import CPU, Device, Gpu
 from einweave.errors import ArgumentError, DeviceError, EinweaveError, reason_for
 from einweave.network import Shape
+from einweave.network.families import ArrayLayout
 from einweave.schedule.arena import start_of
 from einweave.schedule.layout import dense_strides
 from einweave.semiring import WIDEST_LOAD_BYTES, Array
@@ -52,6 +53,10 @@ def raw_descriptors(arrays: Sequence[Array], source_device: Device) -> tuple[Raw
     return tuple(
         [(x.shape, x.strides, x.dtype, WIDEST_LOAD_BYTES if x.flags.aligned else 1) for x in arrays]
     )
+
+
+def layouts_of(descriptors: Sequence[RawDescriptor]) -> list[ArrayLayout]:
+    return [(shape, strides, dtype.itemsize) for shape, strides, dtype, _ in descriptors]
 
 
 def descriptors(arrays: Sequence[Array], source_device: Device) -> list[Descriptor]:

@@ -12,7 +12,14 @@ from einweave.backends.cuda import pool, runtime
 from einweave.backends.device import CPU, Device
 from einweave.errors import DeviceError, MemoryLimitError
 from einweave.interop.request import Request
-from einweave.interop.standard import NO_LAUNCH_KEY, CachedCall, Context, LaunchKey, Library
+from einweave.interop.standard import (
+    NO_LAUNCH_KEY,
+    CachedCall,
+    CallFamily,
+    Context,
+    LaunchKey,
+    Library,
+)
 from einweave.planner.dtypes import is_numeric
 from einweave.runtime.launch import CachedLaunch
 from einweave.runtime.strided import StridedLaunch
@@ -51,19 +58,31 @@ class NumPy(Native):
 class CuPy(Native):
     def launch_key(self, operands: Sequence[Any]) -> LaunchKey:
         plain, addresses = self.xp.ndarray, []
-        parts: list[Any] = []
+        kinds: list[Any] = []
+        layouts = []
         for x in operands:
             if type(x) is not plain:
                 return NO_LAUNCH_KEY
-            memory = x.data
+            memory, dtype = x.data, x.dtype
             addresses.append(address := memory.ptr)
-            parts += x.shape, x.strides, x.dtype, memory.device_id, address % WIDEST_LOAD_BYTES
-        return tuple(parts), addresses
+            kinds += dtype, memory.device_id, address % WIDEST_LOAD_BYTES
+            layouts.append((x.shape, x.strides, dtype.itemsize))
+        return (tuple(kinds), tuple(layouts)), addresses
+
+    def shape_family(self, request: Request, operands: Sequence[Any]) -> CallFamily | None:
+        operands, device = self.gather(operands)
+        if not (family := request.shape_family(arrays.raw_descriptors(operands, device), device)):
+            return None
+        gpu = operands[0].data.device_id
+        return lambda layouts: self._bound(family.launch(layouts), gpu)
 
     def cached_launch(self, request: Request, operands: Sequence[Any]) -> CachedCall | None:
         operands, device = self.gather(operands)
-        launch = request.launch(arrays.raw_descriptors(operands, device), device)
-        return functools.partial(self._run, launch, operands[0].data.device_id) if launch else None
+        launch = request.cached_launch(arrays.raw_descriptors(operands, device), device)
+        return self._bound(launch, operands[0].data.device_id)
+
+    def _bound(self, launch: StridedLaunch | CachedLaunch | None, gpu: int) -> CachedCall | None:
+        return functools.partial(self._run, launch, gpu) if launch else None
 
     def _run(
         self, launch: StridedLaunch | CachedLaunch, gpu: int, _: object, addresses: Sequence[int]

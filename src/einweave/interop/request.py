@@ -15,7 +15,7 @@ from einweave.runtime.cache import CALLS
 from einweave.runtime.launch import CachedLaunch
 from einweave.runtime.plans import plan_key, with_runner
 from einweave.runtime.runner import Runner
-from einweave.runtime.strided import StridedLaunch, run_strided, strided_launch
+from einweave.runtime.strided import ShapeFamily, StridedLaunch, run_strided, shape_family
 from einweave.search import to_path
 from einweave.semiring import Array, as_semiring
 from einweave.semiring.named import with_precision
@@ -82,26 +82,22 @@ class Request(NamedTuple):
                 return result
         return self.call(Runner.run, operands, source_device, out=out)
 
-    def host_function(self, operands: Sequence[Array]) -> Callable[..., Array | None] | None:
-        """Give a function of NumPy arrays that lie as these do, if the call is short."""
-        return self.strided_launch(raw_descriptors(operands, CPU), CPU)
+    def host_family(self, operands: Sequence[Array]) -> Callable[..., StridedLaunch | None] | None:
+        """Give a function from the layouts of NumPy arrays like these to a function of them."""
+        family = self.shape_family(raw_descriptors(operands, CPU), CPU)
+        return family.launch if family else None
 
-    def strided_launch(
+    def shape_family(
         self, operands: Sequence[RawDescriptor], source_device: Device, keeps: bool = False
-    ) -> StridedLaunch | None:
+    ) -> ShapeFamily | None:
         if self.runner:  # A plan runs as it was planned.
             return None
-        return strided_launch(self.equation, self.options, operands, source_device, keeps)
+        return shape_family(self.equation, self.options, operands, source_device, keeps)
 
-    def launch(
+    def cached_launch(
         self, operands: Sequence[RawDescriptor], source_device: Device
-    ) -> StridedLaunch | CachedLaunch | None:
-        """Give a launch that needs only addresses: a strided one, or one that a run has left.
-
-        The second is a weak proxy, so that memory goes when its plan does.
-        """
-        if launch := self.strided_launch(operands, source_device):
-            return launch
+    ) -> CachedLaunch | None:
+        """Give the launch that a run has left, by a weak proxy: its memory goes with its plan."""
         if not (runner := self.runner):
             runner = CALLS.get(plan_key(self.equation, self.options, operands, source_device))
             if not runner or runner.peak_bytes > KEPT_BYTES:  # `einsum` frees a large arena.

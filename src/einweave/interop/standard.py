@@ -17,6 +17,7 @@ from einweave.backends.cuda import runtime
 from einweave.backends.device import CPU, Device, Gpu
 from einweave.errors import ArgumentTypeError, DeviceError
 from einweave.interop.request import Request
+from einweave.network.families import ArrayLayout
 from einweave.runtime.exponent import run_with_exponent
 from einweave.runtime.runner import Runner
 from einweave.runtime.tuning import autotune
@@ -26,9 +27,11 @@ from einweave.semiring import Array
 DeviceOrName = Any  # CPU or a Gpu, or the library's name for a device that einweave cannot use
 Context = contextlib.AbstractContextManager[Any]
 
-LaunchKey = tuple[Hashable, Sequence[int]]
+Traits = tuple[Hashable, tuple[ArrayLayout, ...]]  # The first has all else, such as the dtypes.
+LaunchKey = tuple[Traits | None, Sequence[int]]
 NO_LAUNCH_KEY: LaunchKey = None, ()
 CachedCall = Callable[[Sequence[Any], Sequence[int]], Any]  # of operands and their addresses
+CallFamily = Callable[[Sequence[ArrayLayout]], CachedCall | None]
 
 DLPACK_CPU, DLPACK_CUDA, DLPACK_PINNED = 1, 2, 3
 
@@ -54,8 +57,12 @@ class Library:
         """Give the operands' part of a call's key and their addresses, if a launch may serve."""
         return NO_LAUNCH_KEY
 
+    def shape_family(self, request: Request, operands: Sequence[Any]) -> CallFamily | None:
+        """Give what makes the strided kernels' call, for operands whose layouts are like these."""
+        return None
+
     def cached_launch(self, request: Request, operands: Sequence[Any]) -> CachedCall | None:
-        """Give a function that runs the call from addresses, for operands with the same key."""
+        """Give the call that a planned run has left, for operands with the same key."""
         return None
 
     def resolved(self, operands: Sequence[Any]) -> Sequence[Any]:

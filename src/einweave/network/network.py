@@ -1,6 +1,5 @@
 """A tensor network, without its data."""
 
-import functools
 import math
 import numbers
 import re
@@ -16,13 +15,6 @@ if TYPE_CHECKING:
 Label: TypeAlias = Hashable
 
 MAX_EXTENT = 2**63 - 1
-MAX_EXACT_EXTENT = 11  # Tensors have many short axes, whose roundings would multiply.
-
-
-@functools.lru_cache(4096)
-def rounded(extent: int) -> int:
-    """Give the extent that stands for this one in a family of shapes: the nearest power of two."""
-    return extent if extent <= MAX_EXACT_EXTENT else 1 << (extent * extent).bit_length() // 2
 
 
 def as_term(labels: Iterable[Label]) -> tuple[Label, ...]:

@@ -9,8 +9,9 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from einweave.network import Label, Shape
+from einweave.network import Label
 from einweave.network.equation import Term
+from einweave.network.families import MemoryOrder
 from einweave.schedule.arena import aligned
 from einweave.schedule.layout import inner_to_outer
 from einweave.schedule.step import ARENA_SLOT, FIRST_OPERAND_SLOT, KEPT_SLOT, RESULT_SLOT, Axis
@@ -18,36 +19,10 @@ from einweave.search import Tree
 
 Number: TypeAlias = int
 Axes: TypeAlias = tuple[Axis, ...]  # of numbers, fastest first
-# The axes that move through memory, fastest first, and whether each starts where the last ends.
-MemoryOrder: TypeAlias = tuple[tuple[int, bool], ...]
 
 CONSTANTS = tuple(range(32))  # These come first, so that each is its own number.
 ZERO, ONE = 0, 1
 ALIGNED_ELEMENTS = 32
-MAX_OFFSET = 2**31 - 1
-
-
-def memory_order(shape: Shape, strides: Sequence[int], element_bytes: int) -> MemoryOrder | None:
-    """Describe how an array lies, or give None if 32-bit offsets of whole elements cannot."""
-    packed = element_bytes
-    for axis in range(len(shape) - 1, -1, -1):
-        if strides[axis] != packed or shape[axis] < 2:
-            break
-        packed *= shape[axis]
-    else:
-        return c_order(len(shape))
-    order, packed, reach = [], element_bytes, 0
-    for size, axis in sorted([(abs(x), i) for i, x in enumerate(strides) if x and shape[i] > 1]):
-        order.append((axis, strides[axis] == packed))
-        packed, reach = strides[axis] * shape[axis], reach + size * shape[axis]
-        if size % element_bytes:
-            return None
-    return tuple(order) if reach <= MAX_OFFSET * element_bytes else None
-
-
-@functools.cache
-def c_order(rank: int) -> MemoryOrder:
-    return tuple((axis, True) for axis in reversed(range(rank)))
 
 
 class Numbers:
@@ -100,7 +75,7 @@ class SymbolicStep(NamedTuple):
 
 
 class SymbolicProgram(NamedTuple):
-    """Steps for any extents. It is given the element's bytes, and all the shapes and strides."""
+    """Steps for any extents. It is given one element's stride, and all the shapes and strides."""
 
     numbers: Numbers
     steps: list[SymbolicStep]
@@ -171,14 +146,14 @@ class _Lowering:
     def __init__(self, inputs: Inputs) -> None:
         labels = [label for term in inputs.terms for label in term]
         self.numbers = numbers = Numbers(1 + 2 * len(labels))
-        element_bytes, *given = numbers.given
+        unit, *given = numbers.given
         # Labels of extent one are left out everywhere.
         long = [(x, n) for x, n, is_long in zip(labels, given, inputs.is_long) if is_long]  # noqa: B905
         self._extents = dict(reversed(long))
         self.inputs: list[SymbolicTensor] = []
         first = len(labels)
         for slot, (term, order) in enumerate(zip(*inputs[:2], strict=True), FIRST_OPERAND_SLOT):
-            strides = [numbers.of(operator.floordiv, given[first + i], element_bytes)
+            strides = [numbers.of(operator.floordiv, given[first + i], unit)
                        if not is_packed else None for i, is_packed in order]  # fmt: skip
             self.inputs.append(self._tensor(slot, ZERO, [term[i] for i, _ in order], strides))
             first += len(term)

@@ -102,14 +102,14 @@ def test_every_part_of_a_decomposition_compiles(semiring, dtype):
 @pytest.mark.parametrize("capability", [OLDEST_CAPABILITY, 90])
 @pytest.mark.parametrize("case", REPRESENTATIVES, ids=str)
 def test_the_strided_kernels_compile(case, capability):
-    for variant in strided.variants(arithmetic_of(case), arithmetic_of(case)):
+    for variant in strided.Variants.of(arithmetic_of(case), arithmetic_of(case)):
         assert_compiles(variant, case, 4, capability)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_the_strided_kernels_compile_for_16_bit_floats(dtype):
     arithmetic = arithmetic_of(case := Case("sum-product", "f4"))
-    for variant in strided.variants(arithmetic, replace(arithmetic, dtype=np.dtype(dtype))):
+    for variant in strided.Variants.of(arithmetic, replace(arithmetic, dtype=np.dtype(dtype))):
         assert_compiles(variant, case, 4, OLDEST_CAPABILITY)
 
 

@@ -7,6 +7,6 @@ mend. The calls are chosen once for a family of shapes, as a *recipe* that each 
 
 from einweave.api.fast_path.calls import FastPath
 from einweave.api.fast_path.choice import MAX_OPERANDS, SMALL_ELEMENTS
-from einweave.api.fast_path.shapes import ShapeFamily, family_for, family_key
+from einweave.api.fast_path.shapes import family_for
 
-__all__ = ["MAX_OPERANDS", "SMALL_ELEMENTS", "FastPath", "ShapeFamily", "family_for", "family_key"]
+__all__ = ["MAX_OPERANDS", "SMALL_ELEMENTS", "FastPath", "family_for"]

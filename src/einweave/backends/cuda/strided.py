@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from einweave._support.float_flags import UNSEEN
-from einweave._support.forks import cached_property
 from einweave.backends.cuda import capture, driver, runtime
 from einweave.backends.cuda.compiler import Variant, load_kernel
 from einweave.backends.cuda.config import GpuConfig, max_totals, plain_rates, run_length
@@ -19,14 +18,14 @@ from einweave.backends.strided import Pick, Recipe, Values
 from einweave.schedule.arena import aligned
 from einweave.schedule.step import ARENA_SLOT, RESULT_SLOT, Axis, Geometry
 from einweave.schedule.symbolic import ONE, Axes, Number, Numbers, SymbolicProgram, SymbolicStep
-from einweave.semiring import Arithmetic
+from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic
 from einweave.semiring.arithmetic import is_bfloat16
 
 # The planner's kernels are quicker on long steps, but take milliseconds to plan for a new shape.
 MAX_STEP_SECONDS = 6e-5
 # cuBLAS takes longer to call, and repays that from this much work. Past the last, runs are watched.
-MIN_BLAS_WORK, MIN_HALF_BLAS_WORK, MAX_BLAS_WORK = 1 << 28, 1 << 25, 1 << 34
-MAX_AXES, SIDE, TABLE_TERMS = 24, 4, 512  # as the kernels are compiled
+MIN_BLAS_WORK, MIN_FLOAT32_BLAS_WORK, MAX_BLAS_WORK = 1 << 25, 1 << 27, 1 << 34
+MAX_AXES, SIDE, TABLE_TERMS, EACH_BITS = 24, 4, 512, 2  # as the kernels are compiled
 MIN_TILED_WORK, MIN_TILED_TERMS = 1 << 22, 4
 # The logarithms of a thread block's threads, of a warp's, and of the limits of a tile and a panel.
 THREAD_BITS, WARP_BITS, MAX_SIDE_BITS, MAX_DEPTH_BITS = 8, 5, 8, 5
@@ -49,17 +48,18 @@ class GpuStridedKernels:
         self.element_bytes, self.is_half = arithmetic.element_bytes, stored.is_half
         self.has_tiles = self.config.has_tiles and max_totals(arithmetic) >= SIDE * SIDE
         self.busy_blocks = BUSY_BLOCKS * self.config.gpu.multiprocessors
+        self.variants = Variants.of(arithmetic, stored)
+        self._loaded: dict[int, driver.LoadedKernel] = {}
         self.lock = threading.Lock()  # Threads share the calls' words.
         with runtime.using(gpu):
             self.context = runtime.current_context()
 
-    @cached_property
-    def sums(self) -> driver.LoadedKernel:
-        return self._load(variants(self.arithmetic, self.stored)[0])
-
-    @cached_property
-    def tiles(self) -> driver.LoadedKernel:
-        return self._load(variants(self.arithmetic, self.stored)[1])
+    def loaded(self, variant: Variant) -> driver.LoadedKernel:
+        if id(variant) not in self._loaded:  # It is one of `variants`, and slow to hash.
+            with runtime.using(self.gpu), driver.relaxed_capture():
+                code = load_kernel(variant, self.arithmetic.scalar_ops, 4, self.gpu)
+            self._loaded[id(variant)] = code
+        return self._loaded[id(variant)]
 
     def prepare(self, program: SymbolicProgram) -> Callable[[Values], Recipe | None]:
         steps = [_Step(self, step, program.numbers) for step in program.steps]
@@ -84,19 +84,21 @@ class GpuStridedKernels:
 
         return Recipe(fill_in, headroom)
 
-    def _load(self, variant: Variant) -> driver.LoadedKernel:
-        with runtime.using(self.gpu), driver.relaxed_capture():
-            return load_kernel(variant, self.arithmetic.scalar_ops, 4, self.gpu)
 
+class Variants(NamedTuple):
+    few_sums: Variant
+    many_sums: Variant
+    tiles: Variant
 
-def variants(arithmetic: Arithmetic, stored: Arithmetic) -> tuple[Variant, Variant]:
-    half = stored.is_half * (1 + is_bfloat16(stored.dtype))
-    shape = {"THREADS": THREADS, "MAX_AXES": MAX_AXES, "TABLE_TERMS": TABLE_TERMS, "HALF": half}
-    unroll = 1 if arithmetic.scalar_ops.multiply_add.is_costly else 4
-    return (
-        Variant.of("strided_sums", **shape, UNROLL=unroll),
-        Variant.of("strided_tiles", **shape, SIDE=SIDE, RUN=run_length(arithmetic.element_bytes)),
-    )
+    @staticmethod
+    def of(arithmetic: Arithmetic, stored: Arithmetic) -> "Variants":
+        half = stored.is_half * (1 + is_bfloat16(stored.dtype))
+        shape = {"THREADS": THREADS, "MAX_AXES": MAX_AXES, "TABLE_TERMS": TABLE_TERMS, "HALF": half}
+        is_costly, size = arithmetic.scalar_ops.multiply_add.is_costly, arithmetic.element_bytes
+        few = Variant.of("strided_sums", **shape, EACH=1, UNROLL=1 if is_costly else 4)
+        many = Variant.of("strided_sums", **shape, EACH=1 << EACH_BITS, UNROLL=2)
+        tiles = Variant.of("strided_tiles", **shape, SIDE=SIDE, RUN=run_length(size))
+        return Variants(few, few if is_costly or size > WIDEST_LOAD_BYTES else many, tiles)
 
 
 class _Launches:
@@ -176,7 +178,7 @@ def _bits(count: int) -> int:
 class _Grid(NamedTuple):
     """How a step is shared among thread blocks, in one family of shapes."""
 
-    is_tiled: bool
+    variant: Variant
     head: tuple[int, ...]  # the arguments that follow `halves`, up to the parts
     block_bits: tuple[int, ...]  # how much of each kept group a thread block has
     part: int  # its terms, if sums are cut
@@ -202,7 +204,7 @@ class _Step:
 
     def suits_blas(self, values: Values) -> bool:
         kernels, work = self._kernels, values[self._outputs] * self._sizes(values)[3]
-        least = MIN_HALF_BLAS_WORK if kernels.is_half else MIN_BLAS_WORK
+        least = MIN_FLOAT32_BLAS_WORK if kernels.stored.dtype.char == "f" else MIN_BLAS_WORK
         if not (self._may_suit_blas and work >= least):
             return False
         config = GpuConfig(kernels.stored, kernels.config.gpu)
@@ -224,7 +226,10 @@ class _Step:
         lanes = self._lane_bits(outputs, terms, along_terms)
         blocks = (outputs - 1 >> THREAD_BITS - lanes) + 1
         part = self._part(terms, blocks, MIN_PART << lanes, MAX_PART << lanes)
-        return _Grid(False, (self._step.is_unary, lanes, along_terms), (THREAD_BITS - lanes,), part)
+        few, many, _ = self._kernels.variants
+        variant = many if blocks > self._kernels.busy_blocks << 1 else few
+        bits = THREAD_BITS - lanes + (0 if variant is few else EACH_BITS)
+        return _Grid(variant, (self._step.is_unary, lanes, along_terms), (bits,), part)
 
     def _lane_bits(self, outputs: int, terms: int, along_terms: bool) -> int:
         """Give each output enough threads to fill the GPU, or to read whole runs."""
@@ -239,10 +244,8 @@ class _Step:
         return longest if parts < MIN_PARTS else min(aligned(-(-terms // parts), shortest), longest)
 
     def _in_tiles(self, values: Values) -> _Grid:
-        size, multiprocessors = (
-            self._kernels.element_bytes,
-            self._kernels.config.gpu.multiprocessors,
-        )
+        kernels = self._kernels
+        size, multiprocessors = kernels.element_bytes, kernels.config.gpu.multiprocessors
         batch, rows, columns, terms = self.tiles.counts(values)
         # Small tiles make more thread blocks, unless a long sum can be cut instead.
         cuts = max(1, terms // (MIN_PARTS * MIN_TILED_PART))
@@ -261,7 +264,14 @@ class _Step:
         readers = min(depth, WARP_BITS - 1)
         head = depth, height, width, readers * self._a_along_terms, readers * self._b_along_terms
         threads = THREADS if height + width > MIN_AREA_BITS else THREADS // 2
-        return _Grid(True, head, (0, height, width), part, threads, 8 * sides + panels_bytes)
+        return _Grid(
+            kernels.variants.tiles,
+            head,
+            (0, height, width),
+            part,
+            threads,
+            8 * sides + panels_bytes,
+        )
 
     # For a shape
 
@@ -276,8 +286,8 @@ class _Step:
             launches.scratch(blas.WORKSPACE_BYTES)
             launches.calls.append((product.gemm(kernels.stored, kernels.gpu), *inputs, *result))
             return True
-        is_tiled, head, block_bits, part, threads, shared_bytes = grid
-        arguments, code = (self.tiles, kernels.tiles) if is_tiled else (self.sums, kernels.sums)
+        variant, head, block_bits, part, threads, shared_bytes = grid
+        arguments = self.tiles if variant is kernels.variants.tiles else self.sums
         counts, outputs, blocks = arguments.counts(values), values[self._outputs], 1
         for count, bits in zip(counts, block_bits, strict=False):
             blocks *= (count - 1 >> bits) + 1
@@ -286,7 +296,7 @@ class _Step:
         words = arguments.pack(
             0, 0, 0, halves, *head, part, blocks, outputs, *arguments.tail(values)
         )
-        call = driver.Call(code, parts * blocks, threads, shared_bytes, words)
+        call = driver.Call(kernels.loaded(variant), parts * blocks, threads, shared_bytes, words)
         if parts == 1:
             launches.calls.append((call, *inputs, *result))
         else:
@@ -301,7 +311,8 @@ class _Step:
         head = self._halves & 4, True, lanes, False, parts, blocks, outputs
         groups = 0, 1, outputs, outputs, 1, 1, parts, parts
         words = _JOIN.pack(0, 0, 0, *head, *groups, outputs, 1, 0, 1, parts, outputs, 0, 0)
-        return driver.Call(self._kernels.sums, blocks, THREADS, 0, words)
+        code = self._kernels.loaded(self._kernels.variants.few_sums)
+        return driver.Call(code, blocks, THREADS, 0, words)
 
     def _geometry(self, values: Values) -> Geometry:
         groups = self._step.kept, self._step.terms

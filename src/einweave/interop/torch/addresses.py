@@ -1,6 +1,6 @@
 """Reads what a launch needs of plain tensors: their addresses, and a key for how they lie."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -19,18 +19,21 @@ def are_plain(values: Sequence[Any]) -> bool:
     return _PLAIN.issuperset(map(type, values))
 
 
-def describe(tensors: Sequence[Tensor], parts: Sequence[Any]) -> LaunchKey:
+def describe(tensors: Sequence[Tensor], tag: Hashable) -> LaunchKey:
+    """Give the tensors' traits, which begin with the tag, and their addresses."""
     try:
         addresses = [*map(Tensor.data_ptr, tensors)]
-        parts = [*parts, *[x % WIDEST_LOAD_BYTES for x in addresses]]
+        kinds: list[Any] = [tag, *[x % WIDEST_LOAD_BYTES for x in addresses]]
+        layouts = []
         # Reading every tensor's strides would take longer than many a network's kernels. The key
         # then only tells most calls apart, and guards check the rest.
         for x in tensors if len(tensors) <= MAX_OPERANDS + 1 else (tensors[0], tensors[-1]):
-            parts += x.shape, x.stride(), x.dtype, x.device, x.is_conj() or x.is_neg()
+            kinds += x.dtype, x.device, x.is_conj() or x.is_neg()
+            layouts.append((x.shape, x.stride(), 1))
     except RuntimeError:  # A sparse or nested tensor has none of these.
         return NO_LAUNCH_KEY
     # An empty tensor has no memory, nor has one that autograd makes for a gradient of zero.
-    return NO_LAUNCH_KEY if 0 in addresses else (tuple(parts), addresses)
+    return NO_LAUNCH_KEY if 0 in addresses else ((tuple(kinds), tuple(layouts)), addresses)
 
 
 def are_addressable(tensors: Sequence[Tensor]) -> bool:

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from einweave.backends.device import Gpu
 from einweave.interop.request import Request
-from einweave.interop.standard import NO_LAUNCH_KEY, CachedCall, LaunchKey
-from einweave.interop.torch import autograd, internals
+from einweave.interop.standard import NO_LAUNCH_KEY, CachedCall, CallFamily, LaunchKey
+from einweave.interop.torch import autograd, internals, short
 from einweave.interop.torch.addresses import allocate, are_addressable, are_plain, describe
 from einweave.interop.torch.internals import current_stream_handle
-from einweave.interop.torch.memory import raw_descriptor, torch_dtype
+from einweave.interop.torch.memory import device_of, raw_descriptor, torch_dtype
 from einweave.interop.torch.short import ShortCall
 from einweave.interop.transforms import positions_of
+from einweave.network.families import ArrayLayout
 from einweave.runtime.launch import CachedLaunch
 from einweave.runtime.strided import MAX_OPERANDS, StridedLaunch
 
@@ -28,22 +29,38 @@ def launch_key(operands: Sequence[Any]) -> LaunchKey:
     if internals.is_mode_active():
         return NO_LAUNCH_KEY
     if not internals.needs_gradients(operands):
-        return describe(operands, ()) if operands[0].is_cuda else NO_LAUNCH_KEY
+        return describe(operands, None) if operands[0].is_cuda else NO_LAUNCH_KEY
     # Checkpointing and offloading would rather have the memory of the intermediates.
     if len(operands) > MAX_OPERANDS or internals.has_saved_tensor_hooks():
         return NO_LAUNCH_KEY
-    return describe(operands, [x.requires_grad for x in operands])
+    return describe(operands, tuple([x.requires_grad for x in operands]))
+
+
+def shape_family(request: Request, operands: Sequence[Tensor]) -> CallFamily | None:
+    if not are_addressable(operands):
+        return None
+    descriptors, device = [*map(raw_descriptor, operands)], device_of(operands[0])
+    is_differentiated = internals.needs_gradients(operands)
+    find = short.keeping_family if is_differentiated else Request.shape_family
+    if not (family := find(request, descriptors, device)):
+        return None
+    dtype, gpu = operands[0].dtype, operands[0].get_device()
+
+    def member(layouts: Sequence[ArrayLayout]) -> CachedCall | None:
+        if not (launch := family.launch(layouts)):
+            return None
+        if is_differentiated:
+            return functools.partial(_run_with_node, ShortCall(request, launch, layouts))
+        return functools.partial(_run, launch, dtype, gpu, ())
+
+    return member
 
 
 def cached_launch(request: Request, operands: Sequence[Tensor]) -> CachedCall | None:
-    """Give a function that runs the call, on tensors with the same key."""
-    if not are_addressable(operands):
+    if not are_addressable(operands) or internals.needs_gradients(operands):
         return None
-    if internals.needs_gradients(operands):
-        call = ShortCall.of(request, operands)
-        return functools.partial(_run_with_node, call) if call else None
     gpu = operands[0].get_device()
-    if not (launch := request.launch([*map(raw_descriptor, operands)], Gpu(gpu))):
+    if not (launch := request.cached_launch([*map(raw_descriptor, operands)], Gpu(gpu))):
         return None
     guards = [*map(internals.guard_for, operands)] if len(operands) > MAX_OPERANDS + 1 else ()
     return functools.partial(_run, launch, torch_dtype(launch.dtype), gpu, guards)

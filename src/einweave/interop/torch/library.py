@@ -24,6 +24,7 @@ from einweave.semiring import Array
 
 class Torch(Library):
     launch_key = staticmethod(launch.launch_key)
+    shape_family = staticmethod(launch.shape_family)
     cached_launch = staticmethod(launch.cached_launch)
     resolved = staticmethod(launch.resolved)
     is_autocasting = staticmethod(autocast.is_enabled)

@@ -4,32 +4,33 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from einweave.backends.arrays import RawDescriptor
-from einweave.backends.device import why_unusable
+from einweave.backends.arrays import RawDescriptor, layouts_of
+from einweave.backends.device import Device, why_unusable
 from einweave.interop.request import Request
 from einweave.interop.torch.addresses import allocate, are_addressable, are_plain, describe
 from einweave.interop.torch.internals import current_stream_handle, needs_operator
-from einweave.interop.torch.memory import descriptor_of, device_of, raw_descriptor, view_of
+from einweave.interop.torch.memory import (
+    descriptor_of,
+    device_of,
+    raw_descriptor,
+    torch_dtype,
+    view_of,
+)
 from einweave.interop.transforms import Positions, is_linear
+from einweave.network.families import ArrayLayout
 from einweave.runtime.cache import CALLS
-from einweave.runtime.strided import StridedLaunch
+from einweave.runtime.strided import ShapeFamily, StridedLaunch
 
 
 class ShortCall:
     """A request, for operands that lie in one way."""
 
-    __slots__ = "_launch", "_operands", "request"
+    __slots__ = "_launch", "_layouts", "request"
 
     def __init__(
-        self, request: Request, launch: StridedLaunch, operands: tuple[RawDescriptor, ...]
+        self, request: Request, launch: StridedLaunch, layouts: Sequence[ArrayLayout]
     ) -> None:
-        self.request, self._launch, self._operands = request, launch, operands
-
-    @staticmethod
-    def of(request: Request, operands: Sequence[Tensor]) -> "ShortCall | None":
-        descriptors = tuple(map(raw_descriptor, operands))
-        launch = _keeping_launch(request, descriptors, operands[0])
-        return ShortCall(request, launch, descriptors) if launch else None
+        self.request, self._launch, self._layouts = request, launch, layouts
 
     def forward(
         self, operands: Sequence[Tensor], addresses: Sequence[int]
@@ -50,8 +51,11 @@ class ShortCall:
         """Run the backward pass on the operands and a cotangent, unless more care is needed."""
         if not are_plain(inputs) or needs_operator(inputs):
             return None
-        key, addresses = describe(inputs, [self, wanted])
-        if not (key and (launch := CALLS.get_or_make(key, lambda: self._backward(inputs, wanted)))):
+        traits, addresses = describe(inputs, (self, wanted))
+        launch = traits and CALLS.get_or_make(
+            traits, lambda: self._backward(inputs, traits[1], wanted)
+        )
+        if not launch:
             return None
         first = inputs[0]
         found = [first.new_empty_strided(shape, strides) for shape, strides in launch.results]
@@ -60,11 +64,25 @@ class ShortCall:
         flags = launch.launches.run(_stream(first), bases + [x.data_ptr() for x in found])
         return None if _doubts(launch, flags, inputs, found) else found
 
-    def _backward(self, inputs: Sequence[Tensor], wanted: Positions) -> StridedLaunch | None:
-        descriptors = tuple(map(raw_descriptor, inputs))
+    def _backward(
+        self, inputs: Sequence[Tensor], layouts: Sequence[ArrayLayout], wanted: Positions
+    ) -> StridedLaunch | None:
         # An operand's `data` may have been replaced since the forward pass.
-        is_same = are_addressable(inputs) and descriptors[:-1] == self._operands
-        return self._launch.backward(descriptors, wanted) if is_same else None
+        dtype = torch_dtype(self._launch.dtype)
+        is_same = layouts[:-1] == self._layouts and all(x.dtype is dtype for x in inputs)
+        is_same = (
+            is_same and are_addressable(inputs) and device_of(inputs[0]) == self._launch.device
+        )
+        return self._launch.backward(layouts, wanted) if is_same else None
+
+
+def keeping_family(
+    request: Request, operands: Sequence[RawDescriptor], device: Device
+) -> ShapeFamily | None:
+    """Give the family whose launches keep their intermediates, if it can have a backward pass."""
+    if not is_linear(request.options.semiring) or request.options.memory_limit is not None:
+        return None
+    return request.shape_family(operands, device, keeps=True)
 
 
 def suits(
@@ -74,11 +92,10 @@ def suits(
     if isinstance(device := device_of(operands[0]), str) or why_unusable(device):
         return False
     descriptors = [*map(descriptor_of, operands)]
-    if not wanted:
-        return request.strided_launch(descriptors, device) is not None
-    launch = _keeping_launch(request, descriptors, operands[0])
+    family = (keeping_family if wanted else Request.shape_family)(request, descriptors, device)
+    launch = family and family.launch(layouts_of(descriptors))
     if launch and cotangent is not None:
-        launch = launch.backward([*descriptors, descriptor_of(cotangent)], wanted)
+        launch = launch.backward(layouts_of([*descriptors, descriptor_of(cotangent)]), wanted)
     return launch is not None
 
 
@@ -86,21 +103,19 @@ def gradients(
     request: Request, name: str, inputs: Sequence[Tensor], wanted: Positions
 ) -> list[Tensor] | None:
     """Give the gradients of a named request without a tape, by making the intermediates again."""
-    key, addresses = describe(operands := inputs[:-1], [name])
-    if not (key and are_addressable(operands)):
+    traits, addresses = describe(operands := inputs[:-1], name)
+    if not (traits and are_addressable(operands)):
         return None
-    if not (call := CALLS.get_or_make(key, lambda: ShortCall.of(request, operands))):
+
+    def make() -> ShortCall | None:
+        family = keeping_family(request, [*map(raw_descriptor, operands)], device_of(inputs[0]))
+        launch = family and family.launch(traits[1])
+        return ShortCall(request, launch, traits[1]) if launch else None
+
+    if not (call := CALLS.get_or_make(traits, make)):
         return None
     made = call.forward(operands, addresses) if len(operands) > 2 else (None, None)
     return call.gradients(inputs, made[1], wanted) if made else None
-
-
-def _keeping_launch(
-    request: Request, operands: Sequence[RawDescriptor], beside: Tensor
-) -> StridedLaunch | None:
-    if not is_linear(request.options.semiring) or request.options.memory_limit is not None:
-        return None
-    return request.strided_launch(operands, device_of(beside), keeps=True)
 
 
 def _stream(beside: Tensor) -> int:

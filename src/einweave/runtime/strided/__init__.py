@@ -16,19 +16,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from einweave.backends import arrays
-from einweave.backends.arrays import RawDescriptor
+from einweave.backends.arrays import RawDescriptor, layouts_of
 from einweave.backends.device import CPU, LOOKS_AT_VALUES, Device
 from einweave.network import Equation
-from einweave.network.network import rounded
+from einweave.network.families import family_key
 from einweave.planner.options import Options
 from einweave.runtime.cache import CALLS
 from einweave.runtime.strided.family import ShapeFamily, StridedLaunch
 from einweave.runtime.strided.form import MIN_LIMIT_BYTES, Form
-from einweave.schedule.symbolic import memory_order
 from einweave.semiring import WIDEST_LOAD_BYTES, Array, Encoding, choose_encoding
 from einweave.semiring.definition import MAX_TEMPORARIES, Values
 
-__all__ = ["MAX_OPERANDS", "StridedLaunch", "run_strided", "strided_launch"]
+__all__ = ["MAX_OPERANDS", "ShapeFamily", "StridedLaunch", "run_strided", "shape_family"]
 
 MAX_OPERANDS = 12  # With more, steps that share a launch repay their planning.
 MAX_COPIED_ELEMENTS = 1 << 18  # of operands that must be encoded, and of their result
@@ -37,19 +36,19 @@ WIDEST_GROWTH = 8  # of an element, from the narrowest encoding to one that the 
 _Function = Callable[[Sequence[Array], Array | None], Array | None]  # of the operands and `out`
 
 
-def strided_launch(
+def shape_family(
     equation: str | Equation,
     options: Options,
     operands: Sequence[RawDescriptor],
     device: Device,
     keeps: bool = False,
-) -> StridedLaunch | None:
-    """Give the launch for arrays that kernels can read where they lie, if it is short.
+) -> ShapeFamily | None:
+    """Give the family of arrays that kernels can read where they lie, if its calls may be short.
 
     One that `keeps` its intermediates can be followed by a backward pass.
     """
     family = _family(equation, options, operands, device, keeps)
-    return family.launch(operands) if family and family.form.is_in_place else None
+    return family if family and family.form.is_in_place else None
 
 
 def run_strided(
@@ -76,21 +75,19 @@ def _family(
 ) -> ShapeFamily | None:
     if not 0 < len(operands) <= MAX_OPERANDS:
         return None
-    parts: list[Any] = [equation, options, device]
-    extents: list[int] = []
-    for shape, strides, dtype, alignment in operands:
-        parts += dtype, alignment, len(shape), memory_order(shape, strides, dtype.itemsize or 1)
-        extents += map(rounded, shape)
-    if (family := CALLS.get(key := (keeps, *parts, *extents))) is None:
-        form_key = *parts, *[min(n, 2) for n in extents]
-        form = CALLS.get_or_make(form_key, lambda: Form.of(equation, options, operands, device))
-        family = form and ShapeFamily.of(form, operands, form.spec.signature.encoding, keeps)
-        CALLS.put(key, family or False)
-    return family or None
+    layouts = layouts_of(operands)
+    kinds: Any = equation, options, device, *[x[2:] for x in operands]
+
+    def make() -> ShapeFamily | None:
+        key = kinds, family_key(layouts, lambda extent: min(extent, 2))
+        form = CALLS.get_or_make(key, lambda: Form.of(equation, options, operands, device))
+        return form and ShapeFamily.of(form, operands, form.spec.signature.encoding, keeps)
+
+    return CALLS.get_or_make((keeps, kinds, family_key(layouts)), make)  # type: ignore[no-any-return]
 
 
 def _function(family: ShapeFamily | None, operands: Sequence[RawDescriptor]) -> _Function | None:
-    if not (family and (launch := family.launch(operands))):
+    if not (family and (launch := family.launch(layouts_of(operands)))):
         return None
     if family.form.is_in_place:
         return launch.run
@@ -120,7 +117,7 @@ def _run_encoded(
         encoding = choose_encoding(spec.semiring, spec.dtypes.result, values)
     if encoding not in launches:
         family = ShapeFamily.of(form, descriptors, encoding, keeps=False)
-        launches[encoding] = family.launch(descriptors) if family else None
+        launches[encoding] = family.launch(layouts_of(descriptors)) if family else None
     if not (launch := launches[encoding]):
         return None
     copies = [xp.empty(x.shape, encoding.arithmetic.dtype) for x in operands]

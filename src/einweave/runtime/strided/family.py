@@ -10,15 +10,15 @@ import numpy as np
 from einweave._support.float_flags import INVALID, OUT_OF_RANGE
 from einweave.backends import arrays
 from einweave.backends.arrays import RawDescriptor, address_of
-from einweave.backends.device import CPU
+from einweave.backends.device import CPU, Device
 from einweave.backends.strided import Launches, Pick, Recipe, StridedKernels, Values
 from einweave.network import Shape
-from einweave.network.network import rounded
+from einweave.network.families import ArrayLayout, MemoryOrder, memory_order, rounded
 from einweave.runtime.cache import CALLS
 from einweave.runtime.scaling.check import CHECKED_ELEMENTS, RangeCheck
 from einweave.runtime.strided.form import MIN_LIMIT_BYTES, Form
 from einweave.schedule import symbolic
-from einweave.schedule.symbolic import Inputs, MemoryOrder, SymbolicProgram, memory_order
+from einweave.schedule.symbolic import Inputs, SymbolicProgram
 from einweave.search import Tree, find_tree
 from einweave.semiring import Arithmetic, Array, Encoding
 
@@ -81,20 +81,22 @@ class ShapeFamily:
         self._max_work = recipe.headroom * values[program.work]
         self._max_moved = min(recipe.headroom * values[program.moved], MAX_MOVED_ELEMENTS)
         self._max_bytes = min(MAX_ARENA_BYTES, form.limit_bytes - MIN_LIMIT_BYTES)
-        self._element_bytes = steps.dtype.itemsize * math.prod(form.components)
+        self._width = math.prod(form.components)
         self._results = [(_picker(shape), _picker(strides)) for shape, strides in program.results]
 
-    def launch(self, inputs: Sequence[RawDescriptor]) -> "StridedLaunch | None":
+    def launch(self, inputs: Sequence[ArrayLayout]) -> "StridedLaunch | None":
         """Fill in a member's extents. Give None if they disagree, or make it worth planning."""
         form, program = self.form, self.steps.program
         extents: list[int] = []
         strides: list[int] = []
-        for each in inputs:
-            extents += each[0][form.labelled]
-            strides += each[1][form.labelled]
+        for shape, own_strides, _ in inputs:
+            extents += shape
+            strides += own_strides
+            if form.components:
+                del extents[-1], strides[-1]
         if [extents[i] for i in form.agreeing] != extents[: len(form.agreeing)]:
             return None
-        values = program.numbers.evaluate([self._element_bytes, *extents, *strides])
+        values = program.numbers.evaluate([inputs[0][2] * self._width, *extents, *strides])
         if values[program.work] > self._max_work or values[program.moved] > self._max_moved:
             return None
         if not (launches := self._fill_in(values)) or launches.arena_bytes > self._max_bytes:
@@ -146,6 +148,10 @@ class StridedLaunch:
             self.shape += components
             self.element_strides = *(n * components[0] for n in self.element_strides), 1
 
+    @property
+    def device(self) -> Device:
+        return self._family.form.device
+
     def run_on_addresses(
         self, stream: int, allocation: int, result: int, operands: Sequence[int]
     ) -> int:
@@ -186,15 +192,14 @@ class StridedLaunch:
         return check.finds_harm(flags, factors, results)
 
     def backward(
-        self, inputs: Sequence[RawDescriptor], wanted: tuple[int, ...]
+        self, inputs: Sequence[ArrayLayout], wanted: tuple[int, ...]
     ) -> "StridedLaunch | None":
-        """Give the backward pass, for the same operands and then a cotangent.
+        """Give the backward pass, for the same operands and then a cotangent of the same dtype.
 
         Its slots are its own arena, this launch's, none, the inputs and the gradients.
         """
-        forward, (shape, strides, dtype, _) = self._family, inputs[-1]
-        order = memory_order(shape, strides, dtype.itemsize)
-        if order is None or (shape, dtype) != (self.shape, self.dtype):
+        forward, order = self._family, memory_order(*inputs[-1])
+        if order is None or inputs[-1][0] != self.shape:
             return None
         key = forward, order, wanted
         family = CALLS.get_or_make(key, lambda: forward.backward(order, wanted))

@@ -7,9 +7,10 @@ from einweave._support.units import parse_bytes
 from einweave.backends.arrays import Descriptor, RawDescriptor
 from einweave.backends.device import CPU, Device, named_device
 from einweave.network import Equation, Network
+from einweave.network.families import MemoryOrder, c_order, memory_order
 from einweave.planner.options import Options
 from einweave.planner.specification import Specification, specify
-from einweave.schedule.symbolic import Inputs, MemoryOrder, c_order, memory_order
+from einweave.schedule.symbolic import Inputs
 from einweave.semiring import Encoding, element_shape
 from einweave.semiring.arithmetic import FULL
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from einweave.backends.cuda import driver
 from einweave.backends.cuda.config import GpuConfig
 from einweave.backends.cuda.families.tiled import MIN_COPYING_WORK, MIN_FORCED_SIDE, split_for_tiles
 from einweave.backends.cuda.kernel import GpuKernel, GpuLauncher, LaunchContext
@@ -144,7 +145,8 @@ class _CublasHandle:
 def _handle(gpu: int) -> _CublasHandle:
     handles: dict[int, _CublasHandle] = vars(_per_thread).setdefault("handles", {})
     if gpu not in handles:
-        handles[gpu] = _CublasHandle()
+        with driver.relaxed_capture():
+            handles[gpu] = _CublasHandle()
     return handles[gpu]
 
 

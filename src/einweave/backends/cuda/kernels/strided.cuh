@@ -7,26 +7,35 @@ struct Offsets { int a, b, c; };
 // then all the others, and then the next piece. So a short stretch can follow two tensors at once.
 struct Group { int first, axes, piece, count; };
 
+// Finds the offsets of N indices, `gap` apart. They share the work of each axis's reciprocal.
 // An index past the group's count gives the offsets of some index within it.
-__device__ inline Offsets offsets_of(unsigned index, const Group& group, const Axis* axes) {
-  Offsets at = {};
-  const auto move = [&](const Axis& axis, int position) {
-    at = {at.a + position * axis.a, at.b + position * axis.b, at.c + position * axis.c};
+template <int N>
+__device__ inline void find_offsets(Offsets (&at)[N], unsigned first, int gap, const Group& group, const Axis* axes) {
+  unsigned index[N], within[N];
+  const auto move = [&](int n, const Axis& axis, int position) {
+    at[n] = {at[n].a + position * axis.a, at[n].b + position * axis.b, at[n].c + position * axis.c};
   };
-  const auto next = [&](unsigned extent) {
-    const unsigned position = index % extent;
-    index /= extent;
+  const auto next = [&](int n, unsigned extent) {
+    const unsigned position = index[n] % extent;
+    index[n] /= extent;
     return position;
   };
   axes += group.first;
+  for (int n = 0; n < N; n++) at[n] = {}, index[n] = first + n * gap;
   if (group.axes > 1) {
-    const unsigned within = next(group.piece);
+    for (int n = 0; n < N; n++) within[n] = next(n, group.piece);
     #pragma unroll 1
-    for (int i = 1; i < group.axes; i++) move(axes[i], next(axes[i].extent));
-    index = index * group.piece + within;
+    for (int i = 1; i < group.axes; i++)
+      for (int n = 0; n < N; n++) move(n, axes[i], next(n, axes[i].extent));
+    for (int n = 0; n < N; n++) index[n] = index[n] * group.piece + within[n];
   }
-  move(axes[0], min(index, axes[0].extent - 1u));
-  return at;
+  for (int n = 0; n < N; n++) move(n, axes[0], min(index[n], axes[0].extent - 1u));
+}
+
+__device__ inline Offsets offsets_of(unsigned index, const Group& group, const Axis* axes) {
+  Offsets at[1];
+  find_offsets(at, index, 0, group, axes);
+  return at[0];
 }
 
 // A tensor's memory. Where HALF names a kind of 16-bit float, users' arrays hold those.
