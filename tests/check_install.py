@@ -14,6 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = ROOT / "src" / "einweave"
+COMPILED = Path("data", "kernels")
 BELL_PAIR = 'OPENQASM 2.0; include "qelib1.inc"; qreg q[2]; h q[0]; cx q[0], q[1];'
 
 
@@ -33,7 +34,7 @@ class Environment:
 
 def files_in(package: Path) -> set[Path]:
     files = (x for x in package.rglob("*") if x.is_file() and x.suffix != ".pyc")
-    return {file.relative_to(package) for file in files}
+    return {file.relative_to(package) for file in files if file.parent != package / COMPILED}
 
 
 def check(source: str, environment: Environment) -> None:
@@ -43,6 +44,7 @@ def check(source: str, environment: Environment) -> None:
     package = Path(where.strip())
     assert package.is_relative_to(environment.folder), package
     assert not (missing := files_in(PACKAGE) - files_in(package)), missing
+    assert any((package / COMPILED).iterdir())
 
     report = environment.einweave("doctor")
     assert report["healthy"]

@@ -62,3 +62,12 @@ def test_only_the_entries_that_were_read_last_are_kept(tmp_path, monkeypatch):
     disk_cache.cached_on_disk("source", lambda: b"first")
     assert {x.name for x in folder.iterdir()} & {"notes.txt", *names} == {"notes.txt", *names[2:]}
     assert disk_cache.cached_on_disk("source", lambda: b"second") == b"first"
+
+
+def test_what_came_with_the_wheel_is_not_compiled(tmp_path, monkeypatch):
+    monkeypatch.setenv("EINWEAVE_CACHE", str(tmp_path / "wheel"))
+    cached_on_disk("source", lambda: b"code")
+    monkeypatch.setattr("einweave._support.disk_cache._IN_WHEEL", tmp_path / "wheel" / "kernels")
+    monkeypatch.setenv("EINWEAVE_CACHE", str(tmp_path / "user"))
+    assert cached_on_disk("source", lambda: b"again") == b"code"
+    assert cached_on_disk("other source", lambda: b"other") == b"other"

@@ -14,6 +14,7 @@ CACHE_VARIABLE = "EINWEAVE_CACHE"
 DIGEST_BYTES = 32
 # Every modulus and semiring has kernels of its own. One new entry in 256 has the folder trimmed.
 MAX_ENTRIES, TRIMMING_PREFIX = 20_000, "00"
+_IN_WHEEL = Path(__file__).parents[1] / "data" / "kernels"  # entries made when it was built
 _ENTRY_PATTERN = "[0-9a-f]" * 2 * DIGEST_BYTES
 
 
@@ -31,11 +32,12 @@ def cached_on_disk(source: str, compile_source: Callable[[], bytes]) -> bytes:
     """Compile once per machine. `source` must spell out everything that the result depends on."""
     name = hashlib.sha256(source.encode()).hexdigest()
     # A cache that is missing, damaged or read-only costs time and nothing else.
-    with contextlib.suppress(OSError, FileError):
-        stored = _entry(name).read_bytes()
-        digest, code = stored[:DIGEST_BYTES], stored[DIGEST_BYTES:]
-        if digest == hashlib.sha256(code).digest():
-            return code
+    for entry in _entry, _IN_WHEEL.joinpath:
+        with contextlib.suppress(OSError, FileError):
+            stored = entry(name).read_bytes()
+            digest, code = stored[:DIGEST_BYTES], stored[DIGEST_BYTES:]
+            if digest == hashlib.sha256(code).digest():
+                return code
     code = compile_source()
     try:
         _store(name, code)

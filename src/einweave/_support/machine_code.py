@@ -79,8 +79,8 @@ def load(
     """
     if sys.platform == "win32":  # llvmlite has no JITLink there.
         raise DeviceError("einweave's compiled code cannot be loaded on Windows; run it in WSL 2")
-    toolchain = (binding.llvm_version_info, binding.get_process_triple(), processor)
-    code = cached_on_disk(f"{toolchain}\n{key}", lambda: _object_code(assembly(), processor))
+    key = f"{toolchain()} {processor}\n{key}"
+    code = cached_on_disk(key, lambda: _object_code(assembly(), processor))
     number = next(_LIBRARY_NUMBERS)
     linker = _linker(number // FUNCTIONS_PER_LINKER)
     library = (
@@ -94,6 +94,10 @@ def load(
     function.address = library[symbol]
     function.owners = library, linker
     return function  # type: ignore[no-any-return]
+
+
+def toolchain() -> str:
+    return f"LLVM {binding.llvm_version_info} for {binding.get_process_triple()}"
 
 
 def export_only(assembly: str, name: str) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,7 @@ from einweave.semiring import Array
 DeviceOrName = Any  # CPU or a Gpu, or the library's name for a device that einweave cannot use
 Context = contextlib.AbstractContextManager[Any]
 
-Traits = tuple[Hashable, tuple[ArrayLayout, ...]]  # The first has all else, such as the dtypes.
+Traits = tuple[Any, tuple[ArrayLayout, ...]]  # The first has all else, such as the dtypes.
 LaunchKey = tuple[Traits | None, Sequence[int]]
 NO_LAUNCH_KEY: LaunchKey = None, ()
 CachedCall = Callable[[Sequence[Any], Sequence[int]], Any]  # of operands and their addresses

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import weakref
 from types import SimpleNamespace
 
@@ -37,7 +38,7 @@ def log(monkeypatch):
     monkeypatch.setattr(runtime, "cupy", lambda: SimpleNamespace(cuda=cuda))
     monkeypatch.setattr(runtime, "properties", lambda _: runtime.NOMINAL)
     monkeypatch.setattr(driver, "LoadedKernel", LoadedKernel)
-    monkeypatch.setattr(compiler, "compile_kernel", lambda variant, *_: variant.name)
+    monkeypatch.setattr(compiler, "compile_kernel", functools.cache(lambda x, *_: x.name))
     monkeypatch.setattr(compiler, "_unused", collections.defaultdict(list))
     yield events
     compiler.load_kernel.cache_clear()

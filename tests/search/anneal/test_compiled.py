@@ -34,10 +34,10 @@ def cache(tmp_path, monkeypatch):
 
 def test_a_damaged_cache_is_mended(cache):
     check_a_fresh_kernel()
-    [file] = (cache / "kernels").iterdir()
-    file.write_bytes(file.read_bytes()[:100])
+    for file in (files := [*(cache / "kernels").iterdir()]):
+        file.write_bytes(file.read_bytes()[:100])
     check_a_fresh_kernel()
-    assert len(file.read_bytes()) > 100
+    assert min(file.stat().st_size for file in files) > 100
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(cache):

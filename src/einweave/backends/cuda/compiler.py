@@ -7,8 +7,11 @@ import collections
 import contextlib
 import functools
 import weakref
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from einweave._support import host
 from einweave._support.disk_cache import cached_on_disk
 from einweave.backends.cuda import driver, runtime
 from einweave.backends.cuda.libraries import nvrtc
@@ -28,6 +31,10 @@ class Variant(NamedTuple):
         return Variant(name, tuple(shape.items()))
 
 
+Source = tuple[Variant, ScalarOps]
+
+MAX_KEPT_CODES = 64
+_met: set[tuple[Variant, ScalarOps, int, int]] = set()
 # For each GPU, the modules that nothing can launch any more, though their kernels may be queued.
 _unused = collections.defaultdict[int, list[Any]](list)
 MAX_UNUSED = 64  # Unloading waits for the GPU, which would spoil any capture of a graph.
@@ -50,6 +57,8 @@ def load_kernel(
 def release_kernels(gpu: int) -> None:
     """Unload the kernels that no program holds."""
     load_kernel.cache_clear()
+    compile_kernel.cache_clear()
+    _met.clear()
     _unload_unused(gpu)
 
 
@@ -64,6 +73,17 @@ def _unload_unused(gpu: int) -> None:
             modules.clear()  # CuPy unloads a module when it is dropped.
 
 
+def compile_together(sources: Collection[Source], offset_bytes: int, gpu: int) -> None:
+    """Compile kernels that are about to be loaded, on several threads."""
+    capability = runtime.properties(gpu).capability
+    new = {(*x, offset_bytes, capability) for x in sources} - _met
+    if len(new) > 1:
+        with ThreadPoolExecutor(host.thread_count()) as pool:
+            list(pool.map(lambda arguments: compile_kernel(*arguments), new))
+    _met.update(new)
+
+
+@functools.lru_cache(MAX_KEPT_CODES)
 def compile_kernel(
     variant: Variant, scalar_ops: ScalarOps, offset_bytes: int, capability: int
 ) -> bytes:

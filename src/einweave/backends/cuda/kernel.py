@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from einweave._support.forks import cached_property
 from einweave.backends.cuda import driver
-from einweave.backends.cuda.compiler import Variant, load_kernel
+from einweave.backends.cuda.compiler import Source, Variant, load_kernel
 from einweave.schedule.nest import Nest
 from einweave.schedule.program import Address, Launch
 from einweave.schedule.step import ARENA_SLOT
@@ -49,8 +49,10 @@ class Grid(NamedTuple):
 class Node:
     """A launch that can join a CUDA graph. It may be compiled differently for aligned tensors."""
 
-    def __init__(self, addresses: Sequence[Address], call: Callable[[bool], driver.Call]) -> None:
-        self.addresses, self._call = addresses, functools.cache(call)
+    def __init__(
+        self, addresses: Sequence[Address], call: Callable[[bool], driver.Call], likely: Source
+    ) -> None:
+        self.addresses, self._call, self.likely = addresses, functools.cache(call), likely
         self._used = operator.itemgetter(ARENA_SLOT, *(slot for slot, _ in addresses))
         self._aim: tuple[object, driver.Call] | None = None
 
@@ -101,10 +103,14 @@ class CompiledKernel(GpuKernel):
     ) -> Node:
         first, steps = launches[0], len(launches)
         assert first.is_unary or not first.arithmetic.is_half, "only cuBLAS multiplies these floats"
+        if_aligned = self.grid(first.arithmetic, True)
 
         def call(is_aligned: bool) -> driver.Call:
-            variant, blocks, threads, shared, addresses = self.grid(first.arithmetic, is_aligned)
+            grid = if_aligned if is_aligned else self.grid(first.arithmetic, False)
+            variant, blocks, threads, shared, addresses = grid
             code = load_kernel(variant, first.scalar_ops, context.offset_bytes, context.gpu)
             return driver.Call(code, steps * blocks, threads, shared, [0] * addresses + arguments)
 
-        return Node(first.addresses if steps == 1 else (), call)
+        return Node(
+            first.addresses if steps == 1 else (), call, (if_aligned.variant, first.scalar_ops)
+        )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from einweave.backends.cuda import capture, driver, pool
+from einweave.backends.cuda.compiler import compile_together
 from einweave.backends.cuda.kernel import Bases, GpuKernel, GpuLauncher, LaunchContext, Node
 from einweave.backends.cuda.tables import Tables
 from einweave.backends.cuda.transfer import to_device
@@ -95,6 +96,8 @@ class LoadedProgram:
             index: x[0].kernel.prepare(x, tables.arguments(index, memory.ptr), context)
             for index, x in stages.items()
         }
+        sources = [x.likely for x in self._parts.values() if isinstance(x, Node)]
+        compile_together(sources, context.offset_bytes, context.gpu)
         if is_captured:
             capture.keep_for_graph(stream.ptr, self._parts)  # They keep their kernels loaded.
         self._waves = {index for index, launches in stages.items() if len(launches) > 1}

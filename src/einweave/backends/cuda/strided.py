@@ -22,7 +22,7 @@ from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic
 from einweave.semiring.arithmetic import is_bfloat16
 
 # The planner's kernels are quicker on long steps, but take milliseconds to plan for a new shape.
-MAX_STEP_SECONDS = 6e-5
+MAX_STEP_SECONDS = 4e-5
 # cuBLAS takes longer to call, and repays that from this much work. Past the last, runs are watched.
 MIN_BLAS_WORK, MIN_FLOAT32_BLAS_WORK, MAX_BLAS_WORK = 1 << 25, 1 << 27, 1 << 34
 MAX_AXES, SIDE, TABLE_TERMS, EACH_BITS = 24, 4, 512, 2  # as the kernels are compiled
@@ -30,9 +30,9 @@ MIN_TILED_WORK, MIN_TILED_TERMS = 1 << 22, 4
 # The logarithms of a thread block's threads, of a warp's, and of the limits of a tile and a panel.
 THREAD_BITS, WARP_BITS, MAX_SIDE_BITS, MAX_DEPTH_BITS = 8, 5, 8, 5
 MIN_AREA_BITS, MAX_AREA_BITS, PANELS_BYTES = 10, 12, 56 << 10
-# The terms that a thread adds up. Fewer do not repay a second launch, and more lose accuracy.
-MIN_PART, MIN_TILED_PART, MAX_PART = 16, 32, 4096
-MIN_PARTS, BUSY_BLOCKS = 4, 4  # The second is for each multiprocessor.
+MIN_PART, MIN_TILED_PART, MAX_PART = 4, 32, 4096  # terms for a thread. More would lose accuracy.
+MIN_PARTS, MIN_SHORT_PARTS = 4, 12  # A sum with fewer does not repay a second launch.
+BUSY_BLOCKS = 4  # for each multiprocessor
 PIECE = 8  # So many positions along a tensor's fastest axis fill a sector.
 
 _SUMS_HEAD, _TILES_HEAD = "3q7i", "3q9i"  # the kernels' arguments, up to their groups of axes
@@ -241,14 +241,16 @@ class _Step:
     def _part(self, terms: int, blocks: int, shortest: int, longest: int) -> int:
         """Choose a part's terms. Sums are cut if they are long, or have too few thread blocks."""
         parts = min(terms // shortest, self._kernels.busy_blocks // blocks)
-        return longest if parts < MIN_PARTS else min(aligned(-(-terms // parts), shortest), longest)
+        if parts < MIN_PARTS or terms < MIN_SHORT_PARTS * shortest:
+            return longest
+        return min(aligned(-(-terms // parts), shortest), longest)
 
     def _in_tiles(self, values: Values) -> _Grid:
         kernels = self._kernels
         size, multiprocessors = kernels.element_bytes, kernels.config.gpu.multiprocessors
         batch, rows, columns, terms = self.tiles.counts(values)
         # Small tiles make more thread blocks, unless a long sum can be cut instead.
-        cuts = max(1, terms // (MIN_PARTS * MIN_TILED_PART))
+        cuts = max(1, terms // (MIN_SHORT_PARTS * MIN_TILED_PART))
         area = (values[self._outputs] * cuts // multiprocessors).bit_length() - 1
         area = min(max(area, MIN_AREA_BITS), MAX_AREA_BITS)
         height, depth = _bits(rows), min(_bits(terms), MAX_DEPTH_BITS)

@@ -11,6 +11,8 @@ from einweave.interop.torch import internals
 from einweave.runtime.strided import MAX_OPERANDS
 from einweave.semiring import WIDEST_LOAD_BYTES
 
+Kind = tuple[Any, Any, bool]  # a dtype, a device, and whether a change of sign is pending
+
 PLAIN_TYPES = Tensor, torch.nn.Parameter
 _PLAIN = set(PLAIN_TYPES)
 
@@ -19,21 +21,27 @@ def are_plain(values: Sequence[Any]) -> bool:
     return _PLAIN.issuperset(map(type, values))
 
 
+def kind_of(tensor: Tensor) -> Kind:
+    return tensor.dtype, tensor.device, tensor.is_conj() or tensor.is_neg()
+
+
 def describe(tensors: Sequence[Tensor], tag: Hashable) -> LaunchKey:
     """Give the tensors' traits, which begin with the tag, and their addresses."""
     try:
         addresses = [*map(Tensor.data_ptr, tensors)]
-        kinds: list[Any] = [tag, *[x % WIDEST_LOAD_BYTES for x in addresses]]
+        kinds: list[Any] = []
         layouts = []
         # Reading every tensor's strides would take longer than many a network's kernels. The key
         # then only tells most calls apart, and guards check the rest.
         for x in tensors if len(tensors) <= MAX_OPERANDS + 1 else (tensors[0], tensors[-1]):
-            kinds += x.dtype, x.device, x.is_conj() or x.is_neg()
+            kinds += kind_of(x)
             layouts.append((x.shape, x.stride(), 1))
     except RuntimeError:  # A sparse or nested tensor has none of these.
         return NO_LAUNCH_KEY
+    alignments = tuple([x % WIDEST_LOAD_BYTES for x in addresses])
+    traits = (tag, alignments, tuple(kinds)), tuple(layouts)
     # An empty tensor has no memory, nor has one that autograd makes for a gradient of zero.
-    return NO_LAUNCH_KEY if 0 in addresses else ((tuple(kinds), tuple(layouts)), addresses)
+    return NO_LAUNCH_KEY if 0 in addresses else (traits, addresses)
 
 
 def are_addressable(tensors: Sequence[Tensor]) -> bool:

@@ -7,13 +7,20 @@ from torch import Tensor
 from einweave.backends.arrays import RawDescriptor, layouts_of
 from einweave.backends.device import Device, why_unusable
 from einweave.interop.request import Request
-from einweave.interop.torch.addresses import allocate, are_addressable, are_plain, describe
+from einweave.interop.standard import Traits
+from einweave.interop.torch.addresses import (
+    Kind,
+    allocate,
+    are_addressable,
+    are_plain,
+    describe,
+    kind_of,
+)
 from einweave.interop.torch.internals import current_stream_handle, needs_operator
 from einweave.interop.torch.memory import (
     descriptor_of,
     device_of,
     raw_descriptor,
-    torch_dtype,
     view_of,
 )
 from einweave.interop.transforms import Positions, is_linear
@@ -25,12 +32,12 @@ from einweave.runtime.strided import ShapeFamily, StridedLaunch
 class ShortCall:
     """A request, for operands that lie in one way."""
 
-    __slots__ = "_launch", "_layouts", "request"
+    __slots__ = "_kind", "_launch", "_layouts", "request"
 
     def __init__(
-        self, request: Request, launch: StridedLaunch, layouts: Sequence[ArrayLayout]
+        self, request: Request, launch: StridedLaunch, kind: Kind, layouts: Sequence[ArrayLayout]
     ) -> None:
-        self.request, self._launch, self._layouts = request, launch, layouts
+        self.request, self._launch, self._kind, self._layouts = request, launch, kind, layouts
 
     def forward(
         self, operands: Sequence[Tensor], addresses: Sequence[int]
@@ -52,9 +59,7 @@ class ShortCall:
         if not are_plain(inputs) or needs_operator(inputs):
             return None
         traits, addresses = describe(inputs, (self, wanted))
-        launch = traits and CALLS.get_or_make(
-            traits, lambda: self._backward(inputs, traits[1], wanted)
-        )
+        launch = traits and CALLS.get_or_make(traits, lambda: self._backward(traits, wanted))
         if not launch:
             return None
         first = inputs[0]
@@ -64,15 +69,10 @@ class ShortCall:
         flags = launch.launches.run(_stream(first), bases + [x.data_ptr() for x in found])
         return None if _doubts(launch, flags, inputs, found) else found
 
-    def _backward(
-        self, inputs: Sequence[Tensor], layouts: Sequence[ArrayLayout], wanted: Positions
-    ) -> StridedLaunch | None:
+    def _backward(self, traits: Traits, wanted: Positions) -> StridedLaunch | None:
         # An operand's `data` may have been replaced since the forward pass.
-        dtype = torch_dtype(self._launch.dtype)
-        is_same = layouts[:-1] == self._layouts and all(x.dtype is dtype for x in inputs)
-        is_same = (
-            is_same and are_addressable(inputs) and device_of(inputs[0]) == self._launch.device
-        )
+        (_, _, kinds), layouts = traits
+        is_same = layouts[:-1] == self._layouts and kinds == self._kind * len(layouts)
         return self._launch.backward(layouts, wanted) if is_same else None
 
 
@@ -110,7 +110,7 @@ def gradients(
     def make() -> ShortCall | None:
         family = keeping_family(request, [*map(raw_descriptor, operands)], device_of(inputs[0]))
         launch = family and family.launch(traits[1])
-        return ShortCall(request, launch, traits[1]) if launch else None
+        return ShortCall(request, launch, kind_of(inputs[0]), traits[1]) if launch else None
 
     if not (call := CALLS.get_or_make(traits, make)):
         return None

@@ -10,7 +10,7 @@ import numpy as np
 from einweave._support.float_flags import INVALID, OUT_OF_RANGE
 from einweave.backends import arrays
 from einweave.backends.arrays import RawDescriptor, address_of
-from einweave.backends.device import CPU, Device
+from einweave.backends.device import CPU
 from einweave.backends.strided import Launches, Pick, Recipe, StridedKernels, Values
 from einweave.network import Shape
 from einweave.network.families import ArrayLayout, MemoryOrder, memory_order, rounded
@@ -147,10 +147,6 @@ class StridedLaunch:
         if components := family.form.components:
             self.shape += components
             self.element_strides = *(n * components[0] for n in self.element_strides), 1
-
-    @property
-    def device(self) -> Device:
-        return self._family.form.device
 
     def run_on_addresses(
         self, stream: int, allocation: int, result: int, operands: Sequence[int]

@@ -15,6 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from einweave._support import machine_code
+from einweave._support.disk_cache import cached_on_disk
 from einweave._support.forks import free_at_fork
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -76,10 +77,13 @@ def _flatten(value: Any, words: list[int]) -> Any:
 def _load(
     function: Callable[..., None], arguments: tuple[Any, ...], kinds: tuple[Any, ...]
 ) -> Callable[[int], None]:
-    def assembly() -> str:
+    def translated() -> bytes:
         from einweave.search.anneal.translation import translate
 
-        return translate(function, arguments, _subroutines)
+        return translate(function, arguments, _subroutines).encode()
+
+    def assembly() -> str:  # Unlike machine code, this serves other processors than the wheel's.
+        return cached_on_disk(f"{machine_code.toolchain()}\n{key}", translated).decode()
 
     # The machine code needs nothing of Numba's, so it outlives the version that made it.
     key = f"{function.__module__}.{function.__name__}{kinds}\n{_package_source()}"
