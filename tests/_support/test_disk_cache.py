@@ -66,8 +66,8 @@ def test_only_the_entries_that_were_read_last_are_kept(tmp_path, monkeypatch):
 
 def test_what_came_with_the_wheel_is_not_compiled(tmp_path, monkeypatch):
     monkeypatch.setenv("EINWEAVE_CACHE", str(tmp_path / "wheel"))
-    cached_on_disk("source", lambda: b"code")
-    monkeypatch.setattr("einweave._support.disk_cache._IN_WHEEL", tmp_path / "wheel" / "kernels")
+    disk_cache.cached_on_disk("source", lambda: b"code")
+    monkeypatch.setattr(disk_cache, "_IN_WHEEL", tmp_path / "wheel" / "kernels")
     monkeypatch.setenv("EINWEAVE_CACHE", str(tmp_path / "user"))
-    assert cached_on_disk("source", lambda: b"again") == b"code"
-    assert cached_on_disk("other source", lambda: b"other") == b"other"
+    assert disk_cache.cached_on_disk("source", lambda: b"again") == b"code"
+    assert disk_cache.cached_on_disk("other source", lambda: b"other") == b"other"

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import einweave as ew
-from einweave.api import dispatch
 from einweave.api.fast_path import SMALL_ELEMENTS, family_for
 from einweave.backends.arrays import raw_descriptors
 from einweave.backends.device import CPU, named_device
@@ -219,9 +218,9 @@ def test_a_thin_product_keeps_a_complex_infinity():
     assert_array_equal(np.delete(got, 3), 200 + 200j)
 
 
-def test_notations_and_torch_take_it_too(monkeypatch):
+def test_notations_and_torch_need_no_plan_either(monkeypatch):
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr(dispatch, "request_for", lambda *_: pytest.fail("it took the engine"))
+    monkeypatch.setattr("einweave.runtime.plans.make_plan", lambda *_: pytest.fail("it planned"))
     a = np.arange(35.0).reshape(5, 7)
     for x in a, torch.from_numpy(a):
         for got in (

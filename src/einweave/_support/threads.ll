@@ -6,9 +6,9 @@
 
 ; state (0 idle, 1 invited, 2 working), whether a signal is pending, semaphore, loop, and padding
 %Slot = type { i64, i64, ptr, ptr, [12 x i64] }
-; next share, shares, their bounds, threads, scratch, its pitch, kernel, a, b, c, table, and the
-; floating-point flags that the other threads have raised
-%ParallelFor = type { i64, i64, ptr, i64, i64, i64, ptr, i64, i64, i64, i64, i64 }
+; next share, shares, their bounds, threads, scratch, its pitch, kernel, a, b, c, table, the number
+; of borrowed threads that have come, and the floating-point flags that other threads have raised
+%ParallelFor = type { i64, i64, ptr, i64, i64, i64, ptr, i64, i64, i64, i64, i64, i64 }
 
 ; A semaphore is one of Python's own locks, which every platform has.
 declare ptr @PyThread_allocate_lock()
@@ -16,6 +16,7 @@ declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 declare i32 @sched_yield()
 declare i32 @feclearexcept(i32)
+declare i32 @feraiseexcept(i32)
 declare i32 @fetestexcept(i32)
 
 define void @initialise(ptr %slots, i64 %index) {
@@ -39,15 +40,37 @@ idle:
 working:
   %loop = load atomic ptr, ptr %loop.at seq_cst, align 8
   call void @wake_next(ptr %slots, ptr %loop, i64 %index)
+  call void @help(ptr %loop, i64 %index)
+  store atomic i64 0, ptr %slot seq_cst, align 8
+  call void @post(ptr %slots)
+  br label %idle
+}
+
+; The body of a parallel region of OpenMP, which may have more threads than the loop has scratch for.
+define void @take_part(ptr %loop) {
+  %come.at = getelementptr %ParallelFor, ptr %loop, i64 0, i32 11
+  %index = atomicrmw add ptr %come.at, i64 1 seq_cst
+  %threads = call i64 @field(ptr %loop, i64 3)
+  %is_wanted = icmp slt i64 %index, %threads
+  br i1 %is_wanted, label %working, label %done
+working:  ; The caller is one of these threads, and must keep the flags that it had.
+  %earlier = call i32 @fetestexcept(i32 -1)
+  call void @help(ptr %loop, i64 %index)
+  call i32 @feraiseexcept(i32 %earlier)
+  br label %done
+done:
+  ret void
+}
+
+; Work until no share is left, and report the flags.
+define internal void @help(ptr %loop, i64 %index) {
   call i32 @feclearexcept(i32 -1)
   call void @work(ptr %loop, i64 %index, i64 -1)
   %raised = call i32 @fetestexcept(i32 -1)
   %flags = zext i32 %raised to i64
-  %flags.at = getelementptr %ParallelFor, ptr %loop, i64 0, i32 11
+  %flags.at = getelementptr %ParallelFor, ptr %loop, i64 0, i32 12
   atomicrmw or ptr %flags.at, i64 %flags seq_cst
-  store atomic i64 0, ptr %slot seq_cst, align 8
-  call void @post(ptr %slots)
-  br label %idle
+  ret void
 }
 
 ; Take the team if it is wanted and free, and then work on up to `%max_shares` shares.

@@ -16,10 +16,13 @@ import threading
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from einweave._support import float_flags
+from einweave._support import float_flags, openmp
 from einweave._support.host import MAX_THREADS, thread_count
+
+if TYPE_CHECKING:
+    from einweave._support.machine_code import NativeFunction
 
 Worker = TypeVar("Worker")
 Item = TypeVar("Item")
@@ -43,11 +46,9 @@ class ParallelFor(NamedTuple):
         when this returns or raises, so the caller may free what they use. This thread is left with
         the floating-point flags of them all.
         """
-        team, (kernel, arguments, bounds, scratch) = _team(), self
-        shares = len(bounds) - 1
-        sharing = shares, bounds.buffer_info()[0], team.spawn(threads)
-        words = array("q", (0, *sharing, scratch.start, scratch.step, kernel, *arguments, 0))
-        address = words.buffer_info()[0]  # of a `%ParallelFor`
+        team, shares = _team(), len(self.bounds) - 1
+        words = self._words(team.spawn(threads))
+        address = words.buffer_info()[0]
         try:
             team.start(team.slots, address, at_once)
             while carry_on(min(words[0], shares)):
@@ -56,9 +57,21 @@ class ParallelFor(NamedTuple):
             team.join(team.slots, address)  # Ctrl-C cannot cut this short.
         float_flags.inherit(words[-1])
 
-    def run_all(self, threads: int) -> None:
+    def run_all(self, threads: int, may_borrow: bool) -> None:
         """Run shares that are too short to need any report, or a look for Ctrl-C."""
+        for parallel, lent_threads in openmp.borrowed if may_borrow else ():
+            if (lent := lent_threads()) > 1:
+                words = self._words(threads)
+                parallel(_load("take_part", 1).address, words.buffer_info()[0], lent, 0)
+                float_flags.inherit(words[-1])
+                return
         self.run(threads, len(self.bounds), lambda claimed: False)
+
+    def _words(self, threads: int) -> "array[int]":
+        """Write a `%ParallelFor`."""
+        kernel, arguments, bounds, scratch = self
+        sharing = len(bounds) - 1, bounds.buffer_info()[0], threads
+        return array("q", (0, *sharing, scratch.start, scratch.step, kernel, *arguments, 0, 0))
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -143,7 +156,7 @@ def _team() -> _Team:
 
 
 @functools.cache
-def _load(symbol: str, arguments: int) -> Callable[..., None]:
+def _load(symbol: str, arguments: int) -> "NativeFunction":
     from einweave._support import machine_code  # LLVM is slower to load than all the rest.
 
     source = resources.files(__package__).joinpath("threads.ll").read_text("utf-8")

@@ -9,6 +9,8 @@ from typing import NamedTuple, Protocol
 
 from einweave.schedule.symbolic import SymbolicProgram
 
+BORROWED_THREADS = 1  # As a CPU's stream, this asks for those of `openmp`.
+
 Values = list[int]  # of a program's numbers, for one shape
 Pick = Callable[[Values], Sequence[int]]
 
@@ -32,5 +34,8 @@ class Recipe(NamedTuple):
 class StridedKernels(Protocol):
     """One device's kernels for one arithmetic."""
 
-    def prepare(self, program: SymbolicProgram) -> Callable[[Values], Recipe | None]:
-        """Give a function that chooses a family's recipe. This may add to the program's numbers."""
+    def prepare(self, program: SymbolicProgram, plans: int) -> Callable[[Values], Recipe | None]:
+        """Give a function that chooses a family's recipe. This may add to the program's numbers.
+
+        The planner would take as long over the call as it does over so many forward `plans`.
+        """

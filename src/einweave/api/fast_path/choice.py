@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from einweave._support import float_flags
 from einweave.api.fast_path.calls import (
     FastPath,
     NumpyCall,
@@ -62,7 +63,9 @@ def choose(
     work = sum(map(network.elements, _labels(network, calls)))
     largest = max(largest, *(network.elements(call.result) for call in calls))
     most = SMALL_MULTIPLY_ADDS if dtype.kind in "fc" else SMALL_WITHOUT_BLAS
-    if is_large := largest > SMALL_ELEMENTS or work > most:
+    # BLAS's threads would spin against the engine's, and hide their flags.
+    wakes_blas = len(calls) > 1 and any(_wakes_blas(network, x, dtype) for x in calls)
+    if is_large := largest > SMALL_ELEMENTS or work > most or (wakes_blas and is_ready):
         if not (may_be_large and _is_plain_product(calls, dtype)):
             return None
         if may_use_gpu and work > SMALL_MULTIPLY_ADDS and _may_suit_a_gpu(network, dtype):
@@ -80,6 +83,11 @@ def choose(
 def _labels(network: Network, calls: list[NumpyCall]) -> list[set[Label]]:
     terms = [*network.inputs, *(call.result for call in calls)]
     return [{label for i in call.operands for label in terms[i]} for call in calls]
+
+
+def _wakes_blas(network: Network, call: NumpyCall, dtype: np.dtype[Any]) -> bool:
+    work, has_vector = network.elements(sum(call.matrices, ())), not all(call.matrices)
+    return dtype.kind in "fc" and bool(float_flags.of_blas(work, dtype.kind == "c", has_vector))
 
 
 def _is_fat(network: Network, call: NumpyCall) -> bool:

@@ -61,17 +61,19 @@ class GpuStridedKernels:
             self._loaded[id(variant)] = code
         return self._loaded[id(variant)]
 
-    def prepare(self, program: SymbolicProgram) -> Callable[[Values], Recipe | None]:
+    def prepare(self, program: SymbolicProgram, plans: int) -> Callable[[Values], Recipe | None]:
         steps = [_Step(self, step, program.numbers) for step in program.steps]
         if any(max(x.sums.axes, x.tiles.axes) > MAX_AXES for x in steps):
             return lambda values: None
-        return functools.partial(self._choose, steps, program)
+        return functools.partial(self._choose, steps, program, plans * MAX_STEP_SECONDS)
 
-    def _choose(self, steps: list["_Step"], program: SymbolicProgram, values: Values) -> Recipe:
+    def _choose(
+        self, steps: list["_Step"], program: SymbolicProgram, max_seconds: float, values: Values
+    ) -> Recipe:
         grids = [None if x.suits_blas(values) else x.grid(values) for x in steps]
         seconds = sum(x.seconds(values) for x, grid in zip(steps, grids, strict=True) if grid)
         headroom = MAX_BLAS_WORK * len(steps) / values[program.work]
-        headroom = min(headroom, MAX_STEP_SECONDS * len(steps) / seconds) if seconds else headroom
+        headroom = min(headroom, max_seconds * len(steps) / seconds) if seconds else headroom
         chosen = [*zip(steps, grids, strict=True)]
 
         def fill_in(values: Values) -> _Launches | None:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from einweave._support import openmp
 from einweave.interop.standard import require_version
 
 require_version(torch, (2, 10))
@@ -30,6 +31,8 @@ is_zero_tensor = Tensor._is_zerotensor
 without_func_transforms = torch._C._DisableFuncTorch
 # torch turns forward mode off within `Function.jvp`, and has no public switch.
 set_forward_mode = forward_ad._set_fwd_grad_enabled
+
+openmp.borrow(torch._C.__file__, torch.get_num_threads)  # torch lends its threads in no other way.
 
 
 # What torch is doing. It has no public view of its modes, tracers and transforms.

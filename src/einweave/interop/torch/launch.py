@@ -23,13 +23,14 @@ from einweave.runtime.strided import MAX_OPERANDS, StridedLaunch
 
 
 def launch_key(operands: Sequence[Any]) -> LaunchKey:
-    """Give the key and addresses of plain tensors that are on a GPU, or that need gradients."""
+    """Give the key and addresses of plain tensors, unless torch must see the call."""
     if torch.compiler.is_compiling() or not are_plain(operands):
         return NO_LAUNCH_KEY
     if internals.is_mode_active():
         return NO_LAUNCH_KEY
     if not internals.needs_gradients(operands):
-        return describe(operands, None) if operands[0].is_cuda else NO_LAUNCH_KEY
+        may_launch = len(operands) <= MAX_OPERANDS or operands[0].is_cuda
+        return describe(operands, None) if may_launch else NO_LAUNCH_KEY
     # Checkpointing and offloading would rather have the memory of the intermediates.
     if len(operands) > MAX_OPERANDS or internals.has_saved_tensor_hooks():
         return NO_LAUNCH_KEY
@@ -44,30 +45,39 @@ def shape_family(request: Request, operands: Sequence[Tensor]) -> CallFamily | N
     find = short.keeping_family if is_differentiated else Request.shape_family
     if not (family := find(request, descriptors, device)):
         return None
-    kind, dtype, gpu = kind_of(operands[0]), operands[0].dtype, operands[0].get_device()
+    kind = kind_of(operands[0])
 
     def member(layouts: Sequence[ArrayLayout]) -> CachedCall | None:
         if not (launch := family.launch(layouts)):
             return None
         if is_differentiated:
             return functools.partial(_run_with_node, ShortCall(request, launch, kind, layouts))
-        return functools.partial(_run, launch, dtype, gpu, ())
+        return functools.partial(_run_short, launch)
 
     return member
 
 
 def cached_launch(request: Request, operands: Sequence[Tensor]) -> CachedCall | None:
-    if not are_addressable(operands) or internals.needs_gradients(operands):
+    if not (operands[0].is_cuda and are_addressable(operands)) or internals.needs_gradients(
+        operands
+    ):
         return None
     gpu = operands[0].get_device()
     if not (launch := request.cached_launch([*map(raw_descriptor, operands)], Gpu(gpu))):
         return None
     guards = [*map(internals.guard_for, operands)] if len(operands) > MAX_OPERANDS + 1 else ()
-    return functools.partial(_run, launch, torch_dtype(launch.dtype), gpu, guards)
+    return functools.partial(_run_planned, launch, torch_dtype(launch.dtype), gpu, guards)
 
 
-def _run(
-    launch: StridedLaunch | CachedLaunch,
+def _run_short(
+    launch: StridedLaunch, tensors: Sequence[Tensor], addresses: Sequence[int]
+) -> Tensor | None:
+    made = short.forward(launch, tensors, addresses)
+    return made[0] if made else None
+
+
+def _run_planned(
+    launch: CachedLaunch,
     dtype: Any,
     gpu: int,
     guards: Sequence[Callable[[Tensor], bool]],
@@ -96,7 +106,7 @@ def resolved(operands: Sequence[Any]) -> Sequence[Tensor]:
 def _run_with_node(
     call: ShortCall, tensors: Sequence[Tensor], addresses: Sequence[int]
 ) -> Tensor | None:
-    made = call.forward(tensors, addresses)
+    made = short.forward(call.launch, tensors, addresses)
     return _Node.apply((call, *made), *tensors) if made else None
 
 

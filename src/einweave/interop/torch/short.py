@@ -1,4 +1,4 @@
-"""Runs both passes of a short sum of products in the strided kernels, on tensors' addresses."""
+"""Runs a short call in the strided kernels, on tensors' addresses, and its backward pass."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ from torch import Tensor
 
 from einweave.backends.arrays import RawDescriptor, layouts_of
 from einweave.backends.device import Device, why_unusable
+from einweave.backends.strided import BORROWED_THREADS
 from einweave.interop.request import Request
 from einweave.interop.standard import Traits
 from einweave.interop.torch.addresses import (
@@ -29,28 +30,29 @@ from einweave.runtime.cache import CALLS
 from einweave.runtime.strided import ShapeFamily, StridedLaunch
 
 
-class ShortCall:
-    """A request, for operands that lie in one way."""
+def forward(
+    launch: StridedLaunch, operands: Sequence[Tensor], addresses: Sequence[int]
+) -> tuple[Tensor, Tensor | None] | None:
+    """Give the result and the memory of the intermediates, unless more care is needed."""
+    first = operands[0]
+    try:
+        result = first.new_empty_strided(launch.shape, launch.element_strides)
+        kept, arena = allocate(first, launch.allocation_bytes)
+        flags = launch.launches.run(_stream(first), [arena, 0, result.data_ptr(), *addresses])
+    except (RuntimeError, MemoryError):  # A full run knows what to do.
+        return None
+    return None if _doubts(launch, flags, operands, [result]) else (result, kept)
 
-    __slots__ = "_kind", "_launch", "_layouts", "request"
+
+class ShortCall:
+    """A sum of products that has run forwards, on operands that lie in one way."""
+
+    __slots__ = "_kind", "_layouts", "launch", "request"
 
     def __init__(
         self, request: Request, launch: StridedLaunch, kind: Kind, layouts: Sequence[ArrayLayout]
     ) -> None:
-        self.request, self._launch, self._kind, self._layouts = request, launch, kind, layouts
-
-    def forward(
-        self, operands: Sequence[Tensor], addresses: Sequence[int]
-    ) -> tuple[Tensor, Tensor | None] | None:
-        """Give the result and the intermediates, unless more care is needed."""
-        launch, first = self._launch, operands[0]
-        try:
-            result = first.new_empty_strided(launch.shape, launch.element_strides)
-            kept, arena = allocate(first, launch.allocation_bytes)
-            flags = launch.launches.run(_stream(first), [arena, 0, result.data_ptr(), *addresses])
-        except (RuntimeError, MemoryError):
-            return None
-        return None if _doubts(launch, flags, operands, [result]) else (result, kept)
+        self.request, self.launch, self._kind, self._layouts = request, launch, kind, layouts
 
     def gradients(
         self, inputs: Sequence[Tensor], kept: Tensor | None, wanted: Positions
@@ -73,7 +75,7 @@ class ShortCall:
         # An operand's `data` may have been replaced since the forward pass.
         (_, _, kinds), layouts = traits
         is_same = layouts[:-1] == self._layouts and kinds == self._kind * len(layouts)
-        return self._launch.backward(layouts, wanted) if is_same else None
+        return self.launch.backward(layouts, wanted) if is_same else None
 
 
 def keeping_family(
@@ -114,12 +116,12 @@ def gradients(
 
     if not (call := CALLS.get_or_make(traits, make)):
         return None
-    made = call.forward(operands, addresses) if len(operands) > 2 else (None, None)
+    made = forward(call.launch, operands, addresses) if len(operands) > 2 else (None, None)
     return call.gradients(inputs, made[1], wanted) if made else None
 
 
 def _stream(beside: Tensor) -> int:
-    return current_stream_handle(beside.get_device()) if beside.is_cuda else 0
+    return current_stream_handle(beside.get_device()) if beside.is_cuda else BORROWED_THREADS
 
 
 def _doubts(

@@ -23,6 +23,7 @@ from einweave.search import Tree, find_tree
 from einweave.semiring import Arithmetic, Array, Encoding
 
 MAX_ARENA_BYTES, MAX_MOVED_ELEMENTS = 256 << 20, 1 << 30
+TRAINING_PLANS = 4  # Planning a call with its backward pass takes this many times as long.
 LONG_EXTENT = 1024  # A pair has one tree, found as if every sum were this long.
 WIDE_STRIDE = 1 << 30  # stands for that of any axis that follows a gap
 
@@ -61,7 +62,8 @@ class ShapeFamily:
             kernels = CALLS.get_or_make(key, lambda: form.device.strided_kernels(arithmetic, dtype))
             own = tree or order([LONG_EXTENT] * len(extents))
             program = symbolic.lower_symbolic(own, form.inputs, form.order, keeps)
-            return _Steps(own, arithmetic, dtype, kernels, program, kernels.prepare(program))
+            choose = kernels.prepare(program, TRAINING_PLANS if keeps else 1)
+            return _Steps(own, arithmetic, dtype, kernels, program, choose)
 
         tree = order(extents) if len(operands) > 2 else None
         key = form, tree and tree.steps, keeps, form.is_in_place or arithmetic
@@ -116,7 +118,8 @@ class ShapeFamily:
             long = [*is_long, *(n > 1 for n in shape)]
             inputs = Inputs([*terms, network.output], [*orders, cotangent], long)
             program = symbolic.lower_symbolic_backward(steps.tree, inputs, form.order, wanted)
-            return steps._replace(program=program, choose=steps.kernels.prepare(program))
+            choose = steps.kernels.prepare(program, TRAINING_PLANS)
+            return steps._replace(program=program, choose=choose)
 
         backward = CALLS.get_or_make((steps.choose, cotangent, wanted), lower)
         return ShapeFamily._chosen(form, backward, self._extents + shape)

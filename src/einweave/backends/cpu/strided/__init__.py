@@ -12,7 +12,7 @@ from einweave._support.threads import ParallelFor
 from einweave.backends.cpu.strided.blocks import MAX_AXES, TABLES_BYTES
 from einweave.backends.cpu.strided.choice import Candidate, candidates_for
 from einweave.backends.cpu.target import Simd, target
-from einweave.backends.strided import Pick, Recipe, Values
+from einweave.backends.strided import BORROWED_THREADS, Pick, Recipe, Values
 from einweave.schedule.arena import aligned
 from einweave.schedule.step import ARENA_SLOT
 from einweave.schedule.symbolic import Number, SymbolicProgram, SymbolicStep
@@ -42,17 +42,21 @@ class CpuStridedKernels:
     def __init__(self, arithmetic: Arithmetic) -> None:
         self._scalar_ops, self._target = arithmetic.scalar_ops, target()
 
-    def prepare(self, program: SymbolicProgram) -> Callable[[Values], Recipe | None]:
+    def prepare(self, program: SymbolicProgram, plans: int) -> Callable[[Values], Recipe | None]:
         if any(max(len(x.kept), len(x.terms)) + 2 > MAX_AXES for x in program.steps):
             return lambda values: None
         steps = [(x, candidates_for(self._simd(x), x)) for x in program.steps]
-        return functools.partial(self._choose, steps, program.arena)
+        return functools.partial(self._choose, steps, program.arena, plans)
 
     def _simd(self, step: SymbolicStep) -> Simd:
         return Simd.of(self._target, self._scalar_ops.unary if step.is_unary else self._scalar_ops)
 
     def _choose(
-        self, steps: list[tuple[SymbolicStep, list[Candidate]]], arena: Number, values: Values
+        self,
+        steps: list[tuple[SymbolicStep, list[Candidate]]],
+        arena: Number,
+        plans: int,
+        values: Values,
     ) -> Recipe | None:
         chosen, moving, size = [], 0.0, self._scalar_ops.element_bytes
         for step, candidates in steps:
@@ -65,7 +69,7 @@ class CpuStridedKernels:
             moving += cycles - outputs * terms * best.multiply_add / best.simd.lanes
             chosen.append((cycles, best))
         in_all = sum(cycles for cycles, _ in chosen)
-        headroom = len(steps) * min(MAX_MOVING_CYCLES / moving, MAX_STEP_CYCLES / in_all)
+        headroom = plans * len(steps) * min(MAX_MOVING_CYCLES / moving, MAX_STEP_CYCLES / in_all)
         if headroom < 1 / 4:  # No member is worth compiling a kernel for.
             return None
         calls, packed_bytes = [], 0
@@ -109,5 +113,6 @@ class _Launches:
                 function(*arguments, scratch, 0, 1)
             else:
                 each = range(scratch, bases[ARENA_SLOT] + self.arena_bytes, self._pitch)
-                ParallelFor(function.address, arguments, bounds, each).run_all(threads)
+                loop = ParallelFor(function.address, arguments, bounds, each)
+                loop.run_all(threads, stream == BORROWED_THREADS)
         return float_flags.take()
