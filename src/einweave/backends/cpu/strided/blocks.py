@@ -1,4 +1,4 @@
-"""Writes the loop that both strided kernels share, which tabulates offsets a block at a time.
+"""Writes the loop that the strided kernels share, which tabulates offsets a block at a time.
 
 A kernel goes through some groups of axes, of which the last is the terms. A task is one block of
 each other group, and a call has a range of equal shares of the tasks. The table lists the number of
@@ -29,10 +29,11 @@ TABLES_BYTES = 8 * 3 * PITCH * MAX_GROUPS  # with which each thread's scratch be
 
 
 class Block(NamedTuple):
-    """One group's present block, with its offsets in each tensor."""
+    """One group's present block, with its offsets in each tensor from its first element."""
 
     start: Int
     length: Int
+    is_new: Int  # Otherwise they are the same as the last block's.
     a: Pointer
     b: Pointer
     c: Pointer
@@ -61,13 +62,15 @@ class StridedFrame:
         )
         self.scratch = emitter.pointer(scratch + TABLES_BYTES, *element)
         self._starts, self._lengths = emitter.array(groups), emitter.array(groups)
-        self._positions = emitter.array(MAX_AXES)
+        self._positions, self._origins = emitter.array(MAX_AXES), emitter.array(3)
+        self._patterns, self._are_new = emitter.array(groups), emitter.array(groups)
 
     @contextmanager
     def each_block(self, multiples: Sequence[int]) -> Iterator[list[Block]]:
         """Loop over this call's tasks, the first group fastest, and over their blocks of terms.
 
-        A kept group's blocks are about equal, and a multiple of its number here.
+        A kept group's blocks are about equal, and a multiple of its number here. Meanwhile `a`, `b`
+        and `c` point to the first element of all the blocks.
         """
         emitter, table = self.emitter, self._table
         with self._each_group() as (group, axes, rank):
@@ -75,6 +78,7 @@ class StridedFrame:
             with emitter.loop(0, rank) as axis:
                 count.set(count.get() * axes[AXIS_WORDS * axis])
             (self._lengths + group).store(count.get().value)
+            (self._patterns + group).store(I64(0))
         counts = [self._lengths[i] for i in range(self._groups)]
         blocks = [table[1 + i] for i in range(self._groups)]
         for i, multiple in enumerate(multiples):
@@ -88,16 +92,21 @@ class StridedFrame:
                 starts.append(task % number * block)
                 task = task // number
             with emitter.loop(0, counts[-1], blocks[-1]) as first_term:
-                result = []
-                for i, start in enumerate([*starts, first_term]):
-                    length = blocks[i].at_most(counts[i] - start)
+                starts, lengths = [*starts, first_term], []
+                for i, start in enumerate(starts):
+                    lengths.append(blocks[i].at_most(counts[i] - start))
                     (self._starts + i).store(start.value)
-                    (self._lengths + i).store(length.value)
-                    tables = (self._tables + (3 * i + tensor) * PITCH for tensor in range(3))
-                    result.append(Block(start, length, *tables))
+                    (self._lengths + i).store(lengths[i].value)
+                for tensor in range(3):
+                    (self._origins + tensor).store(I64(0))
                 with self._each_group() as each:
-                    self._tabulate(*each)
-                yield result
+                    self._move_on(*each)
+                tensors = self.a, self.b, self.c
+                self.a, self.b, self.c = (x + self._origins[i] for i, x in enumerate(tensors))
+                yield [
+                    Block(start, length, self._are_new[i], *self._tables_of(i))
+                    for i, (start, length) in enumerate(zip(starts, lengths, strict=True))
+                ]
 
     @contextmanager
     def _each_group(self) -> Iterator[tuple[Int, Pointer, Int]]:
@@ -115,7 +124,7 @@ class StridedFrame:
     def find_spacings(self, block: Block, spacings: Sequence[Pointer]) -> None:
         """Note how each vector of a block lies in a, and in as many more tensors as are given."""
         lanes = self.vectors.lanes
-        with self.emitter.loop(0, block.length, lanes) as i:
+        with self.emitter.loop(0, block.length * block.is_new, lanes) as i:
             for found, offsets in zip(spacings, (block.a, block.b, block.c), strict=False):
                 (found + i // lanes).store(self.spacing(offsets + i).value)
 
@@ -134,15 +143,20 @@ class StridedFrame:
         return Int(builder, found)
 
     def load(self, at: Pointer, offsets: Pointer, spacing: Int) -> Vector:
-        """Load a vector. Its spacing seldom changes, so the branches are well predicted."""
-        vectors, cells = self.vectors, self.vectors.new_total()
+        return self.load_all([(at, offsets)], spacing)[0]
 
-        def loading(layout: LaneLayout) -> Callable[[], None]:
-            first = 0 if layout is LaneLayout.SPREAD else offsets[0]
-            return lambda: vectors.write(cells, loader(vectors, layout, offsets)(at + first))
+    def load_all(self, places: Sequence[tuple[Pointer, Pointer]], spacing: Int) -> list[Vector]:
+        """Load vectors of one spacing. That seldom changes, so the branch is well predicted."""
+        vectors = self.vectors
+        found = [vectors.new_total() for _ in places]
 
-        self._switch(spacing, *(loading(LaneLayout[each.name]) for each in Spacing))
-        return vectors.read(cells)
+        def load(layout: LaneLayout) -> None:
+            for cells, (at, offsets) in zip(found, places, strict=True):
+                first = 0 if layout is LaneLayout.SPREAD else offsets[0]
+                vectors.write(cells, loader(vectors, layout, offsets)(at + first))
+
+        self._switch(spacing, *(functools.partial(load, LaneLayout[x.name]) for x in Spacing))
+        return [*map(vectors.read, found)]
 
     def store(
         self, at: Pointer, offsets: Pointer, spacing: Int, total: Vector, terms: Block
@@ -170,22 +184,38 @@ class StridedFrame:
             builder.branch(done)
         builder.position_at_end(done)
 
-    def _tabulate(self, group: Int, axes: Pointer, rank: Int) -> None:
+    def _tables_of(self, group: Int | int) -> list[Pointer]:
+        return [self._tables + (3 * group + tensor) * PITCH for tensor in range(3)]
+
+    def _move_on(self, group: Int, axes: Pointer, rank: Int) -> None:
+        """Find where a group's block starts, and its offsets unless they are the last block's."""
+        emitter, start, length = self.emitter, self._starts[group], self._lengths[group]
+        rest = emitter.counter(start)
+        with emitter.loop(0, rank) as axis:
+            index, extent = rest.get(), axes[AXIS_WORDS * axis]
+            (self._positions + axis).store((position := index % extent).value)
+            for tensor in range(3):
+                moved = self._origins[tensor] + axes[AXIS_WORDS * axis + (1 + tensor)] * position
+                (self._origins + tensor).store(moved.value)
+            rest.set(index // extent)
+        # Blocks that stay within the first axis differ only in their length.
+        is_straight = (self._positions[0] + length).compare("<=", axes[0])
+        pattern = (length * -1).where(is_straight, start + 1)
+        is_new = pattern.compare("!=", self._patterns[group])
+        (self._are_new + group).store(emitter.builder.zext(is_new, I64))
+        with emitter.builder.if_then(is_new):
+            (self._patterns + group).store(pattern.value)
+            self._tabulate(self._tables_of(group), axes, rank, length)
+
+    def _tabulate(self, tables: list[Pointer], axes: Pointer, rank: Int, length: Int) -> None:
         """Fill a group's tables a run of its first axis at a time, counting as odometers do."""
-        tables = [self._tables + (3 * group + tensor) * PITCH for tensor in range(3)]
-        emitter, length, positions = self.emitter, self._lengths[group], self._positions
+        emitter, positions = self.emitter, self._positions
         origins = [emitter.counter(0) for _ in tables]
 
         def move(axis: Int | int, distance: Int | int) -> None:
             for tensor, origin in enumerate(origins, 1):
                 origin.set(origin.get() + axes[AXIS_WORDS * axis + tensor] * distance)
 
-        rest = emitter.counter(self._starts[group])
-        with emitter.loop(0, rank) as axis:
-            index, extent = rest.get(), axes[AXIS_WORDS * axis]
-            (positions + axis).store((index % extent).value)
-            move(axis, index % extent)
-            rest.set(index // extent)
         filled, skipped = emitter.counter(0), emitter.counter(positions[0])
         with emitter.repeat(lambda: filled.get().compare("<", length)):
             run = (axes[0] - skipped.get()).at_most(length - filled.get())

@@ -9,10 +9,11 @@ from einweave.backends.cpu.codegen.access import LaneLayout, loader
 from einweave.backends.cpu.codegen.emitter import I32, I64, Int, Pointer
 from einweave.backends.cpu.codegen.vectors import Vector, Vectors, adds_by_multiplying
 from einweave.backends.cpu.compiled import kernel_cache
-from einweave.backends.cpu.strided.blocks import Block, StridedFrame
+from einweave.backends.cpu.strided.blocks import PITCH, Block, StridedFrame
 from einweave.backends.cpu.target import Simd
 
 MAX_TILE_ROWS = 8  # Each takes an integer register for its address.
+UNROLL = 4  # So many vectors share a branch on their spacing, unless arithmetic takes the time.
 
 
 def tile_of(simd: Simd) -> tuple[int, int]:
@@ -83,15 +84,39 @@ def across_outputs(simd: Simd) -> NativeFunction:
     frame = StridedFrame(simd.target, simd.scalar_ops, groups=3)
     emitter, vectors, lanes = frame.emitter, frame.vectors, simd.lanes
     spacings = [frame.new_spacings() for _ in "abc"]
+    parts, is_costly = simd.scalar_ops.width, simd.scalar_ops.multiply_add.is_costly
+    tile, unroll = (
+        emitter.array(PITCH, vectors.scalar, parts),
+        1 if is_costly else UNROLL // parts or 1,
+    )
+
+    def add_terms(row: Int, i: Int, total: Vector, ks: list[Int]) -> None:
+        a, b = frame.a + outer.a[row], frame.b + outer.b[row]
+        xs = frame.load_all([(a + terms.a[k], inner.a + i) for k in ks], spacings[0][i // lanes])
+        ys = frame.load_all([(b + terms.b[k], inner.b + i) for k in ks], spacings[1][i // lanes])
+        for x, y in zip(xs, ys, strict=True):
+            vectors.multiply_add(total, x, y)
+
+    def total_before(k: Int, i: Int) -> Vector:
+        total = vectors.new_total()
+        with emitter.builder.if_then(k.compare(">", 0)):
+            vectors.write(total, _load_packed(vectors, tile + i))
+        return total
+
     with frame.each_block([lanes, 1]) as (inner, outer, terms):
         frame.find_spacings(inner, spacings)
-        with emitter.loop(0, outer.length) as row, emitter.loop(0, inner.length, lanes) as i:
-            a, b, c = frame.a + outer.a[row], frame.b + outer.b[row], frame.c + outer.c[row]
-            (in_a, in_b, in_c), total = (x[i // lanes] for x in spacings), vectors.new_total()
-            with emitter.loop(0, terms.length) as k:
-                x = frame.load(a + terms.a[k], inner.a + i, in_a)
-                vectors.multiply_add(total, x, frame.load(b + terms.b[k], inner.b + i, in_b))
-            frame.store(c, inner.c + i, in_c, total, terms)
+        unrolled = terms.length // unroll * unroll
+        with emitter.loop(0, outer.length) as row:
+            # A few terms at a time, so that memory is read along the outputs.
+            with emitter.loop(0, unrolled, unroll) as k, emitter.loop(0, inner.length, lanes) as i:
+                add_terms(row, i, total := total_before(k, i), [k + n for n in range(unroll)])
+                _store_packed(vectors, tile + i, vectors.read(total))
+            with emitter.loop(0, inner.length, lanes) as i:
+                total = total_before(unrolled, i)
+                with emitter.loop(unrolled, terms.length) as k:
+                    add_terms(row, i, total, [k])
+                c = frame.c + outer.c[row]
+                frame.store(c, inner.c + i, spacings[2][i // lanes], total, terms)
     return emitter.compile()
 
 
