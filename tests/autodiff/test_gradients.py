@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import einweave as ew
-from einweave.autodiff import backtrace, optima
+from einweave.autodiff import argmax, backtrace, optima
 from einweave.planner import executable
 from tests.memory import peak_on_host, watching_gpu
 from tests.reference import random_network, restrided
@@ -77,14 +77,46 @@ def test_random_networks_whole_and_sliced(seed, device, monkeypatch, chunks_of):
 @pytest.mark.parametrize("semiring", SEMIRINGS[2:])
 @pytest.mark.parametrize("slices", [None, {"j": 60}])
 def test_a_large_result_finds_its_terms_with_the_kernels(semiring, slices, device, monkeypatch):
-    monkeypatch.setattr(optima, "PLANNING_COST", 0)
-    monkeypatch.setattr(optima, "Pieces", None)  # so that no term can be read
+    monkeypatch.setattr(argmax, "PLANNING_COST", 0)
+    with_runner, tables = argmax.with_runner, []
+    monkeypatch.setattr(argmax, "with_runner", lambda *x: tables.append(x) or with_runner(*x))
     rng, equation = np.random.default_rng(0), "biju,ukjb->kbi"
     a, b, weights = rng.random((2, 30, 80, 3)), rng.random((3, 31, 80, 2)), rng.random((31, 2, 30))
     plan = ew.plan(equation, a, b, semiring=semiring, device=device, slices=slices)
     want = naive_gradients(equation, [a, b], weights, semiring)
     for got, each in zip(plan.gradient(a, b, cotangent=weights), want, strict=True):
         assert_allclose(got, each)
+    assert tables
+
+
+@pytest.mark.parametrize("semiring", SEMIRINGS[2:])
+@pytest.mark.parametrize("piece", [64, 1 << 16])
+def test_many_optima_that_meet_in_a_small_tensor(semiring, piece, device, monkeypatch):
+    monkeypatch.setattr(executable, "HOST_PIECE", piece)
+    monkeypatch.setattr(optima, "MIN_MERGED_STEPS", 16)
+    rng, equation = np.random.default_rng(1), "ia,ja,ab,bc,cd,de,ef,fg,gh,h->ij"
+    operands = [rng.uniform(1, 2, x) for x in [(50, 2), (70, 2), *[(2, 2)] * 7, 2]]
+    weights, path = rng.random((50, 70)), [(i, i + 1) for i in reversed(range(9))]
+    plan = ew.plan(equation, *operands, semiring=semiring, device=device, optimize=path)
+    want = naive_gradients(equation, operands, weights, semiring)
+    if semiring == "max-min":  # Ties are the rule here, so only the total is known.
+        assert_allclose(
+            sum(map(np.sum, plan.gradient(*operands, cotangent=weights))), weights.sum()
+        )
+    else:
+        for got, each in zip(plan.gradient(*operands, cotangent=weights), want, strict=True):
+            assert_allclose(got, each)
+
+
+@pytest.mark.parametrize("dtype", [object, np.longdouble])
+def test_optima_that_no_kernel_can_hold(dtype):
+    rng, equation = np.random.default_rng(2), "ijx,jkl,l->ik"
+    operands = [rng.integers(0, 10**6, x) for x in [(3, 4, 2), (4, 5, 3), 3]]
+    wide = [x.astype(dtype) for x in operands]
+    got = ew.plan(equation, *wide, semiring="min-plus").gradient(*wide)
+    want = naive_gradients(equation, [1.0 * x for x in operands], 1, "min-plus")
+    for mine, each in zip(got, want, strict=True):
+        assert_array_equal(mine, each)
 
 
 @pytest.mark.parametrize("slices", [None, {"b": 1, "c": 2}])
@@ -99,12 +131,11 @@ def test_ties_go_to_one_consistent_optimum(dtype, slices, device):
     assert {a, b, c} == {0, 1, 2}
 
 
-@pytest.mark.parametrize("first", [0, 63, 64, 127, 128, 149])
-def test_a_sum_read_in_pieces_gives_its_first_optimum(first, device, monkeypatch):
-    monkeypatch.setattr(executable, "HOST_PIECE", 8 * 64)  # 64 terms, so the last piece is short
-    x = (np.arange(150) >= first).astype("f4")
+@pytest.mark.parametrize("first", [0, 63, 1023, 1024, 3000, 4999])
+def test_a_long_sum_gives_its_first_optimum(first, device):
+    x = (np.arange(5000) >= first).astype("f4")
     (got,) = ew.plan("i->", x, semiring="max-plus", device=device).gradient(x)
-    assert_array_equal(got, np.arange(150) == first)
+    assert_array_equal(got, np.arange(5000) == first)
 
 
 @pytest.mark.parametrize("semiring", ["log-sum-exp", "max-plus"])

@@ -13,7 +13,7 @@ X, C, D = np.random.default_rng(2).random((3, 2, 2))
 class Subject(NamedTuple):
     ours: object
     reference: object
-    is_linear: bool = True  # If not, it has only first derivatives, in reverse mode.
+    is_smooth: bool = True  # If not, it has only first derivatives, in reverse mode.
 
 
 def subjects(xp, array):
@@ -49,7 +49,7 @@ def subjects(xp, array):
         return Subject(
             lambda x: ew.einsum("ij,jk->ik", x, x + c, semiring=semiring),
             lambda x: matrix_product(xp, semiring, x, x + c),
-            is_linear=False,
+            is_smooth=semiring == "log-sum-exp",
         )
 
     return {
@@ -64,7 +64,6 @@ def subjects(xp, array):
         "one operand": Subject(
             lambda x: ew.einsum("ij->i", x, semiring="log-sum-exp"),
             lambda x: xp.log(xp.exp(x).sum(1)),
-            is_linear=False,
         ),
         "evaluate": Subject(
             lambda x: ew.evaluate("Y[i,k] := 2 * X[i,j] * X[j,k] - C[k,i]", X=x, C=c),

@@ -39,7 +39,7 @@ def test_other_semirings_have_gradients_under_jit_and_vmap(jax, semiring):
 
 
 def test_derivatives_that_do_not_exist_are_refused(jax):
-    a, total = jax.numpy.asarray(A), functools.partial(ew.einsum, "ij->", semiring="log-sum-exp")
+    a, total = jax.numpy.asarray(A), functools.partial(ew.einsum, "ij->", semiring="max-plus")
     for transformed in jax.jacfwd(total), jax.hessian(total), lambda a: jax.jvp(total, [a], [a]):
         with pytest.raises(ew.EinweaveError, match="only first derivatives"):
             transformed(a)

@@ -1,5 +1,6 @@
 """Derivatives through autograd, `torch.func` and `torch.compile`."""
 
+import functools
 import gc
 import subprocess
 import sys
@@ -55,13 +56,18 @@ def test_sum_products_pass_gradcheck_to_second_order(torch, leaves, name):
 
 
 @pytest.mark.parametrize("semiring", ORDERED)
-def test_other_semirings_have_first_derivatives_and_refuse_more(torch, leaves, agree, semiring):
+def test_other_semirings_have_first_derivatives(torch, leaves, agree, semiring):
     inputs = leaves(A, B)
 
     def product(a, b):
         return ew.matmul(a, b, semiring=semiring)
 
     agree(product, lambda a, b: matrix_product(torch, semiring, a, b), inputs)
+
+
+@pytest.mark.parametrize("semiring", [x for x in ORDERED if x != "log-sum-exp"])
+def test_optima_have_no_more_derivatives(torch, leaves, semiring):
+    inputs, product = leaves(A, B), functools.partial(ew.matmul, semiring=semiring)
     first, _ = torch.autograd.grad(product(*inputs).sum(), inputs, create_graph=True)
     with pytest.raises(ew.EinweaveError, match="only first derivatives"):
         first.sum().backward()
@@ -222,10 +228,10 @@ def test_inductor_compiles_transforms_of_any_extent(torch, tensor):
 
 def test_a_missing_derivative_is_refused_only_if_compiled_code_uses_it(torch, leaves):
     def shares(x):
-        return torch.func.grad(lambda y: ew.einsum("ij->", y, semiring="log-sum-exp"))(x)
+        return torch.func.grad(lambda y: ew.einsum("ij->", y, semiring="max-plus"))(x)
 
     got = torch.compile(shares, fullgraph=True, backend="aot_eager")(*leaves(A))
-    np.testing.assert_allclose(got.numpy(force=True), np.exp(A) / np.exp(A).sum())
+    np.testing.assert_array_equal(got.numpy(force=True), A.max() == A)
     with pytest.raises(ew.EinweaveError, match="only first derivatives"):
         got.sum().backward()
 

@@ -35,14 +35,14 @@ def check_cells(table, pairs, subjects, run, run_reference, singly=None):
         cells += [(pair, subject) for subject in (subjects if EVERY_CELL else [next(turns)])]
     count, faults = 0, []
     for names, subject in cells:
-        ours, reference, is_linear = subjects[subject]
+        ours, reference, is_smooth = subjects[subject]
         modes = sum((table[name][0] for name in names), ())
         for name in reversed(names):
             ours, reference = table[name][1](ours), table[name][1](reference)
         if isinstance(want := outcome(run_reference, reference), Exception):
             continue
         got = outcome(run, ours)
-        if is_linear or modes in ((), transforms.REVERSE):
+        if is_smooth or modes in ((), transforms.REVERSE):
             is_right = agree(got, want)
         else:
             is_right = isinstance(got, ew.EinweaveError) and "only first derivatives" in str(got)
@@ -82,7 +82,7 @@ def test_torch(torch, tensor, is_compiled):
     paired = TRACEABLE if is_compiled else table
     if is_compiled:
         del every["evaluate"]  # It breaks the graph, which dual tensors cannot cross.
-        singly = None if EVERY_CELL else ["einsum", "max-plus"]
+        singly = None if EVERY_CELL else ["einsum", "max-plus", "log-sum-exp"]
     pairs = [pair for pair in itertools.product(paired, paired) if pair not in UNSOUND]
     share = check_cells(table, pairs, every, compiled if is_compiled else eagerly, eagerly, singly)
     assert share > 0.7
@@ -105,6 +105,6 @@ def test_jax(jax):
 
     with transforms.quick_x64(jax):
         table, every = transforms.of_jax(jax), subjects(jax.numpy, jax.numpy.asarray)
-        singly = None if EVERY_CELL else ["einsum", "max-plus"]
+        singly = None if EVERY_CELL else ["einsum", "max-plus", "log-sum-exp"]
         pairs = itertools.product(table, table)
         assert check_cells(table, pairs, every, both_ways, compiled, singly) > 0.9

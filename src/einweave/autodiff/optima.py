@@ -4,46 +4,54 @@ At every step an output goes to one term that equals it, and so to one element o
 cannot mix two optima. Its weight starts as its cotangent, and takes on each step's slope.
 """
 
-import functools
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from einweave._support.arrays import cuts
+from einweave._support.forks import cached_property
 from einweave.autodiff import backtrace
-from einweave.autodiff.backtrace import Backtrace, Pieces, Selection, SliceTensors, Terms
+from einweave.autodiff.argmax import ArgmaxTables
+from einweave.autodiff.backtrace import Backtrace, SliceTensors, Terms
 from einweave.backends.arrays import device_of, library, moved
+from einweave.backends.backtrace import trace
+from einweave.backends.cuda.backtrace import add_at
 from einweave.backends.device import CPU
-from einweave.network import Equation
 from einweave.planner.executable import Executable
-from einweave.planner.options import Options
-from einweave.runtime.plans import with_runner
+from einweave.schedule.subtree import Subtree, TracedStep, TracedTensor
 from einweave.search.slicing import Lineage
-from einweave.semiring import Array, Operations, Semiring
+from einweave.semiring import Array
 from einweave.semiring.named import SLOPES
 
-TERMS_PER_OUTPUT = 8  # A piece is this many terms of each of a batch of outputs.
-# Reading a term costs about this many of a kernel's, and planning a step about this many in all.
-READING_COST, PLANNING_COST = 50, 1 << 26
-MIN_SPARE_BYTES = 1 << 18  # for the tables and scratch of a step that is run again
+MIN_STEPS = 8  # A piece is at least this many steps of each of a batch of outputs.
+WORDS_PER_ELEMENT = 4  # of a subtree's description, for each element of a piece
+# A tensor's selection is merged if it has this many times the tensor's elements, and enough below.
+MIN_REPEATS, MIN_MERGED_STEPS = 4, 1 << 14
+
+
+class Selection(NamedTuple):
+    offsets: Array
+    weights: Array
+
+
+class _Part(NamedTuple):
+    """As much of a tree as one launch traces."""
+
+    subtree: Subtree
+    tensors: list[int]  # the tree's numbers, by the subtree's
+    ends: list[int]  # the subtree's numbers of the wanted tensors where it stops, largest first
+    longest_sum: int
 
 
 class OptimumBacktrace(Backtrace):
-    """Picks the first term that equals the output. Offsets are distinct, and each has a weight."""
+    """Follows the first term that equals each output, in the device's kernel."""
 
     def __init__(self, executable: Executable) -> None:
         assert executable.signature.backward
-        self._wanted, tree = executable.signature.backward.wanted, executable.sliced.tree
-        lineage, operands = Lineage(tree, ()), len(tree.network.inputs)
-        self._is_wanted = lineage.descendants(list(self._wanted))
-        order: dict[int, None] = {}
-        stack = [len(tree.labels) - 1]
-        while stack:  # The smaller subtree goes first, which keeps few selections waiting.
-            order[made := stack.pop()] = None
-            below = (x for x in tree.steps[made - operands] if x >= operands and self._is_wanted[x])
-            stack += sorted(below, key=lambda x: -lineage.leaves[x])
-        super().__init__(executable, order)
+        super().__init__(executable)
+        self._wanted = executable.signature.backward.wanted
+        self._slopes = SLOPES[executable.spec.semiring]
         self.is_pending: Array = None  # for each output of this block, until it has been traced
 
     def start(self, tensors: SliceTensors, blocks: list[Array]) -> None:
@@ -57,8 +65,8 @@ class OptimumBacktrace(Backtrace):
             self.is_pending = xp.ones(result.size, bool)
         self.is_pending, first = moved(self.is_pending, device), 0
         self._gradients = dict(zip(self._wanted, gradients, strict=True))
-        self._tables = _ArgmaxTables(executable, math.ceil(result.size / parts))
-        for cut in cuts(result.shape, executable.piece // TERMS_PER_OUTPUT):
+        self._tables = ArgmaxTables(executable, math.ceil(result.size / parts))
+        for cut in cuts(result.shape, executable.piece // MIN_STEPS):
             finished, weights = (moved(x[cut], device).ravel() for x in (result, cotangent))
             best = xp.empty(finished.shape, encoding.arithmetic.dtype)
             encoding.encode(finished, best)
@@ -70,47 +78,98 @@ class OptimumBacktrace(Backtrace):
                 is_here &= best != zero
             self.is_pending[batch] &= ~is_here
             if (at := xp.flatnonzero(is_here & (weights != 0))).size:
-                self.trace(tensors, Selection(at + first, weights[at]))
+                self._trace(tensors, Selection(at + first, weights[at]))
             first = batch.stop
         del self._tables  # They hold all the spare memory.
 
-    def pick(self, terms: Terms, outputs: Selection, starts: list[Array]) -> Array:
-        if (numbers := self._tables.look_up(terms, at := outputs.offsets)) is not None:
-            return numbers
-        is_long = at.size * terms.geometry.terms > backtrace.MAX_HOST_ELEMENTS
-        xp = library(device := self.executable.device if is_long else device_of(at))
-        optima, *starts = (moved(x, device) for x in (terms.tensors.read(terms.made, at), *starts))
-        numbers, unmatched = xp.zeros(at.size, np.int64), xp.arange(at.size)
-        length = max(2, self.executable.piece // max(at.size, TERMS_PER_OUTPUT))
-        for first, piece in Pieces(terms, length, device):
-            matches = terms.read(starts, unmatched, piece) == optima[unmatched, None]
-            is_matched = matches.any(axis=1)
-            numbers[unmatched] = (matches.argmax(axis=1) + first) * is_matched
-            if not (unmatched := unmatched[~is_matched]).size:
-                break
-        return moved(numbers, device_of(at))
+    def _trace(self, tensors: SliceTensors, outputs: Selection) -> None:
+        waiting = [(tensors.root, outputs)]
+        while waiting:  # The smallest subtree goes first, which keeps few selections waiting.
+            root, (at, weights) = waiting.pop()
+            key = root, at.size.bit_length(), tensors.ragged_extents
+            if (part := self.executable.traced_parts.get(key)) is None:
+                part = self.executable.traced_parts[key] = self._part(tensors, root, 1 << key[1])
+            reached = []
+            for tensor, selection in self._follow(tensors, part, at, weights):
+                if tensor in self._gradients:
+                    reached.append((self._gradients[tensor], _merged(*selection)))
+                elif self._repeats(tensor, at.size):
+                    waiting.append((tensor, _merged(*selection)))
+                else:
+                    waiting.append((tensor, selection._replace(offsets=selection.offsets.copy())))
+            _add_all(reached)
 
-    def pass_down(self, terms: Terms, at: list[Array], payload: Any) -> list[tuple[int, Selection]]:
-        values = list(map(terms.tensors.read, terms.factors, at))
-        slopes = SLOPES[self.executable.spec.semiring](*values) if len(values) == 2 else (1,)
-        factors = zip(terms.factors, at, slopes, strict=True)
-        with np.errstate(over="raise", under="raise"):  # The caller then tries a wider dtype.
-            scaled = [(x, i, payload * slope) for x, i, slope in factors if self._is_wanted[x]]
-        below = [(factor, _merged(picked, weights)) for factor, picked, weights in scaled]
-        for factor, selection in below:
-            if factor in self._gradients:
-                _add(self._gradients[factor], *selection)
-        return below
+    def _follow(
+        self, tensors: SliceTensors, part: _Part, at: Array, weights: Array
+    ) -> list[tuple[int, Selection]]:
+        """Give each tensor at which the part ends, with the elements that the optima select."""
+        traced = [TracedTensor(*tensors.place(tensor)) for tensor in part.tensors]
+        for step in part.subtree.steps if self._tables.may_pay(part.longest_sum) else ():
+            table = self._tables.of(Terms(tensors, part.tensors[step.made], is_by_label=False))
+            traced[step.made] = traced[step.made]._replace(argmax=table)
+        arithmetic = self.executable.signature.encoding.arithmetic
+        offsets, values = trace(part.subtree, arithmetic, traced, at)
+        offsets, carried = moved(offsets, device_of(at)), [weights] * len(traced)
+        if self._slopes(0, 0) != (1, 1):
+            values, is_wanted = moved(values, device_of(at)), self._is_wanted
+            for made, a, b, _ in part.subtree.steps:
+                slopes = (1, 1) if a == b else self._slopes(values[a], values[b])
+                for factor, slope in zip((a, b), slopes, strict=True):
+                    if is_wanted[part.tensors[factor]]:
+                        with np.errstate(over="raise", under="raise"):  # for a wider dtype
+                            carried[factor] = carried[made] * slope
+        return [(part.tensors[i], Selection(offsets[i], carried[i])) for i in part.ends]
+
+    def _part(self, tensors: SliceTensors, root: int, outputs: int) -> _Part:
+        """Take the steps below a tensor, for as long as so many outputs' offsets fit in a piece."""
+        tree, piece, is_wanted = tensors.tree, self.executable.piece, self._is_wanted
+        numbered, stack, ends = [root], [0], []
+        steps: list[TracedStep] = []
+        words = [0, 0]
+        while stack:
+            tensor = numbered[made := stack.pop()]
+            is_full = len(steps) * outputs >= piece or len(words) >= WORDS_PER_ELEMENT * piece
+            is_operand = tensor < len(tree.network.inputs)
+            if is_operand or (steps and (is_full or self._repeats(tensor, outputs // 2))):
+                ends.append(made)
+                continue
+            terms, first = Terms(tensors, tensor, is_by_label=False), len(numbered)
+            numbered += terms.factors
+            steps.append(TracedStep(made, first, len(numbered) - 1, terms.geometry))
+            words += steps[-1].words
+            stack += [i for i in range(first, len(numbered)) if is_wanted[numbered[i]]]
+        words[:2] = len(steps), len(numbered)
+        ends.sort(key=lambda end: -self._lineage.leaves[numbered[end]])
+        longest = max(geometry.terms for geometry in {step.geometry for step in steps})
+        return _Part(Subtree(steps, np.array(words, np.int64)), numbered, ends, longest)
+
+    def _repeats(self, tensor: int, outputs: int) -> bool:
+        is_small = MIN_REPEATS * self.executable.sliced.elements[tensor] <= outputs
+        return is_small and outputs * self._lineage.leaves[tensor] >= MIN_MERGED_STEPS
+
+    @cached_property
+    def _lineage(self) -> Lineage:
+        return Lineage(self.executable.sliced.tree, ())
+
+    @cached_property
+    def _is_wanted(self) -> list[bool]:
+        return list(self._lineage.descendants(list(self._wanted)).tolist())
 
 
-def _add(gradient: Array, at: Array, weights: Array) -> None:
-    device = device_of(gradient)
-    if gradient.size <= backtrace.MAX_HOST_ELEMENTS:
-        part = np.zeros_like(weights, shape=gradient.size)
-        part[at] = weights
-        gradient += moved(part, device).reshape(gradient.shape)
-    else:
-        gradient[np.unravel_index(moved(at, device), gradient.shape)] += moved(weights, device)
+def _add_all(reached: list[tuple[Array, Selection]]) -> None:
+    """Add selections to their gradients. The host's go to a GPU's gradients in one launch."""
+    addresses, all_weights = [], []
+    for gradient, (at, weights) in reached:
+        if (device := device_of(gradient)) != CPU and device_of(at) == CPU:
+            index = np.unravel_index(at, gradient.shape or 1)
+            addresses.append(gradient.data.ptr + np.dot(gradient.strides or [0], index))
+            all_weights.append(weights.astype(gradient.dtype, copy=False))
+        elif gradient.flags.c_contiguous:
+            gradient.reshape(-1)[moved(at, device)] += moved(weights, device)
+        else:
+            gradient[np.unravel_index(moved(at, device), gradient.shape)] += moved(weights, device)
+    if addresses:
+        add_at(np.concatenate(addresses), np.concatenate(all_weights))
 
 
 def _merged(at: Array, weights: Array) -> Selection:
@@ -125,77 +184,3 @@ def _merged(at: Array, weights: Array) -> Selection:
     is_last = np.ones_like(at, bool)
     is_last[:-1] = at[1:] != at[:-1]
     return Selection(at[is_last], weights[is_last])
-
-
-class _ArgmaxTables:
-    """Finds the terms of all a step's outputs at once, where a slice is to trace very many.
-
-    The kernels run the step again, on pairs of a value and the number of its term.
-    """
-
-    def __init__(self, executable: Executable, outputs: int) -> None:
-        self._arithmetic, self._device = executable.signature.encoding.arithmetic, executable.device
-        self._outputs = outputs
-        self._spare_bytes = executable.limit_bytes - executable.workspace.peak_bytes
-        self._tables: dict[int, Array | None] = {}
-
-    def look_up(self, terms: Terms, at: Array) -> Array | None:
-        """Give the numbers of some outputs' terms, unless a table would be slow or too large."""
-        if terms.made not in self._tables:
-            self._tables[terms.made] = self._table(terms)
-        table = self._tables[terms.made]
-        return None if table is None else terms.look_up(table, at).astype(np.int64)
-
-    def _table(self, terms: Terms) -> Array | None:
-        geometry, dtype, count = terms.geometry, self._arithmetic.dtype, terms.geometry.terms
-        reading = READING_COST * min(self._outputs, geometry.outputs) * count
-        held = geometry.a_elements + geometry.b_elements + geometry.outputs
-        pair_bytes = 2 * dtype.itemsize * held + 8 * count
-        if (
-            reading < PLANNING_COST + geometry.outputs * count + READING_COST * held
-            or not self._arithmetic.is_native
-            or np.array(count | 1).astype(dtype) != count | 1  # The numbers would be rounded.
-            or 2 * max(pair_bytes, MIN_SPARE_BYTES) > self._spare_bytes
-        ):
-            return None
-        free_bytes = self._spare_bytes - pair_bytes  # It is rounded down, so that plans recur.
-        limit = None if free_bytes == math.inf else 2.0 ** math.floor(math.log2(free_bytes))
-        device, semiring = self._device, _numbered(self._arithmetic.operations)
-        options = Options(semiring, None, "safe", "C", None, limit, "auto")
-        equation, pairs = self._pairs(terms)
-        table = with_runner(lambda x: x.run(pairs, device), equation, options, pairs, device)
-        self._spare_bytes -= table.nbytes
-        return table.reshape(-1, 2)[:, 1]
-
-    def _pairs(self, terms: Terms) -> tuple[Equation, list[Array]]:
-        """Write the step as a contraction of pairs. The first factor's pairs number the terms."""
-        xp, dtype, geometry = library(self._device), self._arithmetic.dtype, terms.geometry
-        axes = (*geometry.kept, *geometry.summed)[::-1]
-        numbers = xp.arange(geometry.terms).reshape([x.extent for x in reversed(geometry.summed)])
-        operands, inputs = [], []
-        for side, factor in enumerate(terms.factors, 1):
-            labels = tuple(i for i, x in enumerate(axes) if x[side] or (side == 1 and not x.c))
-            shape = [axes[i].extent for i in labels]
-            strides = [axes[i][side] * dtype.itemsize for i in labels]
-            flat = moved(terms.tensors.flat(factor, self._device), self._device)
-            pairs = xp.zeros((*shape, 2), dtype)
-            pairs[..., 0] = xp.lib.stride_tricks.as_strided(flat, shape, strides)
-            if side == 1:
-                pairs[..., 1] = numbers.reshape(numbers.shape + (1,) * (len(shape) - numbers.ndim))
-            operands.append(pairs)
-            inputs.append(labels)
-        return Equation(tuple(inputs), tuple(range(numbers.ndim, len(axes)))), operands
-
-
-@functools.lru_cache(maxsize=64)
-def _numbered(plain: Operations) -> Semiring:
-    """Make the semiring of pairs, whose sum keeps the number of the better term."""
-
-    def add(x: Any, y: Any) -> Any:
-        best = plain.add(x[0], y[0])
-        return best, np.where(best == x[0], x[1], y[1])
-
-    def multiply(x: Any, y: Any) -> Any:
-        return plain.multiply(x[0], y[0]), x[1] + y[1]
-
-    return Semiring(add, multiply, (plain.zero, 0), (plain.one, 0))

@@ -12,12 +12,12 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.autodiff.backtrace import Backtrace, Pieces, Selection, SliceTensors, Terms
+from einweave.autodiff.backtrace import Backtrace, SliceTensors, Terms
 from einweave.backends.device import CPU
 from einweave.errors import ArgumentError
 from einweave.network import Label
@@ -27,6 +27,9 @@ from einweave.runtime.chunks import Accumulator, Job, Partial, SerialProducer
 from einweave.runtime.execution import BackwardHooks
 from einweave.runtime.runner import Runner
 from einweave.schedule.backward import Backward
+from einweave.schedule.layout import dense_strides
+from einweave.schedule.nest import nest_of, offsets, take
+from einweave.schedule.step import Axis
 from einweave.semiring import Array
 from einweave.semiring.named import Derivative
 
@@ -113,9 +116,7 @@ class _SampleProducer(SerialProducer):
 
 
 class _SampleBacktrace(Backtrace):
-    """Draws each sample's term by its share, and notes its states. The payload names samples."""
-
-    is_by_label = True
+    """Draws each sample's term by its share, and notes its states."""
 
     def __init__(self, executable: Executable, sampler: Sampler, chunk: int) -> None:
         tree = executable.sliced.tree
@@ -124,7 +125,8 @@ class _SampleBacktrace(Backtrace):
             made = len(tree.network.inputs) + index
             if order.keys() & step or len(tree.step_labels(index)) > len(tree.labels[made]):
                 order[made] = None
-        super().__init__(executable, dict.fromkeys(reversed(order)))
+        super().__init__(executable)
+        self._order = dict.fromkeys(reversed(order))
         self._sampler, self._labels = sampler, tree.network.sizes
         self._random = np.random.default_rng([sampler.seed, chunk])
         self.found = [Partial(np.empty((len(self._labels), 0), np.int32), np.empty(0))]
@@ -141,32 +143,51 @@ class _SampleBacktrace(Backtrace):
         self._states = dict(zip(self._labels, states, strict=True))
         for first in range(0, times.size, piece):
             at = np.zeros(min(piece, times.size - first), np.int64)
-            self.trace(tensors, Selection(at, slice(first, first + piece)))
+            self._trace(tensors, at, slice(first, first + piece))
         for label, block in tensors.slice.blocks.items():
             self._states[label] += block.start
         self.found.append(Partial(states, times))
 
-    def pick(self, terms: Terms, outputs: Selection, starts: list[Array]) -> Array:
+    def _trace(self, tensors: SliceTensors, outputs: Array, drawn: slice) -> None:
+        """Follow some samples from these elements of the root down the tree."""
+        waiting = {tensors.root: outputs}
+        for made in self._order:
+            terms, outputs = Terms(tensors, made, is_by_label=True), waiting.pop(made)
+            # A summed axis has no stride in the output, so `c` has that of the terms' numbers.
+            strides = dense_strides([axis.extent for axis in terms.geometry.summed])
+            summed = [Axis(*x[:3], n) for x, n in zip(terms.geometry.summed, strides, strict=True)]
+            at = [0 * outputs for _ in terms.factors]
+            _advance(at, terms.geometry.kept, outputs)
+            if summed:
+                _advance(at, summed, numbers := self._pick(terms, summed, outputs, at))
+                for label, axis in zip(terms.labels, summed, strict=True):
+                    self._states[label][drawn] = numbers // axis.c % axis.extent
+            waiting.update(
+                {x: i for x, i in zip(terms.factors, at, strict=True) if x in self._order}
+            )
+
+    def _pick(self, terms: Terms, summed: list[Axis], outputs: Array, starts: list[Array]) -> Array:
+        """Give the number of one term for each output. `starts` are term 0's offsets by factor."""
         # Samples that reach the same output share a row of terms.
-        at = outputs.offsets[order := outputs.offsets.argsort()]
+        at = outputs[order := outputs.argsort()]
         is_first = np.concatenate([[True], at[1:] != at[:-1], [True]])  # and one past the last
         firsts, rows = is_first.nonzero()[0], is_first.cumsum() - 1
         # A piece holds whole labels, unless the first alone is too long.
-        lengths = itertools.accumulate((axis.extent for axis in terms.summed), operator.mul)
-        max_terms = self.executable.piece
+        lengths = itertools.accumulate((axis.extent for axis in summed), operator.mul)
+        max_terms, tensors = self.executable.piece, terms.tensors
         length = max((n for n in lengths if n <= max_terms), default=max_terms)
-        numbers, pieces, height = 0 * at, Pieces(terms, length, CPU), max_terms // length
+        numbers, pieces, height = 0 * at, _Pieces(summed, length), max_terms // length
         for top in range(0, firsts.size - 1, height):
             bounds = firsts[top : top + height + 1]
             batch, samples = order[bounds[:-1]], slice(bounds[0], bounds[-1])
-            sums = terms.tensors.read(terms.made, outputs.offsets[batch, None])
+            sums = tensors.read(terms.made, outputs[batch, None])
             seen = np.zeros(batch.size)
             for first, piece in pieces:
-                shares = self._shares(terms.read(starts, batch, piece), sums)
+                within = (x[batch, None] + y for x, y in zip(starts, piece, strict=False))
+                factors = map(tensors.read, terms.factors, within)
+                shares = self._shares(functools.reduce(tensors.operations.multiply, factors), sums)
                 is_taken, columns = self._take_over(shares, seen, rows[samples] - top)
                 numbers[order[samples][is_taken]] = first + columns
-        for label, axis in zip(terms.labels, terms.summed, strict=True):
-            self._states[label][outputs.payload] = numbers // axis.c % axis.extent
         return numbers
 
     def _shares(self, terms: Any, sums: Any) -> Array:
@@ -183,3 +204,29 @@ class _SampleBacktrace(Backtrace):
         # Rounding must not carry a point into the next row.
         points = np.minimum(edges[rows] + points, np.nextafter(edges[rows + 1], 0))
         return is_taken, (ends.searchsorted(points, "right") - 1) % shares.shape[1]
+
+
+class _Pieces:
+    """Goes through a sum, `length` terms at a time: the first one's number, and their offsets."""
+
+    def __init__(self, summed: list[Axis], length: int) -> None:
+        inner, outer = take(nest_of(summed), length, fill=True)
+        self._within, self._shifts = offsets(inner), offsets(outer).T
+
+    def __iter__(self) -> Iterator[tuple[int, list[Array]]]:
+        first = 0
+        for shifts in self._shifts:
+            repeated = first - int(shifts[-1])  # The last piece of an axis overlaps the one before.
+            yield first, [self._within[i, repeated:] + shifts[i] for i in (0, 1)]
+            first += self._within.shape[1] - repeated
+
+
+def _advance(at: list[Array], axes: Sequence[Axis], in_c: Array) -> None:
+    """Move offsets in a and b along some axes, as far as `in_c` is along them in c."""
+    for axis in reversed(axes):
+        position = in_c // axis.c if axis.c > 1 else in_c
+        if axis is not axes[0]:
+            in_c = in_c - position * axis.c
+        for moving, stride in zip(at, axis[1:], strict=False):
+            if stride:
+                moving += position * stride

@@ -111,6 +111,11 @@ class Executable:
         return sorted(x for x in self.sliced.constants if FIRST_OPERAND_SLOT + x in slots)
 
     @cached_property
+    def traced_parts(self) -> dict[Any, Any]:
+        """Where a backtrace keeps its descriptions of the steps, from one run to the next."""
+        return {}
+
+    @cached_property
     def operand_elements(self) -> int:
         return sum(math.prod(operand.shape) for operand in self.signature.operands)
 

@@ -7,6 +7,7 @@ step on one tensor has no b.
 """
 
 import enum
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -67,17 +68,7 @@ class Geometry(NamedTuple):
     @staticmethod
     def of(kept: Iterable[Axis], summed: Iterable[Axis]) -> "Geometry":
         """Order kept axes as the result has them and summed ones as the larger operand does."""
-        loose = Geometry(tuple(kept), tuple(summed))
-        follow_b = loose.b_elements > loose.a_elements
-
-        def sum_order(axis: Axis) -> tuple[float, int]:
-            lead, other = (axis.b, axis.a) if follow_b else (axis.a, axis.b)
-            return abs(lead) or math.inf, abs(other)
-
-        return Geometry(
-            _merged(sorted(loose.kept, key=lambda axis: axis.c)),
-            _merged(sorted(loose.summed, key=sum_order)),
-        )
+        return _in_order(Geometry(tuple(kept), tuple(summed)))
 
     def swapped(self) -> "Geometry":
         return Geometry(*(tuple(map(Axis.swapped, axes)) for axes in self))
@@ -121,6 +112,20 @@ class Geometry(NamedTuple):
     @property
     def b_elements(self) -> int:
         return math.prod([x.extent for x in self.kept + self.summed if x.b])
+
+
+@functools.lru_cache(1024)  # A large network has few kinds of step.
+def _in_order(loose: Geometry) -> Geometry:
+    follow_b = loose.b_elements > loose.a_elements
+
+    def sum_order(axis: Axis) -> tuple[float, int]:
+        lead, other = (axis.b, axis.a) if follow_b else (axis.a, axis.b)
+        return abs(lead) or math.inf, abs(other)
+
+    return Geometry(
+        _merged(sorted(loose.kept, key=lambda axis: axis.c)),
+        _merged(sorted(loose.summed, key=sum_order)),
+    )
 
 
 def _merged(axes: Iterable[Axis]) -> tuple[Axis, ...]:

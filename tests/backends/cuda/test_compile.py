@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from einweave.backends.cuda import compiler, strided
+from einweave.backends.cuda import backtrace, compiler, strided
 from einweave.backends.cuda.compiler import Variant, compile_kernel
 from einweave.backends.cuda.config import GpuConfig
 from einweave.backends.cuda.families.blas import Cublas
@@ -111,6 +111,12 @@ def test_the_strided_kernels_compile_for_16_bit_floats(dtype):
     arithmetic = arithmetic_of(case := Case("sum-product", "f4"))
     for variant in strided.Variants.of(arithmetic, replace(arithmetic, dtype=np.dtype(dtype))):
         assert_compiles(variant, case, 4, OLDEST_CAPABILITY)
+
+
+@pytest.mark.parametrize("case", [Case("max-plus", "f8"), Case("min-plus", "i2")], ids=str)
+def test_the_backtrace_compiles(case):
+    for variant in backtrace.ALONE, backtrace.TOGETHER:
+        assert_compiles(variant, case, 8, OLDEST_CAPABILITY)
 
 
 def test_the_checksum_compiles():

@@ -1,7 +1,8 @@
 """Tells JAX how to differentiate, transpose and batch the primitives.
 
 JAX gets reverse mode by transposing forward mode. A tangent is therefore a primitive of its own,
-whose transpose is one backward pass for all the gradients, in any semiring that has them.
+whose transpose is one backward pass for all the gradients, in any semiring that has them. So is a
+product with the Hessian, which is its own transpose.
 """
 
 import functools
@@ -32,7 +33,7 @@ def ops_for(request: Request) -> ContractionOps:
     def contract(operands: Arrays) -> Array:
         return contract_p.bind(*match_varying_axes(*operands), request=request)[0]
 
-    return ContractionOps(request.options.semiring, contract, gradients)
+    return ContractionOps(jnp, request.options.semiring, contract, gradients)
 
 
 def _contract_jvp(operands: Arrays, tangents: Arrays, *, request: Request) -> Pair:
@@ -63,15 +64,6 @@ def _tangent_types(*inputs: Any, request: Request, wanted: Positions) -> list[An
     return primitives.result_types(*inputs[: -len(wanted)], request=request)
 
 
-def _tangent_jvp(inputs: Arrays, tangents: Arrays, **parameters: Any) -> Any:
-    nonzero = _nonzero(enumerate(tangents))
-
-    def of_nonzero(changed: ByPosition) -> list[Array]:
-        return _tangent(*(changed.get(i, x) for i, x in enumerate(inputs)), **parameters)
-
-    return jax.jvp(of_nonzero, [{i: inputs[i] for i in nonzero}], [nonzero])
-
-
 def _tangent_transpose(
     cotangents: Arrays, *inputs: Array, request: Request, wanted: Positions
 ) -> list[Any]:
@@ -79,19 +71,81 @@ def _tangent_transpose(
     return [None] * len(operands) + _transposed(request, tangents, operands, cotangents[0], wanted)
 
 
-def _tangent_batch(inputs: Arrays, axes: Axes, **parameters: Any) -> Pair:
-    return jax.vmap(functools.partial(_tangent, **parameters), tuple(axes))(*inputs), [0]
+def _hvp(*inputs: Array, request: Request, given: Positions, wanted: Positions) -> list[Array]:
+    """Give the gradients' tangents, from the operands, the cotangent and the given tangents."""
+    (*operands, seed), tangents = inputs[: -len(given)], inputs[-len(given) :]
+    found = ops_for(request).hvp(operands, seed, dict(zip(given, tangents, strict=True)), wanted)
+    types = _hvp_types(*inputs, request=request, given=given, wanted=wanted)
+    return [
+        found[i] if i in found else internals.zeros_like(x)
+        for i, x in zip(wanted, types, strict=True)
+    ]
+
+
+def _hvp_types(*inputs: Any, given: Positions, **parameters: Any) -> list[Any]:
+    return primitives.gradient_types(*inputs[: -len(given)], **parameters)
+
+
+def _hvp_transpose(
+    cotangents: Arrays, *inputs: Array, request: Request, given: Positions, wanted: Positions
+) -> list[Any]:
+    fixed, tangents = inputs[: -len(given)], inputs[-len(given) :]
+    unknown = {i: x for i, x in zip(given, tangents, strict=True) if is_undefined_primal(x)}
+    nonzero = _nonzero(zip(wanted, cotangents, strict=True))
+    found = _bind_hvp(request, fixed, nonzero, tuple(unknown))
+    own = [_as_cotangent(found[i], unknown[i]) if i in found else None for i in given]
+    return [None] * len(fixed) + own
+
+
+def _bind_hvp(
+    request: Request, inputs: Arrays, tangents: ByPosition, wanted: Positions
+) -> ByPosition:
+    if not (tangents and wanted):
+        return {}
+    transforms.require_smooth(request.options.semiring)
+    # A plan would not take wider ones.
+    cast = [_as_cotangent(x, inputs[i]) for i, x in tangents.items()]
+    parameters = {"request": request, "given": tuple(tangents), "wanted": wanted}
+    found = hvp_p.bind(*match_varying_axes(*inputs, *cast), **parameters)
+    return dict(zip(wanted, found, strict=True))
+
+
+def _composite_jvp(function: internals.Rule, inputs: Arrays, tangents: Arrays, **fixed: Any) -> Any:
+    nonzero = _nonzero(enumerate(tangents))
+
+    def of_nonzero(changed: ByPosition) -> list[Array]:
+        return function(*(changed.get(i, x) for i, x in enumerate(inputs)), **fixed)  # type: ignore[no-any-return]
+
+    return jax.jvp(of_nonzero, [{i: inputs[i] for i in nonzero}], [nonzero])
+
+
+def _composite_batch(function: internals.Rule, inputs: Arrays, axes: Axes, **fixed: Any) -> Pair:
+    found = jax.vmap(functools.partial(function, **fixed), tuple(axes))(*inputs)
+    return found, [0] * len(found)
+
+
+def _define_linear(name: str, function: internals.Rule, types: Any, transpose: Any) -> Any:
+    """Define a function of other primitives, which is linear though JAX cannot see that it is."""
+    primitive = primitives.define(name, function, types)
+    batch, jvp = (functools.partial(rule, function) for rule in (_composite_batch, _composite_jvp))
+    internals.register_rules(primitive, batch, (jvp, transpose))
+    return primitive
 
 
 def _gradients_jvp(
     inputs: Arrays, tangents: Arrays, *, request: Request, wanted: Positions
 ) -> Pair:
     (*operands, cotangent), nonzero = inputs, _nonzero(enumerate(tangents))
-    seed = nonzero.pop(len(operands), None)
-    changes = ops_for(request).hvp(operands, cotangent, nonzero, wanted, seed)
-    types = primitives.gradient_types(*inputs, request=request, wanted=wanted)
-    return ops_for(request).gradients(operands, cotangent, wanted), [
-        changes[i] if i in changes else zero_tangent(x) for i, x in zip(wanted, types, strict=True)
+    ops, seed = ops_for(request), nonzero.pop(len(operands), None)
+    found, changes = (
+        ops.gradients(operands, cotangent, wanted),
+        _bind_hvp(request, inputs, nonzero, wanted),
+    )
+    if seed is not None:
+        parts = zip(wanted, ops.hvp(operands, cotangent, {}, wanted, seed).values(), strict=True)
+        changes = {i: x + changes[i] if changes else x for i, x in parts}
+    return found, [
+        changes[i] if changes else zero_tangent(x) for i, x in zip(wanted, found, strict=True)
     ]
 
 
@@ -103,7 +157,8 @@ def _gradients_transpose(
     unknown = [i for i, x in enumerate(inputs[:-1]) if is_undefined_primal(x)]
     found = dict(ops_for(request).hvp(operands, seed, nonzero, unknown))
     if nonzero and is_undefined_primal(inputs[-1]):
-        found[len(operands)] = ops_for(request).jvp(operands, nonzero)
+        given = [*operands, *nonzero.values()]
+        (found[len(operands)],) = tangent_p.bind(*given, request=request, wanted=tuple(nonzero))
     return [_as_cotangent(found[i], x) if i in found else None for i, x in enumerate(inputs)]
 
 
@@ -150,9 +205,9 @@ def _exponents_batch(operands: Arrays, axes: Axes, *, request: Request) -> Pair:
     return jax.lax.map(lambda each: exponents_p.bind(*each, request=request), operands), [0]
 
 
-tangent_p = primitives.define("tangent", _tangent, _tangent_types)
+tangent_p = _define_linear("tangent", _tangent, _tangent_types, _tangent_transpose)
+hvp_p = _define_linear("hvp", _hvp, _hvp_types, _hvp_transpose)
 
 internals.register_rules(contract_p, _contract_batch, (_contract_jvp, _contract_transpose))
-internals.register_rules(tangent_p, _tangent_batch, (_tangent_jvp, _tangent_transpose))
 internals.register_rules(gradients_p, _gradients_batch, (_gradients_jvp, _gradients_transpose))
 internals.register_rules(exponents_p, _exponents_batch, None)

@@ -70,8 +70,8 @@ class _SavedCall(NamedTuple):
     types: Sequence[tuple[Any, Any]]  # the shape and dtype of each result
 
     @property
-    def is_linear(self) -> bool:
-        return transforms.is_linear(self.request.options.semiring)
+    def is_smooth(self) -> bool:
+        return transforms.is_smooth(self.request.options.semiring)
 
     @property
     def ops(self) -> ContractionOps:
@@ -79,7 +79,7 @@ class _SavedCall(NamedTuple):
             functools.partial(function, self.request, batched=self.batched)
             for function in (contract, gradients)
         )
-        return ContractionOps(self.request.options.semiring, *bound)
+        return ContractionOps(torch, self.request.options.semiring, *bound)
 
     def refused(self, sources: MaybeTensors, types: Iterable[tuple[Any, Any]]) -> Tensors:
         """Give derivatives that raise the semiring's error when they are computed.
@@ -108,7 +108,7 @@ class _ContractNode(AutogradNode):
         call, operands, ((_, dtype),) = context.call, saved[:-1], context.call.types
         if not (dtype.is_floating_point or dtype.is_complex):
             return None, None
-        if not call.is_linear:
+        if not call.is_smooth:
             return *call.refused([*operands, *tangents], call.types), None
         return call.ops.jvp(operands, _as_tangents(tangents, operands)), None
 
@@ -123,7 +123,7 @@ class _GradientsNode(AutogradNode):
         nonzero = {call.wanted[i]: x.conj() for i, x in enumerate(cotangents) if x is not None}
         if not nonzero:
             return [None] * len(inputs)
-        if not call.is_linear:
+        if not call.is_smooth:
             return call.refused([*inputs, *cotangents], _types(inputs))
         found = dict(call.ops.hvp(operands, seed, nonzero, positions_of(is_needed[:-1])))
         if is_needed[-1]:
@@ -134,7 +134,7 @@ class _GradientsNode(AutogradNode):
     def jvp_rule(context: Any, inputs: Tensors, *tangents: Tensor | None) -> MaybeTensors:
         call: _SavedCall = context.call
         *operands, seed = inputs
-        if not call.is_linear:
+        if not call.is_smooth:
             return call.refused([*inputs, *tangents], call.types)
         nonzero = _as_tangents(tangents, inputs)
         seed_tangent = nonzero.pop(len(operands), None)

@@ -129,9 +129,9 @@ def _define(name: str, returns: str, run: Kernel, node: type[AutogradNode]) -> A
         results = operator(matrix.movedim(axes[0], 0), for_derivatives)
         return results, (0,) * len(results)
 
-    def differentiate(run: Kernel, matrix: Tensor, for_derivatives: bool) -> Any:
+    def differentiate(run: Kernel, called: Any, matrix: Tensor, for_derivatives: bool) -> Any:
         for_derivatives = for_derivatives or needs_gradients([matrix]) or has_tangent(matrix)
-        *factors, extra = run(matrix, for_derivatives)
+        *factors, extra = run(called, matrix, for_derivatives)
         return *node.attach([matrix], factors, [*factors, extra]), extra
 
     schema = f"{name}(Tensor matrix, bool for_derivatives) -> {returns}"

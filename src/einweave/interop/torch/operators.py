@@ -119,7 +119,7 @@ def take_tape(handle: Tensor | None) -> Tape | None:
 
 
 def _run_refuse(_: Tensor, name: str) -> None:
-    transforms.require_linear(request_named(name).options.semiring)
+    transforms.require_smooth(request_named(name).options.semiring)
 
 
 def _as_traced(result: Tensor, name: str) -> Tensor:
