@@ -11,7 +11,7 @@ from einweave._support.cache import BoundedCache
 from einweave._support.files import FilePath
 from einweave._support.forks import cached_property
 from einweave.api.dispatch import dispatch
-from einweave.api.report import Cost, describe
+from einweave.api.report import Cost, cost_of, describe
 from einweave.api.saved import load_plan, save_plan
 from einweave.backends.arrays import Descriptor
 from einweave.backends.device import Device
@@ -193,14 +193,9 @@ class Plan:
     @cached_property
     def cost(self) -> Cost:
         """What a run takes, on operands like those that were planned for."""
-        steps, executable = self._plan.step_costs, self._executable()
-        return Cost(
-            sum(step.multiply_adds for step in steps),
-            max(step.elements_made for step in steps),
-            sum(step.elements_moved for step in steps),
-            executable.workspace.peak_bytes if executable else 0,
-            executable.seconds if executable else 0.0,
-        )
+        if not (executable := self._executable()):
+            return cost_of(self._plan, 0, 0.0)
+        return cost_of(self._plan, executable.workspace.peak_bytes, executable.seconds)
 
     def __call__(
         self, *operands: Any, out: Array | None = None, return_exponent: bool = False

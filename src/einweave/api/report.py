@@ -39,6 +39,11 @@ class Cost:
         )
 
 
+def cost_of(plan: ContractionPlan, peak_bytes: int, seconds: float) -> Cost:
+    multiply_adds, made, moved, _ = zip(*plan.step_costs, strict=True)
+    return Cost(sum(multiply_adds), max(made), sum(moved), peak_bytes, seconds)
+
+
 def describe(plan: ContractionPlan, cost: Cost) -> str:
     """Write a summary, and the costliest steps in the order in which they run."""
     steps, spec = plan.step_costs, plan.spec

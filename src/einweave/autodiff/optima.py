@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from einweave._support.arrays import cuts
+from einweave._support.collector import collector_paused
 from einweave._support.forks import cached_property
 from einweave.autodiff import backtrace
 from einweave.autodiff.argmax import ArgmaxTables
@@ -28,6 +29,7 @@ MIN_STEPS = 8  # A piece is at least this many steps of each of a batch of outpu
 WORDS_PER_ELEMENT = 4  # of a subtree's description, for each element of a piece
 # A tensor's selection is merged if it has this many times the tensor's elements, and enough below.
 MIN_REPEATS, MIN_MERGED_STEPS = 4, 1 << 14
+MAX_IN_TURN = 1 << 12  # More weights are added in pairs, which rounds less.
 
 
 class Selection(NamedTuple):
@@ -82,6 +84,7 @@ class OptimumBacktrace(Backtrace):
             first = batch.stop
         del self._tables  # They hold all the spare memory.
 
+    @collector_paused()
     def _trace(self, tensors: SliceTensors, outputs: Selection) -> None:
         waiting = [(tensors.root, outputs)]
         while waiting:  # The smallest subtree goes first, which keeps few selections waiting.
@@ -91,8 +94,11 @@ class OptimumBacktrace(Backtrace):
                 part = self.executable.traced_parts[key] = self._part(tensors, root, 1 << key[1])
             reached = []
             for tensor, selection in self._follow(tensors, part, at, weights):
-                if tensor in self._gradients:
-                    reached.append((self._gradients[tensor], _merged(*selection)))
+                if (gradient := self._gradients.get(tensor)) is not None:
+                    if self._may_add_in_turn(tensor, gradient, at):
+                        np.add.at(gradient.reshape(-1), *selection)
+                    else:
+                        reached.append((gradient, _merged(*selection)))
                 elif self._repeats(tensor, at.size):
                     waiting.append((tensor, _merged(*selection)))
                 else:
@@ -142,6 +148,13 @@ class OptimumBacktrace(Backtrace):
         ends.sort(key=lambda end: -self._lineage.leaves[numbered[end]])
         longest = max(geometry.terms for geometry in {step.geometry for step in steps})
         return _Part(Subtree(steps, np.array(words, np.int64)), numbered, ends, longest)
+
+    def _may_add_in_turn(self, operand: int, gradient: Array, at: Array) -> bool:
+        """Whether it is on the host, and few enough outputs can meet in one of its elements."""
+        if not (type(gradient) is type(at) is np.ndarray and gradient.flags.c_contiguous):
+            return False
+        network = self.executable.spec.network
+        return network.elements({*network.output} - {*network.inputs[operand]}) <= MAX_IN_TURN
 
     def _repeats(self, tensor: int, outputs: int) -> bool:
         is_small = MIN_REPEATS * self.executable.sliced.elements[tensor] <= outputs

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from einweave._support.collector import collector_paused
 from einweave._support.forks import cached_property
 from einweave.backends.cpu.parallel_slices import count_parallel_slices
 from einweave.backends.cpu.rates import predicted_rates
@@ -132,15 +133,19 @@ class Executable:
     @cached_property
     def seconds(self) -> float:
         """The predicted time of a run."""
-        arithmetic, copies = self.signature.encoding.arithmetic, 0.0
-        if self.signature.source_device != self.device:
-            copies = transfer.seconds_for(self.sliced.elements_copied() * arithmetic.element_bytes)
-        rates, has_backward = self.device.rates(arithmetic), self.signature.backward is not None
-        return self.sliced.run_seconds(
-            rates, has_backward=has_backward, copies=copies, overlaps=bool(self.sliced.blocks)
-        )
+        return predicted_seconds(self.sliced, self.signature, self.device)
 
 
+def predicted_seconds(sliced: SlicedTree, signature: Signature, device: Device) -> float:
+    arithmetic, copies = signature.encoding.arithmetic, 0.0
+    if signature.source_device != device:
+        copies = transfer.seconds_for(sliced.elements_copied() * arithmetic.element_bytes)
+    rates, has_backward = device.rates(arithmetic), signature.backward is not None
+    overlaps = bool(sliced.blocks)
+    return sliced.run_seconds(rates, has_backward=has_backward, copies=copies, overlaps=overlaps)
+
+
+@collector_paused()
 def build_executable(
     spec: Specification,
     sliced: SlicedTree,

@@ -1,11 +1,13 @@
 """Decides whether kernels can use a caller's array where it lies, and cuts it into blocks."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from einweave._support.collector import collector_paused
 from einweave.backends.arrays import Descriptor
 from einweave.network import Label
 from einweave.planner.specification import Signature, Specification
@@ -45,16 +47,26 @@ class OperandView(NamedTuple):
 _COMPONENTS = object()
 
 
+@collector_paused()
 def views_for(spec: Specification, signature: Signature) -> tuple[OperandView, ...]:
     """Give each slot's view: the result, the operands, and any cotangent and gradients."""
     operands, result, encoding, source_device, _, backward = signature
     network, is_remote = spec.network, source_device != spec.device
+    dense = functools.cache(Descriptor.dense)
     if backward and backward.derivative is Derivative.CHOICE:
         # A backtrace names elements by their offsets, so all that it sees must be dense.
-        operands, is_remote = tuple(Descriptor.dense(x.shape, x.dtype) for x in operands), True
+        operands, is_remote = tuple(dense(x.shape, x.dtype) for x in operands), True
+
+    @functools.cache  # A large network has few kinds of operand, if their labels are numbered.
+    def numbered(descriptor: Descriptor, is_copied: bool, *terms: tuple[int, ...]) -> OperandView:
+        return _operand_view(descriptor, terms[0], terms[1], encoding, is_copied)
 
     def view(i: int, descriptor: Descriptor, is_copied: bool) -> OperandView:
-        return _operand_view(descriptor, spec.terms[i], network.inputs[i], encoding, is_copied)
+        term, name = spec.terms[i], spec.terms[i].__getitem__
+        numbers = tuple(map(term.index, term)), tuple(map(term.index, network.inputs[i]))
+        (strides, is_buffered), labels, *rest = numbered(descriptor, is_copied, *numbers)
+        access = Access(dict(zip(map(name, strides), strides.values(), strict=True)), is_buffered)  # type: ignore[arg-type]
+        return OperandView(access, tuple(map(name, labels)), *rest)  # type: ignore[arg-type]
 
     views = [_result_view(result, network.output, encoding, is_remote)]
     views += (view(i, operand, is_remote) for i, operand in enumerate(operands))
@@ -62,7 +74,7 @@ def views_for(spec: Specification, signature: Signature) -> tuple[OperandView, .
         views.append(_result_view(result, network.output, encoding, True))
         is_copied = is_remote or backward.derivative is not Derivative.LINEAR
         for i in backward.wanted:
-            gradient = Descriptor.dense(operands[i].shape, encoding.value_dtype)
+            gradient = dense(operands[i].shape, encoding.value_dtype)
             views.append(view(i, gradient, is_copied))
     return tuple(views)
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from einweave._support.collector import collector_paused
 from einweave._support.forks import cached_property
 from einweave.network import Equation
 from einweave.semiring import Array
@@ -34,6 +35,7 @@ class Model:
     scores: Array  # the tables, end to end
 
     @staticmethod
+    @collector_paused()
     def of(extents: Sequence[int], factors: Iterable[Factor], dtype: Any = np.float64) -> "Model":
         factors = [_without_fixed(factor, extents) for factor in factors]
         scored = {variable for scope, _ in factors for variable in scope}
@@ -43,10 +45,11 @@ class Model:
             if extent > 1 and variable not in scored
         )
         factors = _absorbed([*factors, Factor((), np.zeros((), dtype))])
-        if any((scores == FORBIDDEN).all() for _, scores in factors):
-            return Model([1] * len(extents), [()], np.array([FORBIDDEN], dtype))
         scores = np.concatenate([scores.ravel() for _, scores in factors], dtype=dtype)
-        return Model(extents, [scope for scope, _ in factors], scores)
+        model = Model(extents, [scope for scope, _ in factors], scores)
+        if np.logical_or.reduceat(model.is_allowed, model.starts[:-1]).all():
+            return model
+        return Model([1] * len(extents), [()], np.array([FORBIDDEN], dtype))
 
     @cached_property
     def equation(self) -> Equation:
@@ -68,19 +71,31 @@ class Model:
             owned_axes.setdefault(table, []).append(axis)
         return owned_axes
 
+    @cached_property
+    def starts(self) -> list[int]:
+        """Where each table starts in `scores`, and where the last ends."""
+        return [*itertools.accumulate(map(math.prod, self._shapes), initial=0)]
+
+    @cached_property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        return [tuple(map(self.extents.__getitem__, scope)) for scope in self.scopes]
+
     def tables(self, entries: Array) -> list[Array]:
         """Cut an array that is laid out like `scores` into operands. It may have further axes."""
-        tables, start = [], 0
-        for scope in self.scopes:
-            shape = [self.extents[variable] for variable in scope]
-            stop = start + math.prod(shape)
-            tables.append(entries[start:stop].reshape((*shape, *entries.shape[1:])))
-            start = stop
-        return tables
+        bounds, further = itertools.pairwise(self.starts), entries.shape[1:]
+        return [
+            entries[start:stop].reshape(shape + further)
+            for shape, (start, stop) in zip(self._shapes, bounds, strict=True)
+        ]
 
     def score(self, states: Sequence[int]) -> Any:
-        tables = zip(self.scopes, self.tables(self.scores), strict=True)
-        return sum(table[tuple(states[variable] for variable in scope)] for scope, table in tables)
+        entries = []
+        for scope, start in zip(self.scopes, self.starts, strict=False):
+            entry = 0
+            for variable in scope:
+                entry = entry * self.extents[variable] + states[variable]
+            entries.append(start + entry)
+        return sum(self.scores[entries])
 
 
 def _without_fixed(factor: Factor, extents: Sequence[int]) -> Factor:

@@ -10,17 +10,19 @@ from collections.abc import Iterator
 from typing import Any, TypedDict
 
 from einweave._support.files import FilePath
-from einweave.api.plan import Plan, plan
-from einweave.api.report import Cost
+from einweave.api.plan import Plan, plan, runner_of
+from einweave.api.report import Cost, cost_of
 from einweave.backends.device import CPU, named_device
 from einweave.cluster.executor import executor_for
 from einweave.cluster.workers import Client
 from einweave.errors import ArgumentTypeError
 from einweave.network import Equation
+from einweave.planner.executable import predicted_seconds
 from einweave.planner.memory import stated_limit
 from einweave.planner.options import MemoryLimit
 from einweave.problems.answers import Answer, Seconds
 from einweave.runtime.progress import ENDLESS_SECONDS
+from einweave.search import Tree, to_path
 from einweave.search.budget import HOPELESS_RUN_SECONDS
 from einweave.semiring import Array
 
@@ -57,14 +59,14 @@ class Solver:
         if options.get("run_limit") is None:
             seconds = PREPARED_SECONDS if executor.exports_chunks else HOPELESS_RUN_SECONDS
             self._options["run_limit"] = seconds
-        self._orders: dict[Equation, dict[str, Any]] = {}
+        self._orders: dict[Equation, tuple[Tree, str]] = {}
         self._latest: tuple[object, Plan] | None = None
-        self._costliest: tuple[Cost, str] | None = None
+        self._costliest: tuple[float, int, Cost, str] | None = None
         self._seconds = {"plan": 0.0, "run": 0.0}
 
     @property
     def statistics(self) -> Answer:
-        cost, device = self._costliest or (Cost(0, 0, 0, 0, 0.0), str(CPU))
+        *_, cost, device = self._costliest or (0, 0, Cost(0, 0, 0, 0, 0.0), str(CPU))
         return Answer(cost=cost, seconds=Seconds(**self._seconds), device=device)
 
     @property
@@ -84,20 +86,23 @@ class Solver:
         planned = self._plan(equation, operands, semiring)
         with self._timing("run"):
             yield planned
+        runner, spec = runner_of(planned), runner_of(planned).spec
+        seconds = predicted_seconds(runner.plan.sliced, spec.signature, spec.device)
+        if not self._costliest or (seconds, runner.peak_bytes) > self._costliest[:2]:
+            cost = cost_of(runner.plan, runner.peak_bytes, seconds)
+            self._costliest = seconds, runner.peak_bytes, cost, planned.device
 
     def _plan(self, equation: Equation, operands: list[Array], semiring: Any) -> Plan:
         key = equation, semiring, [(x.shape, x.dtype) for x in operands]
         if self._latest and self._latest[0] == key:
             return self._latest[1]
-        options: dict[str, Any] = {**self._options, **self._orders.get(equation, {})}
+        options: dict[str, Any] = {**self._options}
+        if known := self._orders.get(equation):
+            options |= {"optimize": to_path(known[0]), "device": known[1]}
         with self._timing("plan"):
             planned = plan(equation, *operands, semiring=semiring, **options)
-        with self._timing("run"):  # The cost takes a schedule, which the run then has.
-            cost = planned.cost
-        self._orders[equation] = {"optimize": planned.path, "device": planned.device}
+        self._orders[equation] = runner_of(planned).plan.sliced.tree, planned.device
         self._latest = key, planned
-        if not self._costliest or cost.seconds > self._costliest[0].seconds:
-            self._costliest = cost, planned.device
         return planned
 
     @contextlib.contextmanager

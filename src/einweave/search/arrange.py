@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import product
 
+from einweave._support.collector import collector_paused
 from einweave.network import Network
 from einweave.search.cost import Rates
 from einweave.search.forest import Pairs
@@ -16,6 +17,7 @@ from einweave.search.objective import Objective, sizes_of
 Steps = tuple[tuple[int, ...], ...]
 
 
+@collector_paused()
 def arrange(network: Network, pairs: Pairs, objective: Objective) -> Steps:
     operands = len(network.inputs)
     if not pairs:

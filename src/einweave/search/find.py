@@ -159,7 +159,7 @@ def find_sliced_tree(
     copied = max((search.network.elements(terms[i]) for i in memory.buffered), default=0)
     io_share = float(copied > NEGLIGIBLE_SHARE * memory.elements)
     first = search.order(fixed, SHARE_FOR_ONE_STEP * memory.elements, io_share)
-    vet(replace(first, blocks={}))
+    vet(replace(first, blocks={}) if first.blocks else first)
     if not first.blocks and sum(first.elements) <= memory.elements:
         return first
     best = choose_blocks(first, fixed, memory, search.objective)

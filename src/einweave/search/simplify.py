@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from einweave._support.collector import collector_paused
 from einweave.network import Network
 from einweave.search.forest import Forest, Pairs
 from einweave.search.greedy import greedy_pairs, partners
@@ -19,6 +20,7 @@ MAX_CLIQUE = 4
 SHARE_FOR_CONSTANTS = 0.5  # What is made of constants stays in memory beside every run.
 
 
+@collector_paused()
 def simplify(network: Network) -> Forest:
     """Take the trivial steps that make no tensor larger, or that only gather a clique.
 

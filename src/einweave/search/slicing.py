@@ -5,6 +5,7 @@ on: it is made again only when that loop or one outside it moves on, and is *hel
 calls of a plan are one more loop, outside the rest, on which constants do not depend.
 """
 
+import functools
 import math
 import sys
 from collections.abc import Iterable, Mapping
@@ -134,8 +135,9 @@ class SlicedTree:
         loads = (self.elements[i] * self.runs[self.levels[i]] for i in range(len(network.inputs)))
         return sum(loads) + network.elements(self.tree.labels[-1])
 
-    def step_costs(self, rates: Rates, has_backward: bool = False) -> list[StepCost]:
-        """Cost each step: its counts in all the slices, and its seconds in those where it runs."""
+    @cached_property
+    def _totals(self) -> list[tuple[int, int]]:
+        """Each step's multiply-adds and elements moved, in all the slices."""
         tree, network, slices = self.tree, self.tree.network, self.slices
         counts = dict(zip(self.blocks, self.counts, strict=True))
 
@@ -143,18 +145,25 @@ class SlicedTree:
             shares = math.prod(counts[x] for x in labels if x in counts) if counts else 1
             return network.elements(labels) * (slices // shares)
 
-        moved_by = list(map(over_slices, tree.labels)) if counts else self.elements
+        moved = list(map(over_slices, tree.labels)) if counts else self.elements
+        return [
+            (over_slices(tree.step_labels(index)), moved[made] + sum(map(moved.__getitem__, step)))
+            for index, (made, step) in enumerate(enumerate(tree.steps, len(network.inputs)))
+        ]
+
+    def step_costs(self, rates: Rates, has_backward: bool = False) -> list[StepCost]:
+        """Cost each step: its counts in all the slices, and its seconds in those where it runs."""
+        slices, operands = self.slices, len(self.tree.network.inputs)
         repeats = [step_repeats(times_due, slices, has_backward) for times_due in self.runs]
-        longest = sys.float_info.max / len(tree.steps)  # so that their sum is finite
-        costs = []
-        for index, step in enumerate(tree.steps):
-            made = len(network.inputs) + index
-            multiply_adds = over_slices(tree.step_labels(index))
-            moved = moved_by[made] + sum(map(moved_by.__getitem__, step))
+        longest = sys.float_info.max / len(self.tree.steps)  # so that their sum is finite
+
+        @functools.cache  # A large network has few kinds of step.
+        def cost(totals: tuple[int, int], elements: int, level: int) -> StepCost:
+            multiply_adds, moved = totals
             once = rates.seconds(multiply_adds // slices, moved // slices)
-            seconds = min(once * repeats[self.levels[made]], longest)
-            costs.append(StepCost(multiply_adds, self.elements[made], moved, seconds))
-        return costs
+            return StepCost(multiply_adds, elements, moved, min(once * repeats[level], longest))
+
+        return list(map(cost, self._totals, self.elements[operands:], self.levels[operands:]))
 
     def run_seconds(
         self, rates: Rates, *, has_backward: bool = False, copies: float = 0, overlaps: bool = False

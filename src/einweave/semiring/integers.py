@@ -17,6 +17,7 @@ from einweave.errors import ArgumentTypeError, IntegerOverflowError
 from einweave.semiring.definition import Array, Encoding, Values
 
 INT64 = np.dtype(np.int64)
+FEW_ELEMENTS = 64  # Python looks through these sooner than NumPy could begin.
 GPU_SURVEY = 1 << 30  # elements. CuPy's quick reductions count them in 32 bits.
 
 
@@ -46,6 +47,9 @@ class Infinity:
                 " convert it to integers first, or leave dtype out"
             )
         infinity, largest, is_finite = self.spelling(operand.dtype), 0, True
+        if operand.size <= FEW_ELEMENTS:
+            values = operand.ravel().tolist()
+            return max([0, *(abs(x) for x in values if x != infinity)]), infinity not in values
         for part in _surveyed_pieces(operand, most_elements):
             extremes = part.min(), part.max()  # Both are queued before a GPU is waited for.
             found = [*map(int, extremes)]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from einweave._support import float_flags, host
+from einweave._support.collector import collector_paused
 from einweave._support.forks import cached_property
 from einweave.backends.cpu import workspace
 from einweave.backends.cpu.codegen.sequence import RECORD_WORDS
@@ -71,6 +72,7 @@ class CpuProgram:
         return _CpuRun(self, kept)
 
     @cached_property
+    @collector_paused()
     def launches(self) -> dict[int, tuple[CpuLauncher, tuple[Address, ...]]]:
         """What launches each stage, and the addresses to give it."""
         target, launches = self.config.target, {}

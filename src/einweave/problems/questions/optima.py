@@ -36,16 +36,16 @@ def best_assignment(solver: Solver, model: Model) -> list[int]:
         gradients = planned.gradient(*tables, wrt=model.owned_axes)
     states = [0] * len(model.extents)
     for table, gradient in zip(model.owned_axes, gradients, strict=True):
-        entry = np.unravel_index(gradient.argmax(), gradient.shape)
-        for variable, state in zip(model.scopes[table], entry, strict=True):
-            states[variable] = int(state)
+        entry = int(gradient.argmax())
+        for variable in reversed(model.scopes[table]):
+            entry, states[variable] = divmod(entry, model.extents[variable])
     return states
 
 
 def score_bound(model: Model) -> int:
     """Bound the magnitude of any sum of a model's integer scores."""
     magnitudes = abs(np.where(model.is_allowed, model.scores, 0))
-    return sum(table.max() for table in model.tables(magnitudes))
+    return sum(np.maximum.reduceat(magnitudes, model.starts[:-1]).tolist())
 
 
 def as_integers(model: Model, dtype: np.dtype[Any]) -> Array:
