@@ -116,3 +116,17 @@ def test_sparse_arrays_are_refused_by_name(jax):
         ]:
             with pytest.raises(ew.EinweaveError, match=f"a sparse array, {kind.__name__};"):
                 call(kind.fromdense(a))
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+@pytest.mark.parametrize("semiring", ["sum-product", "max-plus"])
+def test_a_short_call_on_the_cpu_needs_no_program(jax, semiring, monkeypatch):
+    from einweave.interop.jax import library
+
+    monkeypatch.setattr(library, "ops_for", lambda _: pytest.fail("it was a primitive"))
+    values = np.arange(35, dtype="f4").reshape(5, 7)
+    want = values @ values.T if semiring == "sum-product" else (values[:, None] + values).max(2)
+    for x in jax.numpy.asarray(values), jax.device_put(values, jax.devices("cpu")[0]):
+        got = ew.einsum("ij,kj", x, x, semiring=semiring)
+        assert (type(got), got.dtype, got.committed) == (type(x), x.dtype, x.committed)
+        np.testing.assert_array_equal(got, want)

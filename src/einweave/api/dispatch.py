@@ -55,7 +55,7 @@ def dispatch(
             return result
     views = library.host_views(operands) if may_be_fast else ()
     if views and (result := _on_host(cache, call, views)) is not None:
-        return library.from_host_result(result)
+        return library.from_host_result(result, operands)
     request = request_for(call) if request is None else request
     result = library.contract(request, operands, out)
     if traits and (run := library.cached_launch(request, operands)):

@@ -80,7 +80,7 @@ class Library:
         """View the operands for NumPy's fast path, or give none if the library must see a call."""
         return ()
 
-    def from_host_result(self, result: Array) -> Array:
+    def from_host_result(self, result: Array, operands: Sequence[Any]) -> Array:
         return self._deliver(result, CPU)
 
     def contract(self, request: Request, operands: Sequence[Any], out: Array | None) -> Array:

@@ -1,5 +1,6 @@
 """Contractions by numbered axes: NumPy's `matmul`, `tensordot` and `transpose`, and `ncon`."""
 
+import functools
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,12 +14,14 @@ from einweave.api.notation.arrays import as_operand, as_result
 from einweave.api.notation.operands import check_extents, contracted, is_iterable, labelled_shape
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
 from einweave.interop import as_array
-from einweave.network import Equation
+from einweave.network import Equation, Shape
 from einweave.planner.options import MemoryLimit
 from einweave.search.paths import path_of
 from einweave.semiring import Array, Semiring
 
 Legs = tuple[int, ...]
+
+MAX_EQUATIONS = 256  # that are remembered
 
 
 class AxisError(ArgumentError, np.exceptions.AxisError):
@@ -85,18 +88,15 @@ def tensordot(
     """
     a, b = as_operand(a, "a"), as_operand(b, "b")
     left, right = labelled_shape("a", a, semiring), labelled_shape("b", b, semiring)
-    partners = _partners(axes, len(left), len(right))
-    for in_b, in_a in partners.items():
+    equation, partners = _tensordot_equation(
+        *_summed_axes(axes, left, right), len(left), len(right)
+    )
+    for in_a, in_b in partners:
         if left[in_a] != right[in_b]:
             raise ShapeError(
                 f"axis {in_a} of a (shape {left}) has extent {left[in_a]} but its partner, axis"
                 f" {in_b} of b (shape {right}), has {right[in_b]}"
             )
-    rank, summed = len(left), partners.values()
-    a_labels = tuple(range(rank))
-    b_labels = tuple([partners.get(axis, rank + axis) for axis in range(len(right))])
-    output = tuple([label for label in a_labels + b_labels if label not in summed])
-    equation = Equation((a_labels, b_labels), output)
     result = einsum(equation, a, b, semiring=semiring, device=device, memory_limit=memory_limit)
     return as_result(result)
 
@@ -120,7 +120,9 @@ def transpose(
     """
     a = as_array(a, "a")
     rank = len(labelled_shape("a", a, semiring))
-    order = tuple(reversed(range(rank))) if axes is None else _axes_of("a", rank, axes)
+    order = (
+        tuple(reversed(range(rank))) if axes is None else _axes_of("a", rank, _as_integers(axes))
+    )
     if len(order) != rank:
         raise ShapeError(f"axes is {order} but a has {counted(rank, 'axis')}; name each one once")
     labels = tuple(range(len(a.shape)))
@@ -158,27 +160,39 @@ def ncon(
     return contracted(operands, inputs, output, optimize=path, **options)
 
 
-def _partners(axes: Any, a_rank: int, b_rank: int) -> dict[int, int]:
-    """Map each summed axis of b to its partner in a."""
+def _summed_axes(axes: Any, left: Shape, right: Shape) -> tuple[Legs, Legs]:
     if not is_iterable(axes):
         count = _as_integer(axes)
-        if not 0 <= count <= min(a_rank, b_rank):
+        if not 0 <= count <= min(len(left), len(right)):
             raise AxisError(
-                f"axes is {count}, but a has {counted(a_rank, 'axis')} and b has {b_rank}"
+                f"axes is {count}, but a has {counted(len(left), 'axis')} and b has {len(right)}"
             )
-        return {axis: a_rank - count + axis for axis in range(count)}
+        return tuple(range(-count, 0)), tuple(range(count))
     if len(axes := tuple(axes)) != 2:
         raise ArgumentError(f"axes is {axes}; pass a number, or the axes of a and the axes of b")
-    in_a, in_b = _axes_of("a", a_rank, axes[0]), _axes_of("b", b_rank, axes[1])
+    return _as_integers(axes[0]), _as_integers(axes[1])
+
+
+@functools.lru_cache(MAX_EQUATIONS)
+def _tensordot_equation(
+    in_a: Legs, in_b: Legs, a_rank: int, b_rank: int
+) -> tuple[Equation, list[tuple[int, int]]]:
+    """Give the equation, and each summed axis of a with its partner in b."""
+    in_a, in_b = _axes_of("a", a_rank, in_a), _axes_of("b", b_rank, in_b)
     if len(in_a) != len(in_b):
         raise ShapeError(f"axes names {len(in_a)} of a but {len(in_b)} of b; each needs a partner")
-    return dict(zip(in_b, in_a, strict=True))
+    a_labels, partners = tuple(range(a_rank)), dict(zip(in_b, in_a, strict=True))
+    b_labels = tuple(partners.get(axis, a_rank + axis) for axis in range(b_rank))
+    output = tuple(label for label in a_labels + b_labels if label not in in_a)
+    return Equation((a_labels, b_labels), output), [*zip(in_a, in_b, strict=True)]
 
 
-def _axes_of(name: str, rank: int, axes: Any) -> tuple[int, ...]:
-    """Check one axis or several, and count them from the start."""
-    given: Iterable[Any] = axes if is_iterable(axes) else [axes]
-    numbers = tuple(map(_as_integer, given))
+def _as_integers(axes: Any) -> Legs:
+    return tuple(map(_as_integer, axes if is_iterable(axes) else [axes]))
+
+
+def _axes_of(name: str, rank: int, numbers: Legs) -> Legs:
+    """Check some axes, and count them from the start."""
     distinct: dict[int, None] = {}
     for axis in numbers:
         if not -rank <= axis < rank:

@@ -25,6 +25,18 @@ from einweave.semiring import Array
 
 
 class Jax(Library):
+    def host_views(self, operands: Sequence[Any]) -> Sequence[Array]:
+        """View plain arrays on one CPU device. For a primitive, XLA would compile each shape."""
+        if any(isinstance(x, Tracer) or not isinstance(x, jax.Array) for x in operands):
+            return ()
+        (sharding, _, is_weak), *others = {(x.sharding, x.dtype, x.weak_type) for x in operands}
+        is_plain = type(sharding) is jax.sharding.SingleDeviceSharding and not (others or is_weak)
+        return [*map(np.asarray, operands)] if is_plain and self.device(operands[0]) == CPU else ()
+
+    def from_host_result(self, result: Array, operands: Sequence[Any]) -> Array:
+        is_committed = any(x.committed for x in operands)
+        return jax.device_put(np.asarray(result), operands[0].sharding if is_committed else None)
+
     def contract(self, request: Request, operands: Sequence[Any], out: Array | None) -> Array:
         if out is not None:
             raise ArgumentTypeError("JAX's arrays cannot be written; leave out= out")

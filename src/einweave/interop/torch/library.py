@@ -29,7 +29,6 @@ class Torch(Library):
     resolved = staticmethod(launch.resolved)
     is_autocasting = staticmethod(autocast.is_enabled)
     autocast = staticmethod(autocast.autocast)
-    from_host_result = staticmethod(memory.from_host)
     using_stream_and_allocator = staticmethod(memory.using_stream_and_allocator)
     device = staticmethod(memory.device_of)
     check_dense = staticmethod(check_dense)
@@ -39,6 +38,9 @@ class Torch(Library):
     def host_views(self, operands: Sequence[Any]) -> Sequence[Array]:
         is_plain = not torch.compiler.is_compiling() and are_ready(operands) and operands[0].is_cpu
         return [*map(memory.view_of, operands)] if is_plain and not needs_operator(operands) else ()
+
+    def from_host_result(self, result: Array, operands: Sequence[Any]) -> Tensor:
+        return memory.from_host(result)
 
     def contract(self, request: Request, operands: Sequence[Any], out: Tensor | None) -> Tensor:
         tensors = as_tensors(operands, request.options.dtype, out)
