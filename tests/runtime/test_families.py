@@ -77,5 +77,4 @@ def test_a_member_too_large_for_the_limit_is_planned():
             return ew.einsum("ak,bk,abk->a", *operands, optimize=path, memory_limit=limit_bytes)
 
         assert_array_equal(call(), np.full(n, 2 * n))
-        ew.release_memory()
         assert peak_on_host(call)[1] <= limit_bytes

@@ -88,9 +88,9 @@ def tensordot(
     """
     a, b = as_operand(a, "a"), as_operand(b, "b")
     left, right = labelled_shape("a", a, semiring), labelled_shape("b", b, semiring)
-    equation, partners = _tensordot_equation(
-        *_summed_axes(axes, left, right), len(left), len(right)
-    )
+    # `torch.compile` would warn of a cache.
+    equation_of = _remembered_equation if type(a) is np.ndarray else _tensordot_equation
+    equation, partners = equation_of(*_summed_axes(axes, left, right), len(left), len(right))
     for in_a, in_b in partners:
         if left[in_a] != right[in_b]:
             raise ShapeError(
@@ -173,7 +173,6 @@ def _summed_axes(axes: Any, left: Shape, right: Shape) -> tuple[Legs, Legs]:
     return _as_integers(axes[0]), _as_integers(axes[1])
 
 
-@functools.lru_cache(MAX_EQUATIONS)
 def _tensordot_equation(
     in_a: Legs, in_b: Legs, a_rank: int, b_rank: int
 ) -> tuple[Equation, list[tuple[int, int]]]:
@@ -185,6 +184,9 @@ def _tensordot_equation(
     b_labels = tuple(partners.get(axis, a_rank + axis) for axis in range(b_rank))
     output = tuple(label for label in a_labels + b_labels if label not in in_a)
     return Equation((a_labels, b_labels), output), [*zip(in_a, in_b, strict=True)]
+
+
+_remembered_equation = functools.lru_cache(MAX_EQUATIONS)(_tensordot_equation)
 
 
 def _as_integers(axes: Any) -> Legs:

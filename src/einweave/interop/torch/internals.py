@@ -15,6 +15,7 @@ require_version(torch, (2, 10))
 from torch import Tensor
 from torch._C._dynamo import eval_frame
 from torch._functorch.utils import enable_single_level_autograd_function
+from torch._subclasses import fake_tensor
 from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree  # The dispatcher's own, which has no public name.
 
@@ -27,6 +28,8 @@ _DUAL_LEVEL = 0  # torch has no other, and a compiled graph enters it without te
 current_stream_handle: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 # Autograd passes tensors without storage for gradients that are zero. Nothing public tells them.
 is_zero_tensor = Tensor._is_zerotensor
+# Nothing public tells the tensors that the compiler traces with.
+is_fake = fake_tensor.is_fake
 # Nothing public keeps `torch.func` from wrapping the result of every operation.
 without_func_transforms = torch._C._DisableFuncTorch
 # torch turns forward mode off within `Function.jvp`, and has no public switch.

@@ -8,8 +8,8 @@ A graph that torch has cached may come from another process, where batched reque
 So `vmap` keeps the name, and adds to `batched` a flag for each operand: whether it has gained a
 first axis for that batch.
 
-Tracers record a call that the strided kernels can run as `short_contract` and `short_gradients`.
-These leave nothing behind them, not even a tape, so the compiler may put them in a CUDA graph.
+The compiler records a call that the strided kernels can run as `short_contract` and `short_gradients`.
+These leave nothing behind them, not even a tape, so it may put them in a CUDA graph.
 """
 
 import itertools
@@ -24,7 +24,7 @@ from einweave.backends.arrays import Descriptor
 from einweave.interop import transforms
 from einweave.interop.request import Request
 from einweave.interop.torch import eager, short
-from einweave.interop.torch.internals import extent_hint, is_recording
+from einweave.interop.torch.internals import extent_hint, is_fake, is_recording
 from einweave.interop.torch.memory import torch_dtype
 from einweave.interop.torch.registration import Operator, Tensors, define
 from einweave.planner.dtypes import numpy_dtype
@@ -90,10 +90,10 @@ def _run_gradients(
 
 
 def is_short(name: str, operands: Tensors, cotangent: Tensor | None, wanted: Numbers) -> bool:
-    """Whether a recorded call, or with a cotangent its backward pass, is always a short one."""
+    """Whether a call that is being compiled, or its backward pass, is always short."""
     tensors = [*operands, *([] if cotangent is None else [cotangent])]
     return (
-        is_recording()
+        is_fake(operands[0])
         and all(type(n) is int for x in tensors for n in (*x.shape, *x.stride()))
         and short.suits(request_named(name), operands, cotangent, tuple(wanted))
     )
