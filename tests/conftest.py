@@ -6,6 +6,7 @@ import pytest
 
 from einweave.backends.device import Gpu, why_unusable
 from einweave.planner import executable
+from einweave.runtime.cache import CALLS
 
 SHARED = Path(os.environ.get("EINWEAVE_TEST_DATA", Path(__file__).parents[2] / "shared"))
 
@@ -23,6 +24,21 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """Keeps calls from the strided kernels, so that small ones reach the planner's."""
+    monkeypatch.setattr("einweave.runtime.strided.MAX_OPERANDS", 0)
+    CALLS.clear()
+    yield
+    CALLS.clear()
+
+
+@pytest.fixture(params=["strided", "planned"])
+def either_way(request):
+    if request.param == "planned":
+        request.getfixturevalue("planned")
 
 
 @pytest.fixture

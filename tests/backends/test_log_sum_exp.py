@@ -8,6 +8,8 @@ from einweave.backends.cpu.target import VECTORS_VARIABLE, available_targets
 from einweave.semiring.decompositions import shifting
 from tests.memory import peak_on_host
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 FLOATS = ["f4", "f8"]
 
 

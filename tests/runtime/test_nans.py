@@ -10,6 +10,8 @@ from tests.backends.test_kernels import FAMILIES, SHAPES
 from tests.lowering import in_turn
 from tests.reference import Case, draw_operands, naive, random_network, restrided
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 NAMES = ["max-plus", "min-plus", "max-times", "max-min", "max-count"]
 CASES = [Case(name, dtype) for name in NAMES for dtype in ("f4", "f8")]
 LARGE = [

@@ -11,6 +11,8 @@ from einweave.backends.cpu.target import available_targets
 from tests.lowering import config_for, kernels_of
 from tests.reference import Case, draw_operands, restrided
 
+pytestmark = pytest.mark.usefixtures("planned")
+
 GROUPS = ["ac", "ac", "bc", "bc", "abc", "ab", "ab", "a"]
 
 

@@ -8,6 +8,8 @@ import einweave as ew
 from tests.lowering import kernel_families
 from tests.reference import REPRESENTATIVES, Case, draw_operands
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 
 @pytest.mark.parametrize("dtype", ["i1", "i2", "f4", "f8", "c16"])
 @pytest.mark.parametrize("length", [3, 4, 9, 16, 37, 64, 100, 300, 1100, 70_001])

@@ -7,6 +7,8 @@ import pytest
 import einweave as ew
 from tests.memory import watching_gpu
 
+pytestmark = pytest.mark.usefixtures("planned")
+
 
 @pytest.mark.gpu
 def test_the_sum_of_a_broadcast_operand_is_not_taken_for_a_product():

@@ -16,6 +16,8 @@ from einweave.schedule.step import FIRST_OPERAND_SLOT, RESULT_SLOT
 from tests.lowering import assignments_of, config_for, in_turn, kernels_of
 from tests.reference import REPRESENTATIVES, Case, draw_operands, restrided
 
+pytestmark = pytest.mark.usefixtures("planned")
+
 EXTENTS = [2, 2, 2, 3, 4, 5, 8]
 
 

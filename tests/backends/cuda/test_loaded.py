@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 import einweave as ew
 from einweave.backends.cuda import driver, pool
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("either_way")]
 # Waves of tiny steps, larger steps on the operands themselves, and cuBLAS between them.
 EQUATION = "ab,bc,cd,de,ef,fg,gh,hi,ij,jk->ak"
 EXTENTS = [3, 4, 3, 5, 2, 700, 300, 400, 6, 90, 50]

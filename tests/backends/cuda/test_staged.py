@@ -14,6 +14,8 @@ from tests.backends.test_large_pairs import random_pair
 from tests.lowering import arithmetic_of, kernels_of
 from tests.reference import CASES, REPRESENTATIVES, Case, draw_operands, random_network, restrided
 
+pytestmark = pytest.mark.usefixtures("planned")
+
 SHARED_BYTES = 48 << 10
 INTERLEAVED = dict.fromkeys("abcdefghijklmnop", 2) | {"q": 37}
 EXAMPLES = [

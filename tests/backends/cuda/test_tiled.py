@@ -6,6 +6,8 @@ from numpy.testing import assert_array_equal
 
 import einweave as ew
 
+pytestmark = pytest.mark.usefixtures("planned")
+
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("semiring", ["max-plus", "min-plus"])

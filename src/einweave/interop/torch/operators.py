@@ -8,8 +8,8 @@ A graph that torch has cached may come from another process, where batched reque
 So `vmap` keeps the name, and adds to `batched` a flag for each operand: whether it has gained a
 first axis for that batch.
 
-The compiler records a call that the strided kernels can run as `short_contract` and `short_gradients`.
-These leave nothing behind them, not even a tape, so it may put them in a CUDA graph.
+The compiler records a call that the strided kernels can run as `short_contract` and
+`short_gradients`. These leave nothing behind them, not even a tape, so they can join a CUDA graph.
 """
 
 import itertools
