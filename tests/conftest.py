@@ -29,7 +29,7 @@ def device(request):
 @pytest.fixture
 def planned(monkeypatch):
     """Keeps calls from the strided kernels, so that small ones reach the planner's."""
-    monkeypatch.setattr("einweave.runtime.strided.MAX_OPERANDS", 0)
+    monkeypatch.setattr("einweave.runtime.strided._family", lambda *_: None)
     CALLS.clear()
     yield
     CALLS.clear()

@@ -220,3 +220,17 @@ def test_the_backward_pass_keeps_the_limit_by_slicing_more(semiring, span, devic
 def test_bad_requests_name_the_cause(semiring, options, error, message):
     with pytest.raises(error, match=message):
         ew.plan("i->i", np.ones(2), semiring=semiring).gradient(np.ones(2), **options)
+
+
+def test_many_optima_are_added_up_where_the_operands_are(device):
+    xp = np if device == "cpu" else pytest.importorskip("cupy")
+    rng = np.random.default_rng(3)
+    a, b, weights = rng.random((90, 7)), rng.random((7, 80)), rng.random((90, 80))
+    *operands, cotangent = map(xp.asarray, (a, b, weights))
+    got = ew.plan("ij,jk->ik", *operands, semiring="max-plus").gradient(
+        *operands, cotangent=cotangent
+    )
+    for mine, each in zip(
+        got, naive_gradients("ij,jk->ik", [a, b], weights, "max-plus"), strict=True
+    ):
+        assert_allclose(mine.tolist(), each)

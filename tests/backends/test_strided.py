@@ -28,6 +28,7 @@ def unlimited(monkeypatch):
     """Lets the strided kernels have work of any length, in the costliest semirings too."""
     monkeypatch.setattr("einweave.backends.cpu.strided.MAX_STEP_CYCLES", 1e12)
     monkeypatch.setattr("einweave.backends.cpu.strided.MAX_MOVING_CYCLES", 1e12)
+    monkeypatch.setattr("einweave.backends.cpu.strided.MAX_COSTLY_WORK", 1e12)
     monkeypatch.setattr("einweave.backends.cuda.strided.MAX_STEP_SECONDS", 1e3)
     monkeypatch.setattr("einweave.runtime.strided.MAX_COPIED_ELEMENTS", 1 << 24)
     ew.release_memory()

@@ -130,3 +130,15 @@ def test_a_short_call_on_the_cpu_needs_no_program(jax, semiring, monkeypatch):
         got = ew.einsum("ij,kj", x, x, semiring=semiring)
         assert (type(got), got.dtype, got.committed) == (type(x), x.dtype, x.committed)
         np.testing.assert_array_equal(got, want)
+
+
+def test_a_call_on_constants_is_traced_and_not_folded(jax):
+    vector = jax.numpy.ones(50)
+    traced = jax.make_jaxpr(lambda: ew.einsum("i,j->ij", vector, vector))()
+    assert max(x.size for x in traced.consts) == 50
+
+
+def test_jax_may_look_for_nan_in_a_result(jax):
+    infinite, zero = jax.numpy.full(3, np.inf), jax.numpy.zeros(3)
+    with jax.debug_nans(True), pytest.raises(FloatingPointError):
+        ew.einsum("i,i", infinite, zero)

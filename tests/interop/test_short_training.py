@@ -124,3 +124,11 @@ def test_short_calls_of_fixed_shapes_are_compiled_as_fit_for_graphs(torch, leave
     with torch.inference_mode():
         compiled(*operands)
     assert [torch.Tag.cudagraph_unsafe in x.tags for x in recorded] == [is_dynamic] * 3
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+def test_a_gradient_has_what_underflowed_on_the_way_to_the_result(torch):
+    a, last = torch.tensor([[1e-25, 0], [0, 1.0]]), torch.ones(2, 2, requires_grad=True)
+    result = ew.einsum("ij,jk,kl->il", a, a, last, optimize=[(0, 1), (0, 1)])
+    (got,) = torch.autograd.grad(result, last, torch.tensor([[1e30, 1e30], [0, 0.0]]))
+    assert_allclose(got, [[1e-20, 1e-20], [0, 0]], rtol=1e-6)

@@ -78,3 +78,13 @@ def test_a_member_too_large_for_the_limit_is_planned():
 
         assert_array_equal(call(), np.full(n, 2 * n))
         assert peak_on_host(call)[1] <= limit_bytes
+
+
+def test_an_unaligned_array_has_the_same_bits_after_an_aligned_one():
+    aligned = np.random.default_rng(0).random((400, 400))
+    unaligned = np.frombuffer(b"\0" + aligned.tobytes(), offset=1).reshape(400, 400)
+    ew.release_memory()
+    alone = ew.einsum("ij,ij->j", unaligned, unaligned)
+    ew.release_memory()
+    ew.einsum("ij,ij->j", aligned, aligned)
+    assert_array_equal(ew.einsum("ij,ij->j", unaligned, unaligned), alone)

@@ -1,6 +1,6 @@
 """Takes every call to the callable that serves it, through one cache.
 
-The key is the call's equation and options, and then each operand's shape, strides and dtype. The
+The key is the call's equation and options, and then each operand's layout and dtype. The
 callable is NumPy's fast path, or a launch that needs only the operands' addresses.
 Any of them may decline by giving None, and the call then goes the general way. For a new key, the
 same cache may already hold the family of shapes, which then makes the callable.
@@ -53,6 +53,7 @@ def dispatch(
             cache.put((call, traits), run := run or _decline)
         if (result := run(operands, addresses)) is not None:
             return result
+        may_be_fast = may_be_fast and run is _decline
     views = library.host_views(operands) if may_be_fast else ()
     if views and (result := _on_host(cache, call, views)) is not None:
         return library.from_host_result(result, operands)
@@ -79,17 +80,15 @@ def request_for(call: Call) -> Request:
 
 def _on_host(cache: BoundedCache[Any], call: Call, operands: Sequence[Any]) -> Array | None:
     """Run a short call on plain NumPy arrays, in NumPy's own functions or the strided kernels."""
-    parts = [call]
+    parts: list[Any] = [call]
     for x in operands:
         if type(x) is not np.ndarray:
             return None
-        parts += x.shape, x.strides, x.dtype
+        parts += x.shape, x.strides, x.dtype, x.flags.aligned
     if (run := cache.get(key := tuple(parts))) is None:
         layouts = [(x.shape, x.strides, x.itemsize) for x in operands]
-        kinds = call, *parts[3::3], *[x.flags.aligned for x in operands]
-        family = cache.get_or_make(
-            (kinds, family_key(layouts)), lambda: _host_family(call, operands)
-        )
+        kinds = call, *parts[3::4], *parts[4::4], family_key(layouts)
+        family = cache.get_or_make(kinds, lambda: _host_family(call, operands))
         cache.put(key, run := (family and family(layouts)) or _decline)
     return run(*operands)
 

@@ -17,7 +17,7 @@ from einweave.autodiff.argmax import ArgmaxTables
 from einweave.autodiff.backtrace import Backtrace, SliceTensors, Terms
 from einweave.backends.arrays import device_of, library, moved
 from einweave.backends.backtrace import trace
-from einweave.backends.cuda.backtrace import add_at
+from einweave.backends.cuda.backtrace import add_at, add_in_turn
 from einweave.backends.device import CPU
 from einweave.planner.executable import Executable
 from einweave.schedule.subtree import Subtree, TracedStep, TracedTensor
@@ -96,7 +96,8 @@ class OptimumBacktrace(Backtrace):
             for tensor, selection in self._follow(tensors, part, at, weights):
                 if (gradient := self._gradients.get(tensor)) is not None:
                     if self._may_add_in_turn(tensor, gradient, at):
-                        np.add.at(gradient.reshape(-1), *selection)
+                        add = np.add.at if type(at) is np.ndarray else add_in_turn
+                        add(gradient.reshape(-1), *selection)
                     else:
                         reached.append((gradient, _merged(*selection)))
                 elif self._repeats(tensor, at.size):
@@ -150,8 +151,8 @@ class OptimumBacktrace(Backtrace):
         return _Part(Subtree(steps, np.array(words, np.int64)), numbered, ends, longest)
 
     def _may_add_in_turn(self, operand: int, gradient: Array, at: Array) -> bool:
-        """Whether it is on the host, and few enough outputs can meet in one of its elements."""
-        if not (type(gradient) is type(at) is np.ndarray and gradient.flags.c_contiguous):
+        """Whether the offsets are beside it, and few outputs can meet in one of its elements."""
+        if not (type(gradient) is type(at) and gradient.flags.c_contiguous):
             return False
         network = self.executable.spec.network
         return network.elements({*network.output} - {*network.inputs[operand]}) <= MAX_IN_TURN

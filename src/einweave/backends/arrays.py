@@ -17,6 +17,7 @@ from einweave.schedule.arena import start_of
 from einweave.schedule.layout import dense_strides
 from einweave.semiring import WIDEST_LOAD_BYTES, Array
 
+MAX_RANK = 64  # NumPy's and CuPy's limit. Intermediates are flat, and have none.
 OVERLAP_EFFORT = 1000  # The exact question is NP-complete. Past this many tries the answer is yes.
 
 

@@ -11,7 +11,7 @@ from einweave._support.arrays import copy_into
 from einweave._support.cache import BoundedCache
 from einweave._support.units import format_bytes
 from einweave.backends import arrays
-from einweave.backends.arrays import Descriptor, RawDescriptor
+from einweave.backends.arrays import MAX_RANK, Descriptor, RawDescriptor
 from einweave.backends.device import CPU, LOOKS_AT_VALUES, Device
 from einweave.errors import MemoryLimitError, ShapeError, warn
 from einweave.planner import memory
@@ -35,7 +35,6 @@ from einweave.semiring.definition import Values
 from einweave.semiring.named import Derivative
 
 MAX_LAYOUTS = 4  # A runner remembers this many layouts of its operands, and as many executables.
-MAX_AXES = 64  # NumPy's and CuPy's limit. Intermediates are flat, and have none.
 
 Done = TypeVar("Done")
 
@@ -180,10 +179,10 @@ class Runner:
             if not self.executor.exports_chunks:
                 spec.device.require()
             spec.check(descriptors)
-            if len(spec.result_shape) > MAX_AXES:
+            if len(spec.result_shape) > MAX_RANK:
                 raise ShapeError(
                     f"the result would have {len(spec.result_shape)} axes and an array holds"
-                    f" {MAX_AXES}; leave some labels out of the output"
+                    f" {MAX_RANK}; leave some labels out of the output"
                 )
             checked = _Checked(raw, spec.result_order(descriptors))
             self._checked.put((raw, source_device), checked)

@@ -1,4 +1,4 @@
-"""Launches backtrace.cu, and adds the few weights that it leaves for each of many gradients."""
+"""Launches backtrace.cu, and adds weights to gradients in an order that repeats."""
 
 import functools
 from typing import Any
@@ -30,6 +30,23 @@ def trace(
 def add_at(addresses: Array, weights: Array) -> None:
     """Add to the elements at some distinct addresses. Both arrays are on the host."""
     _add_at()(*map(runtime.cupy().asarray, (addresses, weights)))
+
+
+def add_in_turn(flat: Array, at: Array, weights: Array) -> None:
+    """Do as `numpy.add.at` does. CuPy's own uses atomic additions, whose order varies."""
+    order = at.argsort()
+    _add_in_turn()(at[order], weights[order].astype(flat.dtype, copy=False), flat, size=at.size)
+
+
+@functools.cache
+def _add_in_turn() -> Any:
+    source = """if (i == 0 || at[i] != at[i - 1]) {
+        T sum = 0;
+        for (auto j = i; j < at.size() && at[j] == at[i]; j++) sum += weights[j];
+        flat[at[i]] += sum;
+    }"""
+    inputs = "raw int64 at, raw T weights"
+    return runtime.cupy().ElementwiseKernel(inputs, "raw T flat", source, "add_in_turn")
 
 
 @functools.cache

@@ -10,6 +10,8 @@ from einweave.interop.standard import require_version
 require_version(jax, (0, 10))
 
 # ruff: noqa: E402
+from jax._src import core
+
 # `pure_callback` would take a GPU's arrays to the host and back.
 from jax.experimental.buffer_callback import buffer_callback as buffer_callback
 from jax.extend.core import Primitive
@@ -19,6 +21,8 @@ Rule = Callable[..., Any]
 
 # Nothing stable tells whether an array has values.
 Tracer = jax.core.Tracer
+# Nothing public tells that no transform or `jit` is at work.
+is_untraced = core.trace_state_clean
 # A primitive's rules get these in place of a zero, and of an input that is being transposed.
 Zero, is_undefined_primal = ad.Zero, ad.is_undefined_primal
 

@@ -12,7 +12,7 @@ from einweave.backends.arrays import Descriptor, host_array
 from einweave.backends.device import CPU, Device, Gpu
 from einweave.errors import ArgumentTypeError, DeviceError, IntegerOverflowError
 from einweave.interop.jax import linalg
-from einweave.interop.jax.internals import Tracer
+from einweave.interop.jax.internals import Tracer, is_untraced
 from einweave.interop.jax.primitives import MAX_PROGRAMS, exponents_p, match_varying_axes
 from einweave.interop.jax.rules import ops_for
 from einweave.interop.request import Request
@@ -27,7 +27,10 @@ from einweave.semiring import Array
 class Jax(Library):
     def host_views(self, operands: Sequence[Any]) -> Sequence[Array]:
         """View plain arrays on one CPU device. For a primitive, XLA would compile each shape."""
-        if any(isinstance(x, Tracer) or not isinstance(x, jax.Array) for x in operands):
+        is_watched = jax.config.jax_debug_nans or jax.config.jax_debug_infs or not is_untraced()
+        if is_watched or any(
+            isinstance(x, Tracer) or not isinstance(x, jax.Array) for x in operands
+        ):
             return ()
         (sharding, _, is_weak), *others = {(x.sharding, x.dtype, x.weak_type) for x in operands}
         is_plain = type(sharding) is jax.sharding.SingleDeviceSharding and not (others or is_weak)

@@ -137,16 +137,12 @@ def _gradients_jvp(
 ) -> Pair:
     (*operands, cotangent), nonzero = inputs, _nonzero(enumerate(tangents))
     ops, seed = ops_for(request), nonzero.pop(len(operands), None)
-    found, changes = (
-        ops.gradients(operands, cotangent, wanted),
-        _bind_hvp(request, inputs, nonzero, wanted),
-    )
-    if seed is not None:
-        parts = zip(wanted, ops.hvp(operands, cotangent, {}, wanted, seed).values(), strict=True)
-        changes = {i: x + changes[i] if changes else x for i, x in parts}
-    return found, [
-        changes[i] if changes else zero_tangent(x) for i, x in zip(wanted, found, strict=True)
-    ]
+    parts = [_bind_hvp(request, inputs, nonzero, wanted)]
+    parts += [] if seed is None else [ops.hvp(operands, cotangent, {}, wanted, seed)]
+    found, changes = ops.gradients(operands, cotangent, wanted), [x for x in parts if x]
+    if not changes:
+        return found, [*map(zero_tangent, found)]
+    return found, [functools.reduce(jnp.add, (x[i] for x in changes)) for i in wanted]
 
 
 def _gradients_transpose(

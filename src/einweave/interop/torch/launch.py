@@ -115,7 +115,7 @@ class _Node(internals.SingleLevelFunction):
 
     @staticmethod
     def forward(context: Any, made: tuple[Any, ...], *operands: Tensor) -> Tensor:
-        context.call, result, kept = made
+        context.call, result, kept, context.flags = made
         context.save_for_backward(*operands, kept)
         context.set_materialize_grads(False)
         return result
@@ -126,6 +126,6 @@ class _Node(internals.SingleLevelFunction):
         if cotangent is None:
             return (None,) * (1 + len(operands))
         wanted, seed = positions_of(context.needs_input_grad[1:]), autograd.as_seed(cotangent)
-        found = call.gradients([*operands, seed], kept, wanted)
+        found = call.gradients([*operands, seed], kept, context.flags, wanted)
         found = found or autograd.backward_pass(call.request, operands, seed, wanted)
         return None, *autograd.as_cotangents(dict(zip(wanted, found, strict=True)), operands)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from einweave.backends.arrays import RawDescriptor, layouts_of
+from einweave.backends.arrays import Descriptor, RawDescriptor, layouts_of
 from einweave.backends.device import Device, why_unusable
 from einweave.backends.strided import BORROWED_THREADS
 from einweave.interop.request import Request
@@ -32,8 +32,8 @@ from einweave.runtime.strided import ShapeFamily, StridedLaunch
 
 def forward(
     launch: StridedLaunch, operands: Sequence[Tensor], addresses: Sequence[int]
-) -> tuple[Tensor, Tensor | None] | None:
-    """Give the result and the memory of the intermediates, unless more care is needed."""
+) -> tuple[Tensor, Tensor | None, int] | None:
+    """Give the result, the intermediates' memory and the flags, unless more care is needed."""
     first = operands[0]
     try:
         result = first.new_empty_strided(launch.shape, launch.element_strides)
@@ -41,7 +41,7 @@ def forward(
         flags = launch.launches.run(_stream(first), [arena, 0, result.data_ptr(), *addresses])
     except (RuntimeError, MemoryError):  # A full run knows what to do.
         return None
-    return None if _doubts(launch, flags, operands, [result]) else (result, kept)
+    return None if _doubts(launch, flags, operands, [result]) else (result, kept, flags)
 
 
 class ShortCall:
@@ -55,11 +55,15 @@ class ShortCall:
         self.request, self.launch, self._kind, self._layouts = request, launch, kind, layouts
 
     def gradients(
-        self, inputs: Sequence[Tensor], kept: Tensor | None, wanted: Positions
+        self, inputs: Sequence[Tensor], kept: Tensor | None, flags: int, wanted: Positions
     ) -> list[Tensor] | None:
-        """Run the backward pass on the operands and a cotangent, unless more care is needed."""
+        """Run the backward pass on the operands and a cotangent, unless more care is needed.
+
+        The forward pass's flags count too: what the result could do without, a gradient may need.
+        """
         if not are_plain(inputs) or needs_operator(inputs):
             return None
+        inputs = [*inputs[:-1], _without_broadcasts(inputs[-1])]
         traits, addresses = describe(inputs, (self, wanted))
         launch = traits and CALLS.get_or_make(traits, lambda: self._backward(traits, wanted))
         if not launch:
@@ -68,7 +72,7 @@ class ShortCall:
         found = [first.new_empty_strided(shape, strides) for shape, strides in launch.results]
         _owner, arena = allocate(first, launch.allocation_bytes)
         bases = [arena, 0 if kept is None else kept.data_ptr(), 0, *addresses]
-        flags = launch.launches.run(_stream(first), bases + [x.data_ptr() for x in found])
+        flags |= launch.launches.run(_stream(first), bases + [x.data_ptr() for x in found])
         return None if _doubts(launch, flags, inputs, found) else found
 
     def _backward(self, traits: Traits, wanted: Positions) -> StridedLaunch | None:
@@ -97,7 +101,9 @@ def suits(
     family = (keeping_family if wanted else Request.shape_family)(request, descriptors, device)
     launch = family and family.launch(layouts_of(descriptors))
     if launch and cotangent is not None:
-        launch = launch.backward(layouts_of([*descriptors, descriptor_of(cotangent)]), wanted)
+        seed = descriptor_of(cotangent)
+        seed = Descriptor.dense(seed.shape, seed.dtype) if 0 in seed.strides else seed
+        launch = launch.backward(layouts_of([*descriptors, seed]), wanted)
     return launch is not None
 
 
@@ -116,8 +122,13 @@ def gradients(
 
     if not (call := CALLS.get_or_make(traits, make)):
         return None
-    made = forward(call.launch, operands, addresses) if len(operands) > 2 else (None, None)
-    return call.gradients(inputs, made[1], wanted) if made else None
+    made = forward(call.launch, operands, addresses) if len(operands) > 2 else (None, None, 0)
+    return call.gradients(inputs, made[1], made[2], wanted) if made else None
+
+
+def _without_broadcasts(cotangent: Tensor) -> Tensor:
+    # That of a sum has them, and would keep its steps from being matrix products.
+    return cotangent.contiguous() if 0 in cotangent.stride() else cotangent
 
 
 def _stream(beside: Tensor) -> int:

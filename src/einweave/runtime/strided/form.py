@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from einweave._support.units import parse_bytes
-from einweave.backends.arrays import Descriptor, RawDescriptor
+from einweave.backends.arrays import MAX_RANK, Descriptor, RawDescriptor
 from einweave.backends.device import CPU, Device, named_device
 from einweave.network import Equation, Network
 from einweave.network.families import MemoryOrder, c_order, memory_order
@@ -14,7 +14,7 @@ from einweave.schedule.symbolic import Inputs
 from einweave.semiring import Encoding, element_shape
 from einweave.semiring.arithmetic import FULL
 
-MAX_AXES, MAX_ELEMENT_BYTES = 64, 64
+MAX_ELEMENT_BYTES = 64
 # A lower limit would feel Python's objects and the compiler's memory, which the planner counts.
 MIN_LIMIT_BYTES = 4 << 20
 
@@ -50,7 +50,7 @@ class Form:
             and arithmetic.precision == FULL
             and arithmetic.element_bytes <= MAX_ELEMENT_BYTES
             and not spec.is_empty
-            and len(set(output)) == len(output) < MAX_AXES
+            and len(set(output)) == len(output) < MAX_RANK
             and limit_bytes >= MIN_LIMIT_BYTES
         )
         if is_usual and device == CPU:

@@ -15,12 +15,14 @@ from einweave.backends.cpu.target import Simd, target
 from einweave.backends.strided import BORROWED_THREADS, Pick, Recipe, Values
 from einweave.schedule.arena import aligned
 from einweave.schedule.step import ARENA_SLOT
-from einweave.schedule.symbolic import Number, SymbolicProgram, SymbolicStep
+from einweave.schedule.symbolic import SymbolicProgram, SymbolicStep
 from einweave.semiring import Arithmetic
 
 # The planner's kernels move data more quickly, but take milliseconds to plan for a new shape. So it
 # gets the programs whose steps spend this many cycles on that, or this many in all.
 MAX_MOVING_CYCLES, MAX_STEP_CYCLES = 3e6, 4e7
+# It also has better ways with costly arithmetic, such as the shift of log-sum-exp.
+MAX_COSTLY_WORK = 1 << 17
 CYCLES_PER_BYTE = 0.12  # of the tensors, which seldom stay in the nearest caches
 MIN_CYCLES_PER_THREAD, SHARES_PER_THREAD = 1.5e5, 4
 # A sum's blocks are added in turn, and more of those would lose accuracy.
@@ -46,7 +48,7 @@ class CpuStridedKernels:
         if any(max(len(x.kept), len(x.terms)) + 2 > MAX_AXES for x in program.steps):
             return lambda values: None
         steps = [(x, candidates_for(self._simd(x), x)) for x in program.steps]
-        return functools.partial(self._choose, steps, program.arena, plans)
+        return functools.partial(self._choose, steps, program, plans)
 
     def _simd(self, step: SymbolicStep) -> Simd:
         return Simd.of(self._target, self._scalar_ops.unary if step.is_unary else self._scalar_ops)
@@ -54,7 +56,7 @@ class CpuStridedKernels:
     def _choose(
         self,
         steps: list[tuple[SymbolicStep, list[Candidate]]],
-        arena: Number,
+        program: SymbolicProgram,
         plans: int,
         values: Values,
     ) -> Recipe | None:
@@ -69,7 +71,10 @@ class CpuStridedKernels:
             moving += cycles - outputs * terms * best.multiply_add / best.simd.lanes
             chosen.append((cycles, best))
         in_all = sum(cycles for cycles, _ in chosen)
-        headroom = plans * len(steps) * min(MAX_MOVING_CYCLES / moving, MAX_STEP_CYCLES / in_all)
+        headroom = min(MAX_MOVING_CYCLES / moving, MAX_STEP_CYCLES / in_all)
+        if self._scalar_ops.multiply_add.is_costly:
+            headroom = min(headroom, MAX_COSTLY_WORK / values[program.work])
+        headroom *= plans * len(steps)
         if headroom < 1 / 4:  # No member is worth compiling a kernel for.
             return None
         calls, packed_bytes = [], 0
@@ -84,7 +89,7 @@ class CpuStridedKernels:
         pitch, threads = aligned(TABLES_BYTES + packed_bytes), max(x.threads for x in calls)
 
         def fill_in(values: Values) -> _Launches:
-            start = aligned(values[arena] * size)
+            start = aligned(values[program.arena] * size)
             tables = [array("q", (*call.head, *call.tail(values))) for call in calls]
             return _Launches(calls, tables, start, start + threads * pitch, pitch)
 
