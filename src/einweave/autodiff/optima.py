@@ -174,16 +174,18 @@ def _add_all(reached: list[tuple[Array, Selection]]) -> None:
     """Add selections to their gradients. The host's go to a GPU's gradients in one launch."""
     addresses, all_weights = [], []
     for gradient, (at, weights) in reached:
-        if (device := device_of(gradient)) != CPU and device_of(at) == CPU:
-            index = np.unravel_index(at, gradient.shape or 1)
-            addresses.append(gradient.data.ptr + np.dot(gradient.strides or [0], index))
-            all_weights.append(weights.astype(gradient.dtype, copy=False))
-        elif gradient.flags.c_contiguous:
-            gradient.reshape(-1)[moved(at, device)] += moved(weights, device)
+        is_dense = gradient.flags.c_contiguous
+        if is_dense and type(at) is np.ndarray and type(gradient) is not np.ndarray:
+            addresses.append(gradient.data.ptr + gradient.itemsize * at)
+            all_weights.append(weights)
+            continue
+        at, weights = (moved(x, device_of(gradient)) for x in (at, weights))
+        if is_dense:
+            gradient.reshape(-1)[at] += weights
         else:
-            gradient[np.unravel_index(moved(at, device), gradient.shape)] += moved(weights, device)
+            gradient[np.unravel_index(at, gradient.shape)] += weights
     if addresses:
-        add_at(np.concatenate(addresses), np.concatenate(all_weights))
+        add_at(np.concatenate(addresses), np.concatenate(all_weights, dtype=gradient.dtype))
 
 
 def _merged(at: Array, weights: Array) -> Selection:

@@ -11,18 +11,12 @@ from einweave.interop.torch import internals
 from einweave.runtime.strided import MAX_OPERANDS
 from einweave.semiring import WIDEST_LOAD_BYTES
 
-Kind = tuple[Any, Any, bool]  # a dtype, a device, and whether a change of sign is pending
-
 PLAIN_TYPES = Tensor, torch.nn.Parameter
 _PLAIN = set(PLAIN_TYPES)
 
 
 def are_plain(values: Sequence[Any]) -> bool:
     return _PLAIN.issuperset(map(type, values))
-
-
-def kind_of(tensor: Tensor) -> Kind:
-    return tensor.dtype, tensor.device, tensor.is_conj() or tensor.is_neg()
 
 
 def describe(tensors: Sequence[Tensor], tag: Hashable) -> LaunchKey:
@@ -34,7 +28,7 @@ def describe(tensors: Sequence[Tensor], tag: Hashable) -> LaunchKey:
         # Reading every tensor's strides would take longer than many a network's kernels. The key
         # then only tells most calls apart, and guards check the rest.
         for x in tensors if len(tensors) <= MAX_OPERANDS + 1 else (tensors[0], tensors[-1]):
-            kinds += kind_of(x)
+            kinds += x.dtype, x.device, x.is_conj() or x.is_neg()
             layouts.append((x.shape, x.stride(), 1))
     except RuntimeError:  # A sparse or nested tensor has none of these.
         return NO_LAUNCH_KEY

@@ -12,7 +12,7 @@ from einweave.backends.device import Gpu
 from einweave.interop.request import Request
 from einweave.interop.standard import NO_LAUNCH_KEY, CachedCall, CallFamily, LaunchKey
 from einweave.interop.torch import autograd, internals, short
-from einweave.interop.torch.addresses import allocate, are_addressable, are_plain, describe, kind_of
+from einweave.interop.torch.addresses import allocate, are_addressable, are_plain, describe
 from einweave.interop.torch.internals import current_stream_handle
 from einweave.interop.torch.memory import device_of, raw_descriptor, torch_dtype
 from einweave.interop.torch.short import ShortCall
@@ -45,14 +45,16 @@ def shape_family(request: Request, operands: Sequence[Tensor]) -> CallFamily | N
     find = short.keeping_family if is_differentiated else Request.shape_family
     if not (family := find(request, descriptors, device)):
         return None
-    kind = kind_of(operands[0])
+    wanted = positions_of(x.requires_grad for x in operands)
+    kind = operands[0].dtype, operands[0].device
 
     def member(layouts: Sequence[ArrayLayout]) -> CachedCall | None:
         if not (launch := family.launch(layouts)):
             return None
-        if is_differentiated:
-            return functools.partial(_run_with_node, ShortCall(request, launch, kind, layouts))
-        return functools.partial(_run_short, launch)
+        if not is_differentiated:
+            return functools.partial(_run_short, launch)
+        (call := ShortCall(request, launch, kind, layouts)).expect(wanted)
+        return functools.partial(_run_with_node, call)
 
     return member
 

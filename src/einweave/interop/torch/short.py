@@ -1,6 +1,7 @@
 """Runs a short call in the strided kernels, on tensors' addresses, and its backward pass."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -8,14 +9,11 @@ from einweave.backends.arrays import Descriptor, RawDescriptor, layouts_of
 from einweave.backends.device import Device, why_unusable
 from einweave.backends.strided import BORROWED_THREADS
 from einweave.interop.request import Request
-from einweave.interop.standard import Traits
 from einweave.interop.torch.addresses import (
-    Kind,
     allocate,
     are_addressable,
     are_plain,
     describe,
-    kind_of,
 )
 from einweave.interop.torch.internals import current_stream_handle, needs_operator
 from einweave.interop.torch.memory import (
@@ -28,6 +26,8 @@ from einweave.interop.transforms import Positions, is_linear
 from einweave.network.families import ArrayLayout
 from einweave.runtime.cache import CALLS
 from einweave.runtime.strided import ShapeFamily, StridedLaunch
+
+Kind = tuple[Any, Any]  # a dtype and a device
 
 
 def forward(
@@ -47,12 +47,17 @@ def forward(
 class ShortCall:
     """A sum of products that has run forwards, on operands that lie in one way."""
 
-    __slots__ = "_kind", "_layouts", "launch", "request"
+    __slots__ = "_kind", "_latest", "_layouts", "launch", "request"
 
     def __init__(
         self, request: Request, launch: StridedLaunch, kind: Kind, layouts: Sequence[ArrayLayout]
     ) -> None:
         self.request, self.launch, self._kind, self._layouts = request, launch, kind, layouts
+        self._latest: tuple[Positions, ArrayLayout, StridedLaunch | None] | None = None
+
+    def expect(self, wanted: Positions) -> None:
+        """Make the likeliest backward pass now, which autograd's thread would do more slowly."""
+        self._backward(wanted, (self.launch.shape, self.launch.element_strides, 1))
 
     def gradients(
         self, inputs: Sequence[Tensor], kept: Tensor | None, flags: int, wanted: Positions
@@ -64,9 +69,13 @@ class ShortCall:
         if not are_plain(inputs) or needs_operator(inputs):
             return None
         inputs = [*inputs[:-1], _without_broadcasts(inputs[-1])]
-        traits, addresses = describe(inputs, (self, wanted))
-        launch = traits and CALLS.get_or_make(traits, lambda: self._backward(traits, wanted))
-        if not launch:
+        traits, addresses = describe(inputs, None)
+        if not traits:
+            return None
+        (_, _, kinds), layouts = traits
+        # An operand's `data` may have been replaced since the forward pass.
+        is_same = layouts[:-1] == self._layouts and kinds == (*self._kind, False) * len(layouts)
+        if not (is_same and (launch := self._backward(wanted, layouts[-1]))):
             return None
         first = inputs[0]
         found = [first.new_empty_strided(shape, strides) for shape, strides in launch.results]
@@ -75,11 +84,11 @@ class ShortCall:
         flags |= launch.launches.run(_stream(first), bases + [x.data_ptr() for x in found])
         return None if _doubts(launch, flags, inputs, found) else found
 
-    def _backward(self, traits: Traits, wanted: Positions) -> StridedLaunch | None:
-        # An operand's `data` may have been replaced since the forward pass.
-        (_, _, kinds), layouts = traits
-        is_same = layouts[:-1] == self._layouts and kinds == self._kind * len(layouts)
-        return self.launch.backward(layouts, wanted) if is_same else None
+    def _backward(self, wanted: Positions, cotangent: ArrayLayout) -> StridedLaunch | None:
+        if not (latest := self._latest) or latest[:2] != (wanted, cotangent):
+            launch = self.launch.backward([*self._layouts, cotangent], wanted)
+            latest = self._latest = wanted, cotangent, launch
+        return latest[2]
 
 
 def keeping_family(
@@ -118,7 +127,11 @@ def gradients(
     def make() -> ShortCall | None:
         family = keeping_family(request, [*map(raw_descriptor, operands)], device_of(inputs[0]))
         launch = family and family.launch(traits[1])
-        return ShortCall(request, launch, kind_of(inputs[0]), traits[1]) if launch else None
+        return (
+            ShortCall(request, launch, (inputs[0].dtype, inputs[0].device), traits[1])
+            if launch
+            else None
+        )
 
     if not (call := CALLS.get_or_make(traits, make)):
         return None
