@@ -23,6 +23,7 @@ from einweave.network import Network
 from einweave.network.equation import Term
 
 BLAS_SIDE = 16  # In a thinner product, BLAS spends its time packing.
+LONG_ROW = 64  # BLAS is slow to finish the sum of each shorter one.
 PACKING_SECONDS, BLAS_CALL_SECONDS = ELEMENT_SECONDS / 3, 1e-7
 
 _QUIET = contextvars.Context()  # Entering `np.errstate` would take a fifth of a small product.
@@ -79,7 +80,7 @@ def _waste(network: Network, product: _Product, wanted: Term | None) -> float:
     """Predict the time that goes on copying and packing, beyond that of one fat product."""
     left, right, batch, rows, summed, columns = product
     count, m, k, n = map(network.elements, (batch, rows, summed, columns))
-    if count == 1 and 1 in (m, n) and k >= BLAS_SIDE:  # A matrix times a vector is not packed.
+    if count == 1 and 1 in (m, n) and k >= LONG_ROW:  # A matrix times a vector is not packed.
         packed = 0
     elif min(m, k, n) < BLAS_SIDE:
         packed = count * (m * k + k * n + m * n)
