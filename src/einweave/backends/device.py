@@ -241,8 +241,8 @@ def seconds_to_gain(network: Network, arithmetic: Arithmetic) -> float:
 def release_devices() -> None:
     """Free the loaded kernels, the CPU's cached workspace, and each GPU's idle memory."""
     workspace.release(math.inf)
-    if "einweave.backends.cpu.compiled" in sys.modules:  # or else LLVM is not even loaded
-        from einweave.backends.cpu.compiled import release_kernels
+    if "einweave.backends.cpu.codegen.loading" in sys.modules:  # or else LLVM is not even loaded
+        from einweave.backends.cpu.codegen.loading import release_kernels
 
         release_kernels()
     copy_threads.release()

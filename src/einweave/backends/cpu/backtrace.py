@@ -1,9 +1,8 @@
 """The CPU's kernel that traces optima back through a `Subtree`."""
 
-from einweave._support.machine_code import NativeFunction
 from einweave.backends.cpu.codegen.emitter import I32, I64, Counter, Emitter, Int, Pointer, Value
+from einweave.backends.cpu.codegen.loading import kernel_cache
 from einweave.backends.cpu.codegen.vectors import Vectors
-from einweave.backends.cpu.compiled import kernel_cache
 from einweave.backends.cpu.target import Target, target
 from einweave.schedule.arena import start_of
 from einweave.schedule.subtree import AXIS_WORDS, HEAD_WORDS, Subtree
@@ -23,7 +22,7 @@ def trace(
 
 
 @kernel_cache(64)
-def _kernel(target: Target, scalar_ops: ScalarOps) -> NativeFunction:
+def _kernel(target: Target, scalar_ops: ScalarOps) -> Emitter:
     emitter = Emitter(target)
     vectors, builder = Vectors(emitter, scalar_ops), emitter.builder
     words, addresses, offsets = (emitter.pointer(x, I64) for x in emitter.arguments[:3])
@@ -45,7 +44,7 @@ def _kernel(target: Target, scalar_ops: ScalarOps) -> NativeFunction:
             for tensor, own in (step.b, in_b), (step.a, in_a):  # b may be a.
                 (offsets + (noted := tensor * count + i)).store(own.value)
                 (emitter.pointer(values, vectors.scalar) + noted).store(step.element(tensor, own))
-    return emitter.compile()
+    return emitter
 
 
 class _Step:

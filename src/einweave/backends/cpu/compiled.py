@@ -4,7 +4,7 @@ import functools
 import itertools
 from array import array
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,25 +21,6 @@ from einweave.semiring import ScalarOps
 MIN_WORK_PER_THREAD = 1 << 19  # That is about as long as calling on the team takes.
 MAX_WORK_PER_CALL = 1 << 32  # Compiled code does not see Ctrl-C, so it must return often.
 MIN_WORK_PER_SHARE = 1 << 17
-
-_Compiler = TypeVar("_Compiler", bound=Callable[..., NativeFunction])
-_caches: list[Any] = []
-
-
-def kernel_cache(size: int) -> Callable[[_Compiler], _Compiler]:
-    """Make an `lru_cache` of compiled functions, which `release_kernels` empties."""
-
-    def decorate(compiler: _Compiler) -> _Compiler:
-        _caches.append(cached := functools.lru_cache(size)(compiler))
-        return cast(_Compiler, cached)
-
-    return decorate
-
-
-def release_kernels() -> None:
-    """Forget every arithmetic's kernels. Programs hold the ones that they use."""
-    for cache in _caches:
-        cache.cache_clear()
 
 
 def threads_for(work: int, max_threads: int) -> int:

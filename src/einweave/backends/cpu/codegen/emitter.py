@@ -1,4 +1,4 @@
-"""Writes one LLVM function with Python's operators and `with` blocks, and compiles it."""
+"""Writes one LLVM function with Python's operators and `with` blocks."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -159,9 +159,7 @@ class Emitter:
         builder.branch(test)
         builder.position_at_end(done)
 
-    def compile(self) -> machine_code.NativeFunction:
-        """Finish the function. Calls to the result release the GIL."""
+    def finish(self) -> str:
+        """End the function, and give its assembly."""
         self.builder.ret_void()
-        source = str(self.module)
-        processor = machine_code.Processor(self.target.cpu, self.target.features)
-        return machine_code.load(source, lambda: source, processor, ARGUMENTS)
+        return str(self.module)

@@ -3,7 +3,6 @@
 The calls are a network's tiny steps, or those that make one cache tile of a large step.
 """
 
-import functools
 import itertools
 from collections.abc import Iterable
 
@@ -12,6 +11,7 @@ from llvmlite import ir
 from einweave._support.machine_code import NativeFunction
 from einweave.backends.cpu.codegen.emitter import ARGUMENTS, I64, Emitter, Int, Pointer
 from einweave.backends.cpu.codegen.frame import Table
+from einweave.backends.cpu.codegen.loading import kernel_cache
 from einweave.backends.cpu.target import Target
 from einweave.schedule.step import SCRATCH_SLOT
 
@@ -25,15 +25,15 @@ def record(
     return [function.address, table.ctypes.data, tasks, *itertools.chain(*addresses)]
 
 
-@functools.cache
-def sequence_kernel(target: Target) -> NativeFunction:
+@kernel_cache(4)
+def sequence_kernel(target: Target) -> Emitter:
     """Compile the loop whose tasks are calls, each with a record in its table."""
     emitter = Emitter(target)
     # In place of a and b, it takes the address of the slots' addresses and the number of records.
     bases, count, _, table, scratch, start, stop = emitter.arguments
     columns = emitter.pointer(table, I64)
     make_calls(emitter, columns, count, emitter.pointer(bases, I64), scratch, start, stop)
-    return emitter.compile()
+    return emitter
 
 
 def make_calls(

@@ -8,12 +8,12 @@ folds those vectors into one of outputs.
 from dataclasses import dataclass
 from typing import Any
 
-from einweave._support.machine_code import NativeFunction
 from einweave.backends.cpu.codegen.access import LaneLayout, load_dense, loader, paired, storer
-from einweave.backends.cpu.codegen.emitter import I32, Int, Pointer
+from einweave.backends.cpu.codegen.emitter import I32, Emitter, Int, Pointer
 from einweave.backends.cpu.codegen.frame import Frame
+from einweave.backends.cpu.codegen.loading import kernel_cache
 from einweave.backends.cpu.codegen.vectors import Vector, Vectors
-from einweave.backends.cpu.compiled import Compiled, Shares, kernel_cache, work_of
+from einweave.backends.cpu.compiled import Compiled, Shares, work_of
 from einweave.backends.cpu.families.streaming import BUSY_OUTPUTS
 from einweave.backends.cpu.families.streaming.kernel import TINY_WORK
 from einweave.backends.cpu.kernel import CpuConfig, NestKernel
@@ -94,7 +94,7 @@ def _compile(
     layouts: tuple[LaneLayout, LaneLayout],
     unroll: int,
     is_ragged: bool,
-) -> NativeFunction:
+) -> Emitter:
     frame = Frame(target, scalar_ops, nests=6)
     emitter, vectors = frame.emitter, Vectors(frame.emitter, scalar_ops)
     lanes, rows, run, terms, _, _ = frame.nests
@@ -138,7 +138,7 @@ def _compile(
         with emitter.loop(rows.trips, width) as lane:  # Unused lanes start over, as in the table.
             _put(vectors, sums + lane * width, _get(vectors, sums + (lane - rows.trips) * width))
         store(c, _fold(vectors, sums))
-    return emitter.compile()
+    return emitter
 
 
 def _fold(vectors: Vectors, sums: Pointer) -> Vector:

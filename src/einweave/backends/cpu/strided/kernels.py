@@ -4,11 +4,10 @@ import itertools
 
 from llvmlite import ir
 
-from einweave._support.machine_code import NativeFunction
 from einweave.backends.cpu.codegen.access import LaneLayout, loader
-from einweave.backends.cpu.codegen.emitter import I32, I64, Int, Pointer
+from einweave.backends.cpu.codegen.emitter import I32, I64, Emitter, Int, Pointer
+from einweave.backends.cpu.codegen.loading import kernel_cache
 from einweave.backends.cpu.codegen.vectors import Vector, Vectors, adds_by_multiplying
-from einweave.backends.cpu.compiled import kernel_cache
 from einweave.backends.cpu.strided.blocks import PITCH, Block, StridedFrame
 from einweave.backends.cpu.target import Simd
 
@@ -26,7 +25,7 @@ def tile_of(simd: Simd) -> tuple[int, int]:
 
 
 @kernel_cache(256)
-def in_tiles(simd: Simd) -> NativeFunction:
+def in_tiles(simd: Simd) -> Emitter:
     """Multiply matrices, as in Matthews' TBLIS. The groups are columns, rows, batch and terms.
 
     A block of b is packed into panels of a few vectors. Elements of a are read where they lie.
@@ -75,11 +74,11 @@ def in_tiles(simd: Simd) -> NativeFunction:
                         total = vectors.new_total()
                         vectors.write(total, _load_packed(vectors, made + n * panel))
                         frame.store(c + rows.c[i + n], columns.c + column, spacing, total, terms)
-    return emitter.compile()
+    return emitter
 
 
 @kernel_cache(256)
-def across_outputs(simd: Simd) -> NativeFunction:
+def across_outputs(simd: Simd) -> Emitter:
     """Run any step, an output in each lane. The groups are inner outputs, outer ones and terms."""
     frame = StridedFrame(simd.target, simd.scalar_ops, groups=3)
     emitter, vectors, lanes = frame.emitter, frame.vectors, simd.lanes
@@ -117,11 +116,11 @@ def across_outputs(simd: Simd) -> NativeFunction:
                     add_terms(row, i, total, [k])
                 c = frame.c + outer.c[row]
                 frame.store(c, inner.c + i, spacings[2][i // lanes], total, terms)
-    return emitter.compile()
+    return emitter
 
 
 @kernel_cache(256)
-def along_terms(simd: Simd) -> NativeFunction:
+def along_terms(simd: Simd) -> Emitter:
     """Run any step, with a term in each lane. The groups are the kept axes and the terms."""
     frame = StridedFrame(simd.target, simd.scalar_ops, groups=2)
     emitter, vectors, lanes = frame.emitter, frame.vectors, simd.lanes
@@ -138,7 +137,7 @@ def along_terms(simd: Simd) -> NativeFunction:
                 with emitter.builder.if_then((terms.length - k).compare("<", lanes), likely=False):
                     _keep_from(vectors, total, before, terms.length - k)
             _store_folded(frame, total, frame.c + kept.c[i], terms)
-    return emitter.compile()
+    return emitter
 
 
 def _keep_from(vectors: Vectors, total: Vector, before: Vector, lane: Int) -> None:

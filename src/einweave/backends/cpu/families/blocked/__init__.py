@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from einweave._support.machine_code import NativeFunction
 from einweave.backends.cpu.codegen import frame
-from einweave.backends.cpu.codegen.emitter import I64
+from einweave.backends.cpu.codegen.emitter import I64, Emitter
+from einweave.backends.cpu.codegen.loading import kernel_cache
 from einweave.backends.cpu.codegen.sequence import RECORD_WORDS, make_calls, record
-from einweave.backends.cpu.compiled import Compiled, Shares, kernel_cache, threads_for, work_of
+from einweave.backends.cpu.compiled import Compiled, Shares, threads_for, work_of
 from einweave.backends.cpu.families import folding, streaming
 from einweave.backends.cpu.families.blocked.packing import Packing
 from einweave.backends.cpu.families.blocked.tiling import Group, TileSearch, Tiling, best_lanes
@@ -128,7 +128,7 @@ def _has_many_streams(geometry: Geometry) -> bool:
 
 
 @kernel_cache(64)
-def _compile(target: Target, scalar_ops: ScalarOps) -> NativeFunction:
+def _compile(target: Target, scalar_ops: ScalarOps) -> Emitter:
     """Write a loop that makes the same calls for each tile, from records in its table."""
     task = frame.Frame(target, scalar_ops, 3)
     emitter, calls = task.emitter, task.nests[0]
@@ -137,7 +137,7 @@ def _compile(target: Target, scalar_ops: ScalarOps) -> NativeFunction:
         for slot, tensor in enumerate(tensors[:3]):
             (bases + slot).store(emitter.builder.ptrtoint(tensor.value, I64))
         make_calls(emitter, calls.a, calls.trips, bases, task.scratch, 0, calls.trips)
-    return emitter.compile()
+    return emitter
 
 
 FAMILY = Family(choose, {"blocked": _forced})

@@ -16,10 +16,11 @@ import numpy as np
 
 from einweave._support.machine_code import NativeFunction
 from einweave.backends.cpu.codegen.access import LaneLayout, loader, storer, tile_loader
-from einweave.backends.cpu.codegen.emitter import Int
+from einweave.backends.cpu.codegen.emitter import Emitter, Int
 from einweave.backends.cpu.codegen.frame import Frame
+from einweave.backends.cpu.codegen.loading import kernel_cache
 from einweave.backends.cpu.codegen.vectors import Vectors
-from einweave.backends.cpu.compiled import Compiled, Shares, kernel_cache, work_of
+from einweave.backends.cpu.compiled import Compiled, Shares, work_of
 from einweave.backends.cpu.kernel import NestKernel
 from einweave.backends.cpu.target import CACHE_BYTES, CACHE_LINE_BYTES, Simd, Target
 from einweave.schedule.nest import Nest, offsets, trips
@@ -115,7 +116,7 @@ def _compile(
     tile: tuple[int, int],
     layouts: tuple[LaneLayout, LaneLayout, LaneLayout],
     role: Role,
-) -> NativeFunction:
+) -> Emitter:
     """Write the function. To continue sums, pass it the earlier ones in place of scratch."""
     frame = Frame(target, scalar_ops, nests=6)
     emitter, vectors = frame.emitter, Vectors(frame.emitter, scalar_ops)
@@ -162,4 +163,4 @@ def _compile(
             store(c + c_rows[i] + c_columns[j], sums)
     if layouts[2] is LaneLayout.PAST_CACHE:
         emitter.builder.fence("seq_cst")  # Another thread may read the result next.
-    return emitter.compile()
+    return emitter
