@@ -2,7 +2,7 @@
 
 The work is split by what it depends on, and each part is cached:
 
-- The equation, the options, and the operands' dtypes and orders in memory make a `Form`.
+- The equation, the options, and the operands' dtypes and orders in memory make a `SymbolicCall`.
 - With extents rounded to powers of two, that makes a `ShapeFamily`, which has a tree and a recipe.
 - The exact extents fill in the recipe, which gives a `StridedLaunch`.
 
@@ -22,8 +22,8 @@ from einweave.network import Equation
 from einweave.network.families import family_key
 from einweave.planner.options import Options
 from einweave.runtime.cache import CALLS
+from einweave.runtime.strided.call import MIN_LIMIT_BYTES, SymbolicCall
 from einweave.runtime.strided.family import ShapeFamily, StridedLaunch
-from einweave.runtime.strided.form import MIN_LIMIT_BYTES, Form
 from einweave.semiring import WIDEST_LOAD_BYTES, Array, Encoding, choose_encoding
 from einweave.semiring.definition import MAX_TEMPORARIES, Values
 
@@ -48,7 +48,7 @@ def shape_family(
     One that `keeps` its intermediates can be followed by a backward pass.
     """
     family = _family(equation, options, operands, device, keeps)
-    return family if family and family.form.is_in_place else None
+    return family if family and family.call.is_in_place else None
 
 
 def run_strided(
@@ -80,8 +80,8 @@ def _family(
 
     def make() -> ShapeFamily | None:
         key = kinds, family_key(layouts, lambda extent: min(extent, 2))
-        form = CALLS.get_or_make(key, lambda: Form.of(equation, options, operands, device))
-        return form and ShapeFamily.of(form, operands, form.spec.signature.encoding, keeps)
+        call = CALLS.get_or_make(key, lambda: SymbolicCall.of(equation, options, operands, device))
+        return call and ShapeFamily.of(call, operands, call.spec.signature.encoding, keeps)
 
     return CALLS.get_or_make((keeps, kinds, family_key(layouts)), make)  # type: ignore[no-any-return]
 
@@ -89,19 +89,19 @@ def _family(
 def _function(family: ShapeFamily | None, operands: Sequence[RawDescriptor]) -> _Function | None:
     if not (family and (launch := family.launch(layouts_of(operands)))):
         return None
-    if family.form.is_in_place:
+    if family.call.is_in_place:
         return launch.run
     elements = sum(math.prod(x[0]) for x in operands) + math.prod(launch.shape)
     size_bytes = (1 + MAX_TEMPORARIES) * WIDEST_LOAD_BYTES * elements
     size_bytes += WIDEST_GROWTH * launch.allocation_bytes + MIN_LIMIT_BYTES
-    if elements > MAX_COPIED_ELEMENTS or size_bytes > family.form.limit_bytes:
+    if elements > MAX_COPIED_ELEMENTS or size_bytes > family.call.limit_bytes:
         return None
-    launches = {family.form.spec.signature.encoding: launch}
-    return functools.partial(_run_encoded, family.form, operands, launches)  # type: ignore[arg-type]
+    launches = {family.call.spec.signature.encoding: launch}
+    return functools.partial(_run_encoded, family.call, operands, launches)  # type: ignore[arg-type]
 
 
 def _run_encoded(
-    form: Form,
+    call: SymbolicCall,
     descriptors: Sequence[RawDescriptor],
     launches: dict[Encoding, StridedLaunch | None],
     operands: Sequence[Array],
@@ -110,13 +110,13 @@ def _run_encoded(
     """Run on encoded copies. The encoding may depend on the values, as that of integers does."""
     if out is not None:
         return None
-    spec, xp = form.spec, arrays.library(form.device)
+    spec, xp = call.spec, arrays.library(call.device)
     if type(encoding := spec.signature.encoding) is not Encoding:
-        form.device.refuse_capture(LOOKS_AT_VALUES)
+        call.device.refuse_capture(LOOKS_AT_VALUES)
         values = Values(operands, MAX_COPIED_ELEMENTS)
         encoding = choose_encoding(spec.semiring, spec.dtypes.result, values)
     if encoding not in launches:
-        family = ShapeFamily.of(form, descriptors, encoding, keeps=False)
+        family = ShapeFamily.of(call, descriptors, encoding, keeps=False)
         launches[encoding] = family.launch(layouts_of(descriptors)) if family else None
     if not (launch := launches[encoding]):
         return None
@@ -126,4 +126,4 @@ def _run_encoded(
     if (raw := launch.run(copies)) is None:
         return None
     result = encoding.decode(xp.asarray(raw))
-    return result if result.ndim or form.device != CPU else result[()]
+    return result if result.ndim or call.device != CPU else result[()]

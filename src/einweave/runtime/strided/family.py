@@ -16,7 +16,7 @@ from einweave.network import Shape
 from einweave.network.families import ArrayLayout, MemoryOrder, memory_order, rounded
 from einweave.runtime.cache import CALLS
 from einweave.runtime.scaling.check import CHECKED_ELEMENTS, RangeCheck
-from einweave.runtime.strided.form import MIN_LIMIT_BYTES, Form
+from einweave.runtime.strided.call import MIN_LIMIT_BYTES, SymbolicCall
 from einweave.schedule import symbolic
 from einweave.schedule.symbolic import Inputs, SymbolicProgram
 from einweave.search import Tree, find_tree
@@ -42,61 +42,61 @@ class _Steps(NamedTuple):
 
 
 class ShapeFamily:
-    """Calls of one form with similar extents. All is decided for the rounded extents."""
+    """A symbolic call with similar extents. All is decided for the rounded extents."""
 
     @staticmethod
     def of(
-        form: Form, operands: Sequence[RawDescriptor], encoding: Encoding, keeps: bool
+        call: SymbolicCall, operands: Sequence[RawDescriptor], encoding: Encoding, keeps: bool
     ) -> "ShapeFamily | None":
-        extents, arithmetic = [*map(rounded, form.extents(operands))], encoding.arithmetic
-        if extents != [extents[i] for i in form.agreeing]:
+        extents, arithmetic = [*map(rounded, call.extents(operands))], encoding.arithmetic
+        if extents != [extents[i] for i in call.agreeing]:
             return None
 
         def order(extents: list[int]) -> Tree:
-            rates = form.device.search_rates(arithmetic)
-            return find_tree(form.network(extents), rates, optimize=form.optimize)
+            rates = call.device.search_rates(arithmetic)
+            return find_tree(call.network(extents), rates, optimize=call.optimize)
 
         def lower() -> _Steps:
-            dtype = encoding.result_dtype if form.is_in_place else arithmetic.dtype
-            key: Any = form.device, arithmetic, dtype
-            kernels = CALLS.get_or_make(key, lambda: form.device.strided_kernels(arithmetic, dtype))
+            dtype = encoding.result_dtype if call.is_in_place else arithmetic.dtype
+            key: Any = call.device, arithmetic, dtype
+            kernels = CALLS.get_or_make(key, lambda: call.device.strided_kernels(arithmetic, dtype))
             own = tree or order([LONG_EXTENT] * len(extents))
-            program = symbolic.lower_symbolic(own, form.inputs, form.order, keeps)
+            program = symbolic.lower_symbolic(own, call.inputs, call.order, keeps)
             choose = kernels.prepare(program, TRAINING_PLANS if keeps else 1)
             return _Steps(own, arithmetic, dtype, kernels, program, choose)
 
         tree = order(extents) if len(operands) > 2 else None
-        key = form, tree and tree.steps, keeps, form.is_in_place or arithmetic
-        return ShapeFamily._chosen(form, CALLS.get_or_make(key, lower), extents)
+        key = call, tree and tree.steps, keeps, call.is_in_place or arithmetic
+        return ShapeFamily._chosen(call, CALLS.get_or_make(key, lower), extents)
 
     @staticmethod
-    def _chosen(form: Form, steps: _Steps, extents: list[int]) -> "ShapeFamily | None":
+    def _chosen(call: SymbolicCall, steps: _Steps, extents: list[int]) -> "ShapeFamily | None":
         values = steps.program.numbers.evaluate([1, *extents, *[WIDE_STRIDE] * len(extents)])
         recipe = steps.choose(values)
-        return ShapeFamily(form, steps, extents, values, recipe) if recipe else None
+        return ShapeFamily(call, steps, extents, values, recipe) if recipe else None
 
     def __init__(
-        self, form: Form, steps: _Steps, extents: list[int], values: Values, recipe: Recipe
+        self, call: SymbolicCall, steps: _Steps, extents: list[int], values: Values, recipe: Recipe
     ) -> None:
-        self.form, self.steps, self._extents, self._fill_in = form, steps, extents, recipe.fill_in
+        self.call, self.steps, self._extents, self._fill_in = call, steps, extents, recipe.fill_in
         program = steps.program
         self._max_work = recipe.headroom * values[program.work]
         self._max_moved = min(recipe.headroom * values[program.moved], MAX_MOVED_ELEMENTS)
-        self._max_bytes = min(MAX_ARENA_BYTES, form.limit_bytes - MIN_LIMIT_BYTES)
-        self._width = math.prod(form.components)
+        self._max_bytes = min(MAX_ARENA_BYTES, call.limit_bytes - MIN_LIMIT_BYTES)
+        self._width = math.prod(call.components)
         self._results = [(_picker(shape), _picker(strides)) for shape, strides in program.results]
 
     def launch(self, inputs: Sequence[ArrayLayout]) -> "StridedLaunch | None":
         """Fill in a member's extents. Give None if they disagree, or make it worth planning."""
-        form, program = self.form, self.steps.program
+        call, program = self.call, self.steps.program
         extents: list[int] = []
         strides: list[int] = []
         for shape, own_strides, _ in inputs:
             extents += shape
             strides += own_strides
-            if form.components:
+            if call.components:
                 del extents[-1], strides[-1]
-        if [extents[i] for i in form.agreeing] != extents[: len(form.agreeing)]:
+        if [extents[i] for i in call.agreeing] != extents[: len(call.agreeing)]:
             return None
         values = program.numbers.evaluate([inputs[0][2] * self._width, *extents, *strides])
         if values[program.work] > self._max_work or values[program.moved] > self._max_moved:
@@ -108,8 +108,8 @@ class ShapeFamily:
 
     def backward(self, cotangent: MemoryOrder, wanted: tuple[int, ...]) -> "ShapeFamily | None":
         """Give the family of the backward pass, unless a gradient has a diagonal or a broadcast."""
-        form, steps, network = self.form, self.steps, self.form.network(self._extents)
-        terms, orders, is_long = form.inputs
+        call, steps, network = self.call, self.steps, self.call.network(self._extents)
+        terms, orders, is_long = call.inputs
         if any(len(set(network.inputs[i])) < len(terms[i]) for i in wanted):
             return None
         shape = [network.sizes[label] for label in network.output]
@@ -117,12 +117,12 @@ class ShapeFamily:
         def lower() -> _Steps:
             long = [*is_long, *(n > 1 for n in shape)]
             inputs = Inputs([*terms, network.output], [*orders, cotangent], long)
-            program = symbolic.lower_symbolic_backward(steps.tree, inputs, form.order, wanted)
+            program = symbolic.lower_symbolic_backward(steps.tree, inputs, call.order, wanted)
             choose = steps.kernels.prepare(program, TRAINING_PLANS)
             return steps._replace(program=program, choose=choose)
 
         backward = CALLS.get_or_make((steps.choose, cotangent, wanted), lower)
-        return ShapeFamily._chosen(form, backward, self._extents + shape)
+        return ShapeFamily._chosen(call, backward, self._extents + shape)
 
 
 def _picker(numbers: Sequence[int]) -> Pick:
@@ -143,11 +143,11 @@ class StridedLaunch:
         self, family: ShapeFamily, extents: Shape, launches: Launches, results: Sequence[Any]
     ) -> None:
         self._family, self._extents, self.launches = family, extents, launches
-        self.dtype, self.order = family.steps.dtype, family.form.order
+        self.dtype, self.order = family.steps.dtype, family.call.order
         self.allocation_bytes = launches.arena_bytes
         self.results: Sequence[Result] = results
         self.shape, self.element_strides = self.results[0]
-        if components := family.form.components:
+        if components := family.call.components:
             self.shape += components
             self.element_strides = *(n * components[0] for n in self.element_strides), 1
 
@@ -161,7 +161,7 @@ class StridedLaunch:
 
     def run(self, operands: Sequence[Array], out: Array | None = None) -> Array | None:
         """Give the result, or None if it needs the planner's care for NaN, the range or `out`."""
-        device = self._family.form.device
+        device = self._family.call.device
         if out is not None and not self._may_write(out, operands):
             return None
         is_direct = out is not None and self._is_laid_out_alike(out)
@@ -185,7 +185,7 @@ class StridedLaunch:
             return True
         if not (flags & OUT_OF_RANGE and arithmetic.is_scalable and len(tree.steps) > 1):
             return False
-        exact = Tree(self._family.form.network(self._extents), tree.steps)
+        exact = Tree(self._family.call.network(self._extents), tree.steps)
         settings = arithmetic.dtype, CHECKED_ELEMENTS, arithmetic.is_ordinary
         check = RangeCheck(exact, *settings, is_backward=len(factors) > len(tree.network.inputs))
         return check.finds_harm(flags, factors, results)
@@ -205,7 +205,7 @@ class StridedLaunch:
         return family.launch(inputs) if family else None
 
     def _may_write(self, out: Array, operands: Sequence[Array]) -> bool:
-        device, limit_bytes = self._family.form.device, self._family.form.limit_bytes
+        device, limit_bytes = self._family.call.device, self._family.call.limit_bytes
         return (
             type(out) is arrays.library(device).ndarray
             and (out.shape, out.dtype, arrays.device_of(out)) == (self.shape, self.dtype, device)

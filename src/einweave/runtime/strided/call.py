@@ -19,7 +19,7 @@ MAX_ELEMENT_BYTES = 64
 MIN_LIMIT_BYTES = 4 << 20
 
 
-class Form:
+class SymbolicCall:
     """An equation, its options, and its operands' dtypes, orders in memory and axes of extent one.
 
     Its `spec` is that of the first such call, whose other extents mean nothing.
@@ -31,7 +31,7 @@ class Form:
         options: Options,
         operands: Sequence[RawDescriptor],
         device: Device,
-    ) -> "Form | None":
+    ) -> "SymbolicCall | None":
         limit, optimize = options.memory_limit, options.optimize
         if options.device == "auto":
             stays = device != CPU
@@ -55,7 +55,7 @@ class Form:
         )
         if is_usual and device == CPU:
             CPU.expect_limit(limit_bytes)
-        return Form(spec, optimize, limit_bytes) if is_usual else None
+        return SymbolicCall(spec, optimize, limit_bytes) if is_usual else None
 
     def __init__(self, spec: Specification, optimize: object, limit_bytes: float) -> None:
         self.spec, self.optimize, self.limit_bytes = spec, optimize, limit_bytes
