@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import itertools
+import lzma
 import math
 import random
 import time
@@ -122,13 +124,17 @@ def test_edge_weights_are_read_exactly(read, text):
     assert read(text, is_weighted=True).edges == [(1, 2, Fraction(1, 10)), (2, 3, -4)]
 
 
-def test_a_gzipped_file_reads_as_the_plain_one(saved):
-    packed = gzip.compress(b"a b\nb c\n")
-    assert ends(as_graph(saved(packed, "path.GZ"), False)) == [("a", "b"), ("b", "c")]
-    with pytest.raises(FileError, match="not a whole gzip file"):
-        as_graph(saved(packed[:-9], "path.gz"), False)
-    with pytest.raises(FileError, match=r"if gzipped name it \.gz"):
+@pytest.mark.parametrize(("suffix", "module"), [(".gz", gzip), (".xz", lzma), (".bz2", bz2)])
+def test_a_compressed_file_reads_as_the_plain_one(saved, suffix, module):
+    packed = module.compress(b"a b\nb c\n")
+    assert ends(as_graph(saved(packed, f"path{suffix.upper()}"), False)) == [("a", "b"), ("b", "c")]
+    for spoiled in packed[:-9], b"a b\nb c\n":
+        with pytest.raises(FileError, match=rf"not a whole \w+ file.*drop \{suffix}"):
+            as_graph(saved(spoiled, f"path{suffix}"), False)
+    with pytest.raises(FileError, match=r"if compressed name it \.gz"):
         as_graph(saved(packed), False)
+    with pytest.raises(FileError, match="No such file"):
+        as_graph(f"absent{suffix}", False)
 
 
 @pytest.mark.parametrize(

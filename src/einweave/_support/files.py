@@ -1,7 +1,7 @@
 """Reads and writes users' files, with errors that name the file."""
 
 import contextlib
-import gzip
+import importlib
 import json
 import os
 import stat
@@ -18,18 +18,26 @@ FilePath: TypeAlias = str | os.PathLike[str]
 MAX_FILE_BYTES = 256 << 20
 MAX_LINKS = 40  # that Linux follows in a row
 
+# Each one's name and module. Some builds of Python lack the last two, so they are imported on use.
+_COMPRESSIONS = {".gz": ("gzip", "gzip"), ".xz": ("xz", "lzma"), ".bz2": ("bzip2", "bz2")}
+
 
 def read_text(path: FilePath) -> str:
-    """Read the text of a file, which is gzipped if its name ends in .gz."""
-    not_text = FileError(f"{path} is not UTF-8 text; save it as that, or if gzipped name it .gz")
-    opener: Any = gzip.open if as_path(path).suffix.lower() == ".gz" else open
+    """Read the text of a file, which is compressed if its name ends in .gz, .xz or .bz2."""
+    not_text = FileError(
+        f"{path} is not UTF-8 text; save it as that, or if compressed name it .gz, .xz or .bz2"
+    )
+    suffix = as_path(path).suffix.lower()
+    name, module = _COMPRESSIONS.get(suffix, ("text", "io"))
+    reader = importlib.import_module(module)
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
+        with reader.open(path, "rt", encoding="utf-8-sig") as file:
             text: str = file.read(MAX_FILE_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise FileError(f"{path} is not a whole gzip file; fetch it again, or drop .gz") from None
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror}") from None
+    except (OSError, EOFError, getattr(reader, "LZMAError", zlib.error)) as error:
+        if reason := getattr(error, "strerror", None):  # Only the system's own errors have one.
+            raise FileError(f"cannot read {path}: {reason}") from None
+        remedy = f"fetch it again, or drop {suffix}"
+        raise FileError(f"{path} is not a whole {name} file; {remedy}") from None
     except UnicodeDecodeError:
         raise not_text from None
     if len(text) > MAX_FILE_BYTES:

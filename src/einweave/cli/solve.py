@@ -32,7 +32,7 @@ class Task(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("task", choices=TASKS, metavar="TASK", help=", ".join(TASKS))
-    add("file", type=Path, metavar="FILE", help="the problem, which may be gzipped")
+    add("file", type=Path, metavar="FILE", help="the problem, which may be compressed")
     add("--count", action="store_true", default=None, help="also count the optimal assignments")
     add("--samples", type=int, metavar="N", help="also draw this many assignments")
     add("--format", choices=FORMATS, help="an edge list starts with an edge, a header or counts")
