@@ -9,34 +9,29 @@ share of the result, and the earliest of them all are kept.
 """
 
 import functools
-import itertools
 import math
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.autodiff.backtrace import Backtrace, SliceTensors, Terms
-from einweave.backends.device import CPU
+from einweave.autodiff.assignments import (
+    AssignmentProducer,
+    LabelledTerms,
+    States,
+    traceable,
+    tracing_order,
+)
+from einweave.autodiff.backtrace import Backtrace, SliceTensors
 from einweave.errors import ArgumentError
-from einweave.network import Label
 from einweave.planner.executable import Executable
-from einweave.runtime import results
-from einweave.runtime.chunks import Accumulator, Job, Partial, SerialProducer
-from einweave.runtime.execution import BackwardHooks
+from einweave.runtime.chunks import Accumulator, Job, Partial
 from einweave.runtime.runner import Runner
-from einweave.schedule.backward import Backward
-from einweave.schedule.layout import dense_strides
-from einweave.schedule.nest import nest_of, offsets, take
-from einweave.schedule.step import Axis
 from einweave.semiring import Array
-from einweave.semiring.named import Derivative
 
 # The slices together yield so many more samples than are kept that they fall short once in 10^14.
 ROUNDING_MARGIN, SPARE_DEVIATIONS, SPARE_SAMPLES = 1.02, 8, 24
 
-States = dict[Label, Array]  # for each label, its state in every sample
 # What part of a sum a term is, from 0 to 1. Both are as a semiring's functions take them.
 Share = Callable[[Any, Any], Array]
 
@@ -52,9 +47,7 @@ class Sampler(NamedTuple):
 
 def draw_terms(runner: Runner, operands: list[Array], sampler: Sampler) -> States:
     """Draw terms of a contraction of host operands, whose dtype the kernels compute in as it is."""
-    signature, _ = runner.signature_for(operands, CPU, runner.spec.dtypes.result, "C")
-    signature = signature._replace(backward=Backward(Derivative.CHOICE, ()))
-    producer = functools.partial(_SampleProducer, sampler)
+    producer = functools.partial(AssignmentProducer, functools.partial(_SampleBacktrace, sampler))
     settings = int(sampler.draws), int(sampler.seed)
 
     def draw(executable: Executable) -> States:
@@ -62,7 +55,7 @@ def draw_terms(runner: Runner, operands: list[Array], sampler: Sampler) -> State
         runner.execute(Job(executable, [None, *operands], producer, accumulator, settings))
         return accumulator.finished()
 
-    return runner.within_memory(runner.executable(signature), draw, fresh_bytes=0)
+    return runner.within_memory(traceable(runner, operands), draw, fresh_bytes=0)
 
 
 class _SampleAccumulator(Accumulator):
@@ -96,40 +89,20 @@ class _SampleAccumulator(Accumulator):
         return dict(zip(self._labels, self._states, strict=True))
 
 
-class _SampleProducer(SerialProducer):
-    """A chunk gives its slices' samples and their times."""
-
-    def __init__(
-        self, sampler: Sampler, executable: Executable, inputs: list[Array], *rest: Any
-    ) -> None:
-        self._sampler, spec = sampler, executable.spec
-        result = results.new_result(spec, spec.dtypes.result, "C", CPU)
-        super().__init__(executable, [result, *inputs[1:]], *rest)
-
-    def partials(self, numbers: range, hint: Array | None) -> Iterator[Partial]:
-        executable = self.executable
-        for number in numbers:
-            hook = _SampleBacktrace(executable, self._sampler, number)
-            self.execution.run(executable.loops.chunk_at(number), BackwardHooks(backtrace=hook))
-            states, times = zip(*hook.found, strict=True)
-            yield Partial(np.concatenate(states, axis=1), np.concatenate(times))
-
-
 class _SampleBacktrace(Backtrace):
     """Draws each sample's term by its share, and notes its states."""
 
-    def __init__(self, executable: Executable, sampler: Sampler, chunk: int) -> None:
-        tree = executable.sliced.tree
-        order: dict[int, None] = {}  # It ends where nothing further down is summed.
-        for index, step in enumerate(tree.steps):
-            made = len(tree.network.inputs) + index
-            if order.keys() & step or len(tree.step_labels(index)) > len(tree.labels[made]):
-                order[made] = None
+    def __init__(self, sampler: Sampler, executable: Executable, chunk: int) -> None:
         super().__init__(executable)
-        self._order = dict.fromkeys(reversed(order))
+        tree = executable.sliced.tree
+        self._order = tracing_order(tree)
         self._sampler, self._labels = sampler, tree.network.sizes
         self._random = np.random.default_rng([sampler.seed, chunk])
-        self.found = [Partial(np.empty((len(self._labels), 0), np.int32), np.empty(0))]
+        self._found = [Partial(np.empty((len(self._labels), 0), np.int32), np.empty(0))]
+
+    def found(self) -> Partial:
+        states, times = zip(*self._found, strict=True)
+        return Partial(np.concatenate(states, axis=1), np.concatenate(times))
 
     def start(self, tensors: SliceTensors, blocks: list[Array]) -> None:
         draws, piece = self._sampler.draws, self.executable.piece
@@ -146,46 +119,36 @@ class _SampleBacktrace(Backtrace):
             self._trace(tensors, at, slice(first, first + piece))
         for label, block in tensors.slice.blocks.items():
             self._states[label] += block.start
-        self.found.append(Partial(states, times))
+        self._found.append(Partial(states, times))
 
     def _trace(self, tensors: SliceTensors, outputs: Array, drawn: slice) -> None:
         """Follow some samples from these elements of the root down the tree."""
         waiting = {tensors.root: outputs}
         for made in self._order:
-            terms, outputs = Terms(tensors, made, is_by_label=True), waiting.pop(made)
-            # A summed axis has no stride in the output, so `c` has that of the terms' numbers.
-            strides = dense_strides([axis.extent for axis in terms.geometry.summed])
-            summed = [Axis(*x[:3], n) for x, n in zip(terms.geometry.summed, strides, strict=True)]
-            at = [0 * outputs for _ in terms.factors]
-            _advance(at, terms.geometry.kept, outputs)
-            if summed:
-                _advance(at, summed, numbers := self._pick(terms, summed, outputs, at))
-                for label, axis in zip(terms.labels, summed, strict=True):
-                    self._states[label][drawn] = numbers // axis.c % axis.extent
+            terms = LabelledTerms(tensors, made, self.executable.piece)
+            at = terms.starts(outputs := waiting.pop(made))
+            if terms.summed:
+                terms.advance(at, numbers := self._pick(terms, outputs, at))
+                for label, states in terms.states(numbers):
+                    self._states[label][drawn] = states
             waiting.update(
                 {x: i for x, i in zip(terms.factors, at, strict=True) if x in self._order}
             )
 
-    def _pick(self, terms: Terms, summed: list[Axis], outputs: Array, starts: list[Array]) -> Array:
+    def _pick(self, terms: LabelledTerms, outputs: Array, starts: list[Array]) -> Array:
         """Give the number of one term for each output. `starts` are term 0's offsets by factor."""
         # Samples that reach the same output share a row of terms.
         at = outputs[order := outputs.argsort()]
         is_first = np.concatenate([[True], at[1:] != at[:-1], [True]])  # and one past the last
         firsts, rows = is_first.nonzero()[0], is_first.cumsum() - 1
-        # A piece holds whole labels, unless the first alone is too long.
-        lengths = itertools.accumulate((axis.extent for axis in summed), operator.mul)
-        max_terms, tensors = self.executable.piece, terms.tensors
-        length = max((n for n in lengths if n <= max_terms), default=max_terms)
-        numbers, pieces, height = 0 * at, _Pieces(summed, length), max_terms // length
+        numbers, height = 0 * at, terms.height
         for top in range(0, firsts.size - 1, height):
             bounds = firsts[top : top + height + 1]
             batch, samples = order[bounds[:-1]], slice(bounds[0], bounds[-1])
-            sums = tensors.read(terms.made, outputs[batch, None])
+            sums = terms.tensors.read(terms.made, outputs[batch, None])
             seen = np.zeros(batch.size)
-            for first, piece in pieces:
-                within = (x[batch, None] + y for x, y in zip(starts, piece, strict=False))
-                factors = map(tensors.read, terms.factors, within)
-                shares = self._shares(functools.reduce(tensors.operations.multiply, factors), sums)
+            for first, piece in terms.pieces([x[batch] for x in starts]):
+                shares = self._shares(piece, sums)
                 is_taken, columns = self._take_over(shares, seen, rows[samples] - top)
                 numbers[order[samples][is_taken]] = first + columns
         return numbers
@@ -204,29 +167,3 @@ class _SampleBacktrace(Backtrace):
         # Rounding must not carry a point into the next row.
         points = np.minimum(edges[rows] + points, np.nextafter(edges[rows + 1], 0))
         return is_taken, (ends.searchsorted(points, "right") - 1) % shares.shape[1]
-
-
-class _Pieces:
-    """Goes through a sum, `length` terms at a time: the first one's number, and their offsets."""
-
-    def __init__(self, summed: list[Axis], length: int) -> None:
-        inner, outer = take(nest_of(summed), length, fill=True)
-        self._within, self._shifts = offsets(inner), offsets(outer).T
-
-    def __iter__(self) -> Iterator[tuple[int, list[Array]]]:
-        first = 0
-        for shifts in self._shifts:
-            repeated = first - int(shifts[-1])  # The last piece of an axis overlaps the one before.
-            yield first, [self._within[i, repeated:] + shifts[i] for i in (0, 1)]
-            first += self._within.shape[1] - repeated
-
-
-def _advance(at: list[Array], axes: Sequence[Axis], in_c: Array) -> None:
-    """Move offsets in a and b along some axes, as far as `in_c` is along them in c."""
-    for axis in reversed(axes):
-        position = in_c // axis.c if axis.c > 1 else in_c
-        if axis is not axes[0]:
-            in_c = in_c - position * axis.c
-        for moving, stride in zip(at, axis[1:], strict=False):
-            if stride:
-                moving += position * stride

@@ -9,7 +9,7 @@ that is longer than a chunk is *cut*, and a schedule then adds up only each chun
 
 import itertools
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 from einweave.network import Label
@@ -73,6 +73,15 @@ class Loops:
         stretch, share = divmod(number, self._shares)
         start = stretch * self._stretch + share * self.span
         return range(start, min(start + self.span, (stretch + 1) * self._stretch))
+
+    def slice_with(self, states: Mapping[Label, int]) -> int:
+        """Give the number of the slice in which the sliced labels have these states."""
+        return sum(states[x.label] // x.block * x.period for x in self._loops)
+
+    def chunk_with(self, number: int) -> int:
+        """Give the number of the chunk that holds a slice."""
+        stretch, within = divmod(number, self._stretch)
+        return stretch * self._shares + within // self.span
 
     def box(self, slices: range) -> dict[Label, slice]:
         """Return the values that each sliced label takes in a chunk."""
