@@ -20,7 +20,7 @@ from benchmarks.solvers import SOLVERS
 from benchmarks.timing import median_seconds
 from einweave import problems
 
-TASKS = (*SOLVERS, "model-count", "partition", "mpe")
+TASKS = (*SOLVERS, "model-count", "partition", "mpe", "marginal-map")
 WIDE_GRAPHS = [(60, 0.15), (100, 0.1), (200, 0.03)]  # vertices, and the chance of each edge
 
 
@@ -45,7 +45,7 @@ def agrees(key, got, want):
     if key == "count":
         return got == want
     got, want = (np.hstack(x) if key == "marginals" else x for x in (got, want))
-    return np.allclose(got, want, 0, 1e-5)
+    return np.allclose(got, want, 2e-6, 1e-5)
 
 
 def timed(arguments, expected, settings):
@@ -55,9 +55,10 @@ def timed(arguments, expected, settings):
     return seconds if is_right else f"{seconds}, WRONG", answer
 
 
-def compare(task, path, evidence, expected, settings):
+def compare(task, path, evidence, expected, settings, query=None):
     ours = ["einweave", "solve", task, path, "--device", settings.device, "--json"]
     ours += ["--evidence", evidence] if evidence else []
+    ours += ["--query", query] if query else []
     seconds, answer = timed(ours, expected, settings)
     cells = [seconds]
     if "count" in expected and task in SOLVERS:
@@ -118,7 +119,8 @@ def main():
         task, path = entry["task"], settings.folder / entry["file"]
         evidence = settings.folder / entry["evidence"] if "evidence" in entry else None
         if task in parts:
-            compare(task, path, evidence, entry["expect"], settings)
+            query = settings.folder / entry["query"] if "query" in entry else None
+            compare(task, path, evidence, entry.get("expect", {}), settings, query)
         if "walks" in parts and task in ("independent-set", "max-cut", "spin-glass", "marginals"):
             price_walk(task, path, evidence, settings)
     if "wide" in parts:

@@ -55,13 +55,14 @@ def by_junction_tree(task, path, evidence=None):
     """
     import pyagrum
 
-    from einweave.problems.inference.factors import conditioned
-    from einweave.problems.inference.tasks import as_evidence, as_factor_graph
-    from einweave.problems.model import Model
+    from einweave.problems.factors.graph import FactorGraph
+    from einweave.problems.factors.propagation import propagated
+    from einweave.problems.inference.tasks import as_evidence, as_numbered
 
-    whole = as_factor_graph(path)
-    graph, states = conditioned(whole, as_evidence(evidence, whole.extents))
-    model, field = Model.of(*graph), pyagrum.MarkovRandomField()
+    whole = as_numbered(path)
+    left, kept = propagated(whole, as_evidence(evidence, whole.extents))
+    states = [kept.get(i, np.arange(extent)) for i, extent in enumerate(whole.extents)]
+    model, field = FactorGraph.of(left.extents, left.weights), pyagrum.MarkovRandomField()
     field.beginTopologyTransformation()
     for variable in sorted({x for scope in model.scopes for x in scope}):
         field.add(str(variable), model.extents[variable])

@@ -11,7 +11,7 @@ import einweave as ew
 from einweave.problems.solver import TaskOptions
 from tests.test_interface import CALLS, EXPORTED, find
 
-NAMES = sorted({*EXPORTED, *CALLS, "problems"})
+NAMES = sorted({*EXPORTED, *CALLS, "problems", "problems.models"})
 NEEDS_GPU = {"Tensor.gpu"}
 
 

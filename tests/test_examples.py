@@ -38,3 +38,31 @@ def test_the_hidden_markov_model_agrees_with_a_sum_over_every_path(device, monke
     assert float(*likelihood) == pytest.approx(weights.sum(), rel=1e-8)
     assert path == ["".join("FL"[die] for die in paths[weights.argmax()])]
     assert list(map(float, loaded)) == pytest.approx(weights @ paths / weights.sum(), abs=6e-4)
+
+
+def test_the_surface_code_s_posteriors_agree_with_the_whole_distribution(device):
+    pytest.importorskip("stim")
+    example = runpy.run_path(str(EXAMPLES / "surface_code.py"))
+    circuit = example["memory_experiment"](rounds=2, noise=0.02)
+    errors, syndromes = (
+        circuit.detector_error_model(),
+        circuit.compile_detector_sampler(seed=1).sample(50),
+    )
+    whole = np.zeros((2,) * (errors.num_detectors + 1))  # The observable is the last axis.
+    whole.flat[0] = 1
+    for error in (x for x in errors.flattened() if x.type == "error"):
+        axes = [-1 if x.is_logical_observable_id() else x.val for x in error.targets_copy()]
+        whole += error.args_copy()[0] * (np.flip(whole, axes) - whole)
+    wanted = whole[tuple(syndromes.T.astype(int))]
+    got = example["posteriors"](errors, syndromes, device)
+    np.testing.assert_allclose(got, wanted / wanted.sum(axis=1, keepdims=True), rtol=1e-9)
+
+
+@pytest.mark.parametrize("is_published", [False, True])
+def test_decoding_the_surface_code_mends_most_errors(is_published, request, monkeypatch, capsys):
+    pytest.importorskip("stim")
+    file = [request.getfixturevalue("shared") / "problems/more/surf.stim"] if is_published else []
+    monkeypatch.setattr(sys, "argv", ["surface_code.py", *map(str, file), "--shots=2000"])
+    runpy.run_path(str(EXAMPLES / "surface_code.py"), run_name="__main__")
+    before, after = (int(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert before > max(30, 3 * after)

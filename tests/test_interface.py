@@ -13,6 +13,7 @@ from einweave.problems.solver import TaskOptions
 
 WHERE = "semiring device memory_limit"
 TASK = "device memory_limit time_limit run_limit seed client checkpoint"
+ASKED = "evidence **options"
 ANSWER = "cost seconds device"
 
 # The arguments of all that users call, in order.
@@ -59,6 +60,37 @@ CALLS = {
     "problems.partition": "model evidence * samples **options",
     "problems.marginals": "model evidence * samples **options",
     "problems.mpe": "model evidence **options",
+    "problems.Model": "sense",
+    "problems.Model.read": "path",
+    "problems.Model.add_variable": "name states",
+    "problems.Model.add_scores": "names table",
+    "problems.Model.add_weights": "names table",
+    "problems.Model.add_clause": "literals",
+    "problems.Model.add_parity": "names odd",
+    "problems.Model.add_linear": "coefficients low high",
+    "problems.Model.optimum": f"sense count samples * solution {ASKED}",
+    "problems.Model.best": f"k sense * {ASKED}",
+    "problems.Model.solutions": f"optimal * sense {ASKED}",
+    "problems.Model.count": f"over * {ASKED}",
+    "problems.Model.spectrum": f"* {ASKED}",
+    "problems.Model.partition": f"temperature * {ASKED}",
+    "problems.Model.marginals": f"* temperature {ASKED}",
+    "problems.Model.joint": f"names * temperature {ASKED}",
+    "problems.Model.marginal_map": f"names * temperature {ASKED}",
+    "problems.Model.sample": f"n * temperature {ASKED}",
+    "problems.models.independent_set": "graph * weights format columns",
+    "problems.models.maximal_independent_set": "graph * weights format columns",
+    "problems.models.vertex_cover": "graph * weights format columns",
+    "problems.models.dominating_set": "graph * weights format columns",
+    "problems.models.matching": "graph * format columns",
+    "problems.models.max_cut": "graph * format columns",
+    "problems.models.colouring": "graph colours * format columns",
+    "problems.models.spin_glass": "terms * fields format columns",
+    "problems.models.qubo": "matrix",
+    "problems.models.set_cover": "sets * weights",
+    "problems.models.set_packing": "sets * weights",
+    "problems.models.paint_shop": "sequence",
+    "problems.models.max_sat": "clauses * weights hard variables",
     "problems.amplitude": "circuit bits **options",
     "problems.expectation": "circuit paulis **options",
     "problems.read_circuit": "path",
@@ -77,6 +109,11 @@ ATTRIBUTES = {
     "problems.Answer": ANSWER,
     "problems.Seconds": "plan run",
     "problems.Optimum": f"{ANSWER} value solution count samples",
+    "problems.Model": "sense variables",
+    "problems.Best": f"{ANSWER} value solutions log10_weights",
+    "problems.Count": f"{ANSWER} value",
+    "problems.Spectrum": f"{ANSWER} value",
+    "problems.Joint": f"{ANSWER} value",
     "problems.Ensemble": f"{ANSWER} value samples",
     "problems.Polynomial": f"{ANSWER} value",
     "problems.ModelCount": f"{ANSWER} value count samples",
@@ -97,7 +134,9 @@ ERRORS = {
     "DeviceError": RuntimeError,
     "ClusterError": RuntimeError,
 }
-EXPORTED = {*ew.__all__, *(f"problems.{name}" for name in ew.problems.__all__)} - {"problems"}
+PACKAGES = {"": ew, "problems.": ew.problems, "problems.models.": ew.problems.models}
+EXPORTED = {prefix + name for prefix, package in PACKAGES.items() for name in package.__all__}
+EXPORTED -= {"problems", "problems.models"}
 
 
 def find(name):
@@ -114,9 +153,11 @@ def arguments_of(name):
 
 
 def test_the_exported_names_are_those_listed_here():
-    listed = {name for name in (*CALLS, *ATTRIBUTES, *ERRORS) if not re.match(r"[A-Z]\w*\.", name)}
+    listed = {
+        name for name in (*CALLS, *ATTRIBUTES, *ERRORS) if not re.search(r"\b[A-Z]\w*\.", name)
+    }
     assert listed == EXPORTED
-    assert (dir(ew), dir(ew.problems)) == (sorted(ew.__all__), sorted(ew.problems.__all__))
+    assert all(dir(package) == sorted(package.__all__) for package in PACKAGES.values())
 
 
 @pytest.mark.parametrize("name", CALLS)

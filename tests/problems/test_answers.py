@@ -67,3 +67,21 @@ def test_published_answers_are_reproduced(task, shared, device, capsys):
         if task == "mpe":
             weight = log_weight(path, folder / entry["evidence"], answer["solution"])
             assert weight == pytest.approx(expected["value"], abs=1e-6), path.name
+
+
+def test_published_answers_to_the_other_questions_are_reproduced(shared, device, capsys):
+    folder = shared / "problems" / "more"
+    entries = [x for x in json.loads((folder / "answers.json").read_text()) if x["task"]]
+    assert entries
+    for entry in entries:
+        flags = ["--query", str(folder / entry["query"])] if "query" in entry else []
+        command = ["solve", entry["task"], str(folder / entry["file"]), *flags]
+        assert main([*command, "--device", device, "--json"]) == 0
+        answer = json.loads(capsys.readouterr().out)
+        for key, want in entry.get("expect", {}).items():
+            tolerance = {"rel": entry.get("tolerance", 0), "abs": 1e-6}
+            near = want if key == "count" else pytest.approx(want, **tolerance)
+            assert answer[key] == near, entry["file"]
+        for name, want in entry.get("some_marginals", {}).items():
+            got = answer["marginals"][list(answer["variables"]).index(name)]
+            assert_allclose(got, want, 0, 1e-6, err_msg=name)

@@ -83,7 +83,7 @@ def test_unit_propagation_leaves_nothing_of_a_wide_formula_to_contract():
     ],
 )
 def test_a_formula_reads_the_same_however_it_is_saved(saved, text):
-    assert read_cnf(saved(text)) == (3, [[1, -2], [2, 3]], {}, 1)
+    assert read_cnf(saved(text)) == (3, [[1, -2], [2, 3]], {}, 1, set())
 
 
 def test_an_empty_clause_has_no_models_and_no_clause_has_all(saved):
@@ -135,21 +135,52 @@ def test_showing_a_circuit_s_inputs_is_plain_counting(saved):
     assert ew.problems.model_count(saved(text)).count == 3
 
 
-def test_a_projection_is_refused_unless_it_gives_the_projected_count(saved):
-    rng, counted = np.random.default_rng(0), 0
-    for _ in range(150):
+def test_projected_counts_match_brute_force(saved, device):
+    rng, differing = np.random.default_rng(0), 0
+    for _ in range(60):
+        lengths = rng.choice([1, 2, 2, 3, 3, 3, 3, 7], rng.integers(12))
         clauses = [
-            (rng.permutation(5)[:n] + 1) * rng.choice([-1, 1], n) for n in rng.integers(1, 4, 7)
+            ((rng.permutation(8)[:n] + 1) * rng.choice([-1, 1], n)).tolist() for n in lengths
         ]
-        clauses = [clause.tolist() for clause in clauses]
-        try:
-            read_cnf(saved(as_dimacs(5, clauses, shown=[1, 2, 3])))
-        except FileError:
-            continue
-        models = models_of(5, clauses)
-        assert len({model[:3] for model in models}) == len(models)
-        counted += bool(models)
-    assert counted > 5
+        shown = (rng.permutation(8)[: rng.integers(8)] + 1).tolist()
+        weights = {sign * x: rng.integers(1, 5).item() for x in shown[:2] for sign in (1, -1)}
+        lines = "".join(f"c p weight {x} {weight} 0\n" for x, weight in weights.items())
+        path, models = saved(as_dimacs(8, clauses, shown) + lines), models_of(8, clauses)
+        distinct = {tuple(model[x - 1] for x in shown) for model in models}
+        total = sum(math.prod(weights.get(x, 1) for x in each) for each in distinct)
+        answer = ew.problems.model_count(path, device=device)
+        assert (answer.count, answer.value) == (len(distinct), pytest.approx(log10(total)))
+        model = ew.problems.Model.read(path)
+        assert model.count(device=device).value == len(distinct)
+        assert not total or model.partition(device=device).value == pytest.approx(log10(total))
+        differing += len(distinct) < len(models)
+    assert differing > 30
+
+
+def test_a_long_clause_with_one_hidden_variable_needs_no_wide_table(saved):
+    clauses = [[1, *range(2, 102)], [-1, *range(102, 202)]]
+    path = saved(as_dimacs(201, clauses, shown=range(2, 202)))
+    assert ew.problems.model_count(path).count == 2**200 - 1
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "total"),
+    [
+        ("c t wmc\np cnf 2 1\nc p weight 1 0.25 0\n1 2 0\n", 3, 1.25),
+        ("c t wmc\np cnf 2 1\nc p weight -1 1 0\n1 2 0\n", 3, 1),
+        ("p wcnf 2 1\nw 1 0.25 0\nw -1 2 0\n1 2 0\n", 3, 2.5),
+        ("p pcnf 3 1 2\nvp 1 2 0\n1 2 3 0\n", 4, 4),
+        ("p cnf 2 1\nc p show 0\n1 2 0\n", 1, 1),
+    ],
+)
+def test_the_competitions_forms_are_read(saved, text, count, total):
+    answer = ew.problems.model_count(saved(text))
+    assert (answer.count, 10**answer.value) == (count, pytest.approx(total))
+
+
+def test_a_projected_formula_has_no_samples(saved):
+    with pytest.raises(ValueError, match="drop its projection"):
+        ew.problems.model_count(saved(as_dimacs(2, [[1, 2]], shown=[1])), samples=1)
 
 
 def test_a_file_is_refused_wherever_it_is_cut_in_a_line(saved):
@@ -173,9 +204,9 @@ def test_a_file_is_refused_wherever_it_is_cut_in_a_line(saved):
         ("p cnf 2 1\n1 3 0\n", "line 2 .* from -2 to 2, not '3'"),
         ("p cnf 2 1\n1 two 0\n", "line 2 .* expected a literal"),
         ("p cnf 2 2\n1 2 0\n", "has 1 clauses, not 2"),
-        ("p cnf 2 1\nc p show 1 0\n1 2 0\n", "line 2 .* projected counting is not supported"),
-        ("c t pwmc\np cnf 2 0\n", "line 1 .* projected counting"),
-        ("p cnf 3 1\nc ind 1 0\n1 2 3 0\n", "line 2 .* variable 2 is not shown"),
+        ("c t pwmc\np cnf 2 0\n", "line 1 .* no line shows any variables"),
+        ("c t wmc\np cnf 1 0\nc p weight 1 2 0\n", "literal -1 has no weight"),
+        ("p wcnf 2 1\n2 1 0\n", "is this for max-sat"),
         ("p cnf 2 1\nc ind 1 0\n2 0\nc p weight 2 3 0\nc p weight -2 1 0\n", "variable 2 is not"),
         ("p cnf 3 2\n1 -2 0\n2", "line 3 .* cut short"),
         ("p cnf 3 2\n1 -2 0\n2 3\n", "line 3 .* end this clause with 0"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import einweave as ew
-from einweave.problems.questions import counts, optima, polynomial
+from einweave.problems.questions import counts, optima, spectrum
 from tests.problems.reference import assert_drawn_from, graph_objectives
 
 TASKS = ["independent-set", "max-cut", "spin-glass"]
@@ -263,7 +263,7 @@ def test_the_polynomial_takes_the_weights_of_graphs_and_files(saved):
 
 
 def test_a_polynomial_is_interpolated_from_batches_of_residues(residues_only, monkeypatch, device):
-    monkeypatch.setattr(polynomial, "BATCH_ELEMENTS", 8000)
+    monkeypatch.setattr(spectrum, "BATCH_ELEMENTS", 8000)
     answer = ew.problems.independence_polynomial(itertools.pairwise(range(101)), device=device)
     assert answer.value == [math.comb(102 - k, k) for k in range(52)]
 

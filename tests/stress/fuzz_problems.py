@@ -9,7 +9,8 @@ from einweave import problems
 from einweave.problems.formulas.cnf import read_cnf
 from einweave.problems.graphs.sources import as_graph
 from einweave.problems.graphs.table import FORMATS
-from einweave.problems.inference.uai import read_evidence, read_uai
+from einweave.problems.inference.uai import read_evidence, read_query
+from einweave.problems.reading import read_network
 from tests.problems.reference import graph_objectives, models_of
 from tests.stress.mutations import as_file, spoil_bytes, spoil_text
 
@@ -29,12 +30,28 @@ FORMULAS = [
     "c t wmc\np cnf 3 2\nc p weight 1 0.25 0\nc p weight -1 3/4 0\nc p show 1 2 3 0\n"
     "1 -2 0\n2 3 0\nc MUST MULTIPLY BY 2**3\n",
     "p cnf 3 3\nc ind 1 2 0\n-3 1 0\n-3 2 0\n3 -1 -2 0\nc MUST MULTIPLY BY 1/4 0\n",
+    "c t pwmc\np cnf 4 2\nc p show 1 2 0\nc p weight 1 0.25 0\n1 -3 4 0\n2 3 0\n",
     "p cnf 5 3\n1 -2\n3 0 -1 4 0\n-5 0\n%\n0\n",
 ]
 MODELS = [
     "BAYES\n2\n2 3\n2\n1 0\n2 0 1\n2  0.2 0.8\n6  0.5 0.5 0  0.1 0.2 0.7\n",
     "MARKOV\n3\n2 2 1\n3\n0\n2 1 0\n2 2 1\n1 5\n4 1 2 3 4e-320\n2 1e400 1\n",
 ]
+NETWORKS = [
+    "network n {\n}\nvariable a {\n  type discrete [ 2 ] { no, yes };\n}\nvariable b {\n"
+    '  type discrete [3] { x, "y y", z };\n  property at = (1, 2);\n}\n'
+    "probability ( a ) {\n  table 0.2, 0.8;\n}\nprobability ( b | a ) { // rows\n"
+    "  (yes) 0.1, 0.2, 0.7;\n  default 0.5 0.5 0;\n}\n",
+]
+BIF_WORDS = ["variable", "probability", "table", "default", "property", "a", "/*", "{", "}", ";"]
+QUERIES = ["2 0 2\n", "1\n1\n"]
+BUILT = {
+    "qubo": ["3 3\n1 1 -2\n1 2 1.5\n2 3 -1\n"],
+    "max_sat": ["p wcnf 3 3 9\n9 1 2 0\n2 -1 0\n1 -2 3 0\n", "h 1 2 0\n3 -1 0\n"],
+    "set_cover": ['a b\nb "c c"\n'],
+    "set_packing": ["1,2\n2,3\n"],
+    "paint_shop": ["a b a\nc c b\n"],
+}
 EVIDENCE = ["1 1 2\n", "1\n2\n0 1\n1 0\n", "0\n"]
 CIRCUITS = [
     'OPENQASM 2.0;\ninclude "qelib1.inc";\nqreg q[2];\ncreg c[2];\nh q;\ncx q[0],q[1]; // bell\n'
@@ -89,23 +106,44 @@ edge_list, table, dimacs = map(_graph, [EDGE_LISTS, TABLES, DIMACS])
 def formula(rng, show, folder):
     read = read_cnf(path := _saved(rng, show, folder, FORMULAS, FORMULA_WORDS))
     if read.variables <= MAX_VARIABLES:
-        answer = problems.model_count(path, samples=rng.randrange(2))
+        answer = problems.model_count(path, samples=rng.randrange(2) * (not read.hidden))
         factor = read.factor if read.factor.denominator == 1 else 1
-        assert answer.count == factor * len(models_of(read.variables, read.clauses))
+        models = models_of(read.variables, read.clauses)
+        shown = {tuple(x for x in each if abs(x) not in read.hidden) for each in models}
+        assert answer.count == factor * len(shown)
         assert answer.value < math.inf
 
 
-def model(rng, show, folder):
-    extents, factors = read_uai(path := _saved(rng, show, folder, MODELS, ["MARKOV", "BAYES"]))
-    if len(extents) <= MAX_VARIABLES and math.prod(extents) < 10_000:
-        _check_inference(rng, path, None, extents, factors, {})
+def _network(samples, words):
+    def fuzz(rng, show, folder):
+        read = read_network(path := _saved(rng, show, folder, samples, words)).model
+        if len(read.extents) <= MAX_VARIABLES and math.prod(read.extents) < 10_000:
+            _check_inference(rng, path, None, read.extents, read.weights, {})
+
+    return fuzz
+
+
+model, bif = _network(MODELS, ["MARKOV", "BAYES"]), _network(NETWORKS, BIF_WORDS)
 
 
 def evidence(rng, show, folder):
     (model := folder / "model").write_text(MODELS[0])
-    extents, factors = read_uai(model)
-    seen = read_evidence(path := _saved(rng, show, folder, EVIDENCE), extents)
-    _check_inference(rng, model, path, extents, factors, seen)
+    read = read_network(model).model
+    seen = read_evidence(path := _saved(rng, show, folder, EVIDENCE), read.extents)
+    _check_inference(rng, model, path, read.extents, read.weights, seen)
+
+
+def query(rng, show, folder):
+    assert set(read_query(_saved(rng, show, folder, QUERIES), 3)) <= {0, 1, 2}
+
+
+def built(rng, show, folder):
+    name = show(rng.choice(list(BUILT)))
+    model = getattr(problems.models, name)(_saved(rng, show, folder, BUILT[name], FORMULA_WORDS))
+    if len(model.variables) <= MAX_VARIABLES:
+        scores = model.spectrum().value
+        best = {"max": max, "min": min}[model.sense](scores, default=None)
+        assert best is None or model.optimum().value == best
 
 
 def _check_inference(rng, model, evidence, extents, factors, seen):

@@ -15,7 +15,18 @@ READERS = {
     for module, names in {
         fuzz_arguments: ["equation", "interleaved", "statement", "size", "number"],
         fuzz_saved: ["network", "plan", "checkpoint"],
-        fuzz_problems: ["edge_list", "table", "dimacs", "formula", "model", "evidence", "circuit"],
+        fuzz_problems: [
+            "edge_list",
+            "table",
+            "dimacs",
+            "formula",
+            "model",
+            "bif",
+            "evidence",
+            "query",
+            "built",
+            "circuit",
+        ],
     }.items()
     for name in names
 }

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -21,7 +22,12 @@ def command() -> int:
     gc.set_threshold(GC_ALLOCATIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A vertex's name may be in any script.
         sys.stdout.reconfigure(errors="backslashreplace")
-    status = main()
+    try:
+        status = main()
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader of a long list has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
     gc.freeze()
     return status
 
@@ -49,7 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return TERMINATED
     except KeyboardInterrupt:
         return INTERRUPTED
-    sys.stdout.write(f"{report}\n")  # In one piece, since a reader such as head may not wait.
+    if report is not None:
+        sys.stdout.write(f"{report}\n")  # In one piece, since a reader such as head may not wait.
     return status
 
 

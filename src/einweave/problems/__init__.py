@@ -1,6 +1,8 @@
-"""Exact answers about graphs, formulas, graphical models and circuits: a function for each task.
+"""Exact answers about discrete models and quantum circuits.
 
-A task takes a file's name or the problem itself, and these `options`, as `einweave.plan` does:
+Write a `Model`, read one, or take one from `models`, and ask it any question. The usual tasks also
+have a function each, which takes a file's name or the problem itself. Questions and tasks take
+these `options`, as `einweave.plan` does:
 
 device        "cpu" (the default), "gpu", "gpu:1" and so on, or "auto"
 memory_limit  bytes, or text such as "512 MiB" or "80%"; the work is sliced to fit
@@ -15,18 +17,23 @@ checkpoint    a file in which to save progress, or from which to resume
 2
 """
 
+from einweave.problems import models
 from einweave.problems.answers import (
     Amplitude,
     Answer,
+    Best,
+    Count,
     Ensemble,
     Expectation,
     Explanation,
+    Joint,
     Marginals,
     ModelCount,
     Optimum,
     Partition,
     Polynomial,
     Seconds,
+    Spectrum,
 )
 from einweave.problems.circuits.gates import Circuit
 from einweave.problems.circuits.qasm import parse_circuit, read_circuit
@@ -40,20 +47,26 @@ from einweave.problems.graphs.tasks import (
     thermal_ensemble,
 )
 from einweave.problems.inference.tasks import marginals, mpe, partition
+from einweave.problems.model import Model
 
 __all__ = [
     "Amplitude",
     "Answer",
+    "Best",
     "Circuit",
+    "Count",
     "Ensemble",
     "Expectation",
     "Explanation",
+    "Joint",
     "Marginals",
+    "Model",
     "ModelCount",
     "Optimum",
     "Partition",
     "Polynomial",
     "Seconds",
+    "Spectrum",
     "amplitude",
     "expectation",
     "independence_polynomial",
@@ -61,6 +74,7 @@ __all__ = [
     "marginals",
     "max_cut",
     "model_count",
+    "models",
     "mpe",
     "parse_circuit",
     "partition",

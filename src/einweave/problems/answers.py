@@ -10,8 +10,6 @@ from einweave.api.report import Cost
 from einweave.errors import warn
 from einweave.semiring import Array
 
-Vertices = list[Any]  # those that are chosen, on one side of the cut, or spin up
-
 
 @dataclass(frozen=True)
 class Seconds:
@@ -42,7 +40,9 @@ class Answer:
 
 @dataclass(frozen=True)
 class Optimum(Answer):
-    """A graph's best `value`, and if they were asked for, a `solution`, a `count` and `samples`.
+    """The best `value`, and if they were asked for, a `solution`, a `count` and `samples`.
+
+    A model's solutions are dicts of states. A graph's task lists the vertices that are chosen.
 
     >>> import einweave as ew
     >>> ew.problems.independent_set([(0, 1), (1, 2)], count=True)
@@ -50,9 +50,59 @@ class Optimum(Answer):
     """
 
     value: float
-    solution: Vertices | None
+    solution: Any
     count: int | None
-    samples: list[Vertices] = field(repr=False)
+    samples: list[Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Best(Answer):
+    """A model's best `solutions` in order, their scores as the `value`, and `log10_weights`.
+
+    >>> import einweave as ew
+    >>> ew.problems.models.independent_set([("a", "b")], weights={"b": 2}).best(2).solutions
+    [{'a': 0, 'b': 1}, {'a': 1, 'b': 0}]
+    """
+
+    value: list[float]
+    solutions: list[dict[Any, Any]] = field(repr=False)
+    log10_weights: list[float] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Count(Answer):
+    """The exact number of a model's solutions, as the `value`.
+
+    >>> import einweave as ew
+    >>> ew.problems.models.colouring([(0, 1)], 3).count()
+    Count(value=6)
+    """
+
+    value: int
+
+
+@dataclass(frozen=True)
+class Spectrum(Answer):
+    """The number of a model's solutions with each score, from the least up, as the `value`.
+
+    >>> import einweave as ew
+    >>> ew.problems.models.independent_set([(0, 1)]).spectrum()
+    Spectrum(value={0: 1, 1: 2})
+    """
+
+    value: dict[float, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Joint(Answer):
+    """The distribution of some variables as the `value`: an array, or None if Z is zero.
+
+    >>> import einweave as ew
+    >>> ew.problems.models.colouring([(0, 1)], 2).joint([0])
+    Joint(value=array([0.5, 0.5]))
+    """
+
+    value: Array | None
 
 
 @dataclass(frozen=True)
@@ -65,7 +115,7 @@ class Ensemble(Answer):
     """
 
     value: float
-    samples: list[Vertices] = field(repr=False)
+    samples: list[list[Any]] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -104,19 +154,21 @@ class Partition(Answer):
     """
 
     value: float
-    samples: list[list[int]] = field(repr=False)  # a state for each variable
+    samples: list[Any] = field(repr=False)  # lists of states, or a model's dicts
 
 
 @dataclass(frozen=True)
 class Marginals(Partition):
     """A `Partition` with `marginals`: each variable's distribution, or None if Z is zero.
 
+    They are a list, or a model's dict by name.
+
     >>> import einweave as ew
     >>> ew.problems.marginals([((0,), [1, 3])]).marginals
     [array([0.25, 0.75])]
     """
 
-    marginals: list[Array] | None = field(repr=False)
+    marginals: Any = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -129,7 +181,7 @@ class Explanation(Answer):
     """
 
     value: float
-    solution: list[int] | None
+    solution: Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)

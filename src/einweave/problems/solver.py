@@ -1,33 +1,45 @@
 """Plans and runs a problem's networks.
 
 A question may take several contractions of one network: modulo each of some primes, say, or
-forwards and backwards. They share one search, and their costs go into one record.
+forwards and backwards. They share one search, and their costs go into one record. A model's
+questions share their searches and plans too.
 """
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterator
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
+from einweave._support.cache import BoundedCache
 from einweave._support.files import FilePath
+from einweave._support.units import as_float
 from einweave.api.plan import Plan, plan, runner_of
 from einweave.api.report import Cost, cost_of
 from einweave.backends.device import CPU, named_device
 from einweave.cluster.executor import executor_for
 from einweave.cluster.workers import Client
-from einweave.errors import ArgumentTypeError
-from einweave.network import Equation
-from einweave.planner.executable import predicted_seconds
+from einweave.errors import ArgumentTypeError, RunLimitError
+from einweave.network import Equation, Network
+from einweave.planner.executable import BYTES_PER_STEP, predicted_seconds
 from einweave.planner.memory import stated_limit
-from einweave.planner.options import MemoryLimit
+from einweave.planner.options import MemoryLimit, checked_run_limit
 from einweave.problems.answers import Answer, Seconds
 from einweave.runtime.progress import ENDLESS_SECONDS
-from einweave.search import Tree, to_path
+from einweave.search import to_path
 from einweave.search.budget import HOPELESS_RUN_SECONDS
+from einweave.search.find import check_seed
 from einweave.semiring import Array
+
+BATCH = "batch"  # the label along which a network is repeated, which does not change its order
 
 # One device's time that is refused even with a cluster or a checkpoint: a year on a thousand.
 PREPARED_SECONDS = 1000 * ENDLESS_SECONDS
+MAX_KEPT, MAX_KEPT_BYTES = 256, 256 << 20  # of each kind
+# A greedy order is seldom so many times slower than the best that a search finds.
+GREEDY_EXCESS = 1e5
+MIN_ANNEALED_WORK = 1 << 30  # multiply-adds of small steps, which take longer than annealing
+MIN_SPARE_SECONDS = 2  # Choosing the shapes of constraints may take this long.
 
 
 class TaskOptions(TypedDict, total=False):
@@ -42,10 +54,30 @@ class TaskOptions(TypedDict, total=False):
     checkpoint: FilePath | None
 
 
-class Solver:
-    """Runs the contractions of one task, on host arrays."""
+class Order(NamedTuple):
+    path: list[tuple[int, ...]]
+    device: str
+    is_for_batches: bool
 
-    def __init__(self, options: TaskOptions) -> None:
+
+class _KeptPlan(NamedTuple):
+    plan: Plan
+    cost: Cost  # but for the peak, which depends on the calls
+
+
+class PlanCache:
+    """The orders and plans that one model has needed."""
+
+    def __init__(self) -> None:
+        self.orders = BoundedCache[Order](MAX_KEPT, MAX_KEPT_BYTES)
+        self.plans = BoundedCache[_KeptPlan](MAX_KEPT, MAX_KEPT_BYTES)
+        self.shapes = BoundedCache[Any](MAX_KEPT)  # of the constraints' networks
+
+
+class Solver:
+    """Runs the contractions of one question, on host arrays."""
+
+    def __init__(self, options: TaskOptions, cache: PlanCache | None = None) -> None:
         if unknown := options.keys() - TaskOptions.__annotations__.keys():
             raise ArgumentTypeError(
                 f"there is no option {min(unknown)!r}; see {', '.join(TaskOptions.__annotations__)}"
@@ -54,24 +86,43 @@ class Solver:
         if options.get("device") != "auto" and options.get("client") is None:
             named_device(options.get("device"), CPU).require()  # before what may be a long search
         self.seed = options.get("seed", 0)
-        # All of a task's plans share one checkpoint.
-        self._options: TaskOptions = {**options, "checkpoint": executor.checkpoint}
+        check_seed(self.seed)
+        self._checkpoint = executor.checkpoint  # All of a question's plans share one.
+        self._options: TaskOptions = {**options, "checkpoint": self._checkpoint}
+        self.run_limit = checked_run_limit(options.get("run_limit"))
         if options.get("run_limit") is None:
-            seconds = PREPARED_SECONDS if executor.exports_chunks else HOPELESS_RUN_SECONDS
-            self._options["run_limit"] = seconds
-        self._orders: dict[Equation, tuple[Tree, str]] = {}
-        self._latest: tuple[object, Plan] | None = None
-        self._costliest: tuple[float, int, Cost, str] | None = None
-        self._seconds = {"plan": 0.0, "run": 0.0}
+            self.run_limit = PREPARED_SECONDS if executor.exports_chunks else HOPELESS_RUN_SECONDS
+        self.cache = cache or PlanCache()
+        # A plan for a cluster or a checkpoint is bound to it.
+        self._plans = PlanCache().plans if executor.exports_chunks else self.cache.plans
+        self.latest = Cost(0, 0, 0, 0, 0.0), str(CPU)  # of the last contraction, and its device
+        self._costliest, self._seconds = self.latest, {"plan": 0.0, "run": 0.0}
 
     @property
     def statistics(self) -> Answer:
-        *_, cost, device = self._costliest or (0, 0, Cost(0, 0, 0, 0, 0.0), str(CPU))
+        cost, device = self._costliest
         return Answer(cost=cost, seconds=Seconds(**self._seconds), device=device)
 
     @property
     def limit_bytes(self) -> float:
         return stated_limit(self._options.get("memory_limit"), CPU)
+
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        """The options that an order is found for. With another seed, it is kept."""
+        names = "device", "memory_limit", "time_limit"
+        return *map(self._options.get, names), self._options.get("client") is None
+
+    @property
+    def is_hurried(self) -> bool:
+        """Whether the time limit leaves none for any search but that for the order."""
+        return as_float(self._options.get("time_limit")) < MIN_SPARE_SECONDS
+
+    def resumes(self, network: Network) -> bool:
+        """Say whether the checkpoint has begun a contraction of this network."""
+        if not self._checkpoint:
+            return False
+        return self._checkpoint.has_network(runner_of(plan(network, time_limit=0)).spec)
 
     def contract(
         self, equation: Equation, operands: list[Array], semiring: Any = "sum-product", **call: Any
@@ -83,30 +134,87 @@ class Solver:
     @contextlib.contextmanager
     def running(self, equation: Equation, operands: list[Array], semiring: Any) -> Iterator[Plan]:
         """Give a contraction's plan, and count the time for which it is in use as a run."""
-        planned = self._plan(equation, operands, semiring)
-        with self._timing("run"):
-            yield planned
-        runner, spec = runner_of(planned), runner_of(planned).spec
-        seconds = predicted_seconds(runner.plan.sliced, spec.signature, spec.device)
-        if not self._costliest or (seconds, runner.peak_bytes) > self._costliest[:2]:
-            cost = cost_of(runner.plan, runner.peak_bytes, seconds)
-            self._costliest = seconds, runner.peak_bytes, cost, planned.device
+        shapes = tuple([operand.shape for operand in operands])
+        key = equation, shapes, operands[0].dtype, semiring, self.settings, self.run_limit
+        if not (kept := self._plans.get(key)):
+            with self.timing("plan"):
+                kept = self._plan(equation, operands, semiring)
+            self._plans.put(key, kept, BYTES_PER_STEP * len(operands))
+        with self.timing("run"):
+            yield kept.plan
+        cost = Cost(**vars(kept.cost) | {"peak_bytes": runner_of(kept.plan).peak_bytes})
+        self.latest = cost, kept.plan.device
+        self._costliest = max(self._costliest, self.latest, key=_weight_of)
 
-    def _plan(self, equation: Equation, operands: list[Array], semiring: Any) -> Plan:
-        key = equation, semiring, [(x.shape, x.dtype) for x in operands]
-        if self._latest and self._latest[0] == key:
-            return self._latest[1]
-        options: dict[str, Any] = {**self._options}
-        if known := self._orders.get(equation):
-            options |= {"optimize": to_path(known[0]), "device": known[1]}
-        with self._timing("plan"):
-            planned = plan(equation, *operands, semiring=semiring, **options)
-        self._orders[equation] = runner_of(planned).plan.sliced.tree, planned.device
-        self._latest = key, planned
-        return planned
+    def order_within(self, network: Network, seconds: float, runs: int) -> _KeptPlan | None:
+        """Find an order for so many runs, and keep it, unless each would take longer."""
+        key = self._order_key(Equation(network.inputs, ()), network.sizes)
+        time_limit, known = self._options.get("time_limit"), self.cache.orders.get(key)
+        planned = functools.partial(
+            plan, network, device=self._options.get("device"), seed=self.seed, run_limit=seconds
+        )
+        with self.timing("plan"), contextlib.suppress(RunLimitError):
+            if known:
+                first = planned(optimize=known.path, device=known.device)
+            else:
+                first = planned(time_limit=0, run_limit=GREEDY_EXCESS * seconds)
+            # The search takes a short run to be the only one, and so keeps to a greedy order.
+            work = sum(step.multiply_adds for step in runner_of(first).plan.step_costs)
+            repays = work < MIN_ANNEALED_WORK / 16 and runs * work > MIN_ANNEALED_WORK
+            if repays and time_limit is None and not (known and known.is_for_batches):
+                return self._keep(key, planned(optimize="anneal"), is_for_batches=True)
+            return self._keep(key, first if known else planned(time_limit=time_limit))
+        return None
 
     @contextlib.contextmanager
-    def _timing(self, phase: str) -> Iterator[None]:
+    def sharing(self, repeats: int, holds_memory: bool) -> Iterator[None]:
+        """Count each contraction so many times, and perhaps leave half the memory to the caller."""
+        before = self._options, self.run_limit
+        if holds_memory and self._options.get("memory_limit") is not None:
+            self._options = {**self._options, "memory_limit": _halved(self._options)}
+        self.run_limit /= repeats
+        try:
+            yield
+        finally:
+            self._options, self.run_limit = before
+
+    @contextlib.contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
         began = time.perf_counter()
-        yield
-        self._seconds[phase] += time.perf_counter() - began
+        try:
+            yield
+        finally:
+            self._seconds[phase] += time.perf_counter() - began
+
+    def _plan(self, equation: Equation, operands: list[Array], semiring: Any) -> _KeptPlan:
+        options: dict[str, Any] = {**self._options, "run_limit": self.run_limit}
+        terms = zip(equation.inputs, operands, strict=True)
+        sizes = {x: n for term, array in terms for x, n in zip(term, array.shape, strict=False)}
+        if known := self.cache.orders.get(key := self._order_key(equation, sizes)):
+            options |= {"optimize": known.path, "device": known.device}
+        return self._keep(key, plan(equation, *operands, semiring=semiring, **options))
+
+    def _order_key(self, equation: Equation, sizes: Any) -> tuple[Any, ...]:
+        terms = [
+            term[:-1] if BATCH in term else term
+            for term in (*equation.inputs, equation.output or ())
+        ]
+        return tuple(terms), tuple([n for x, n in sizes.items() if x != BATCH]), self.settings
+
+    def _keep(self, key: tuple[Any, ...], planned: Plan, is_for_batches: bool = False) -> _KeptPlan:
+        found, spec = runner_of(planned).plan, runner_of(planned).spec
+        if is_for_batches or not self.cache.orders.get(key):
+            order = Order(to_path(found.sliced.tree), planned.device, is_for_batches)
+            self.cache.orders.put(key, order, BYTES_PER_STEP // 16 * len(order.path))
+        seconds = predicted_seconds(found.sliced, spec.signature, spec.device)
+        return _KeptPlan(planned, cost_of(found, 0, seconds))
+
+
+def _weight_of(run: tuple[Cost, str]) -> tuple[float, int]:
+    return run[0].seconds, run[0].peak_bytes
+
+
+def _halved(options: TaskOptions) -> int:
+    name = options.get("device")
+    device = CPU if name == "auto" or options.get("client") else named_device(name, CPU)
+    return int(stated_limit(options.get("memory_limit"), device) // 2)

@@ -23,6 +23,7 @@ CUT_SHORT = "the file may be cut short in this line; if it is whole, end it with
 # Within a line the mark must stand alone and outside quotes, since a name may be "site #3".
 _QUOTED_OR_COMMENT = re.compile(r'"[^"]*"|\s((?:#+|%+|//)(?:\s.*|$))')
 _WORD = re.compile(r'[^\s,;"]+')
+_NAME = re.compile(r'"([^"]*)"|([^\s,;|"]+)')
 _NUMBER = re.compile(  # of a size that is quick to make exact
     r"[+-]?(?:[0-9]{1,99}(?:\.[0-9]{0,99})?|\.[0-9]{1,99})(?:[eE][+-]?[0-2]?[0-9]{1,2})?"
 )
@@ -43,7 +44,11 @@ class TextFile:
 
     @staticmethod
     def read(path: FilePath) -> "TextFile":
-        file, contents = TextFile(str(path), [], []), read_text(path)
+        return TextFile.of(str(path), read_text(path))
+
+    @staticmethod
+    def of(name: str, contents: str) -> "TextFile":
+        file = TextFile(name, [], [])
         # Files that were joined may each have brought a byte order mark.
         texts = unicodedata.normalize("NFC", contents).replace("\ufeff", "").split("\n")
         for number, whole in enumerate(texts, 1):
@@ -89,6 +94,11 @@ def is_path(source: object) -> TypeGuard[FilePath]:
 def words_of(line: Line) -> list[str]:
     """Split a DIMACS line into words in lower case. A spreadsheet's separators count as spaces."""
     return _WORD.findall(line.text.lower())
+
+
+def names_of(line: Line) -> list[str]:
+    """Split a line into names, at spaces and a spreadsheet's separators, unless they are quoted."""
+    return [quoted or plain for quoted, plain in _NAME.findall(line.text) if quoted or plain]
 
 
 def as_number(word: str) -> int | Fraction | None:

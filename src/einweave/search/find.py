@@ -60,7 +60,7 @@ class Search:
         """Check the options. `time_limit` counts from `began` on the monotonic clock, or now."""
         objective = Objective.named(minimize, rates)
         _check_time_limit(time_limit)
-        _check_seed(seed)
+        check_seed(seed)
         optimize = _method(optimize) or optimize
         if not (callable(optimize) or isinstance(optimize, Iterable)):
             raise ArgumentTypeError(f"optimize is {optimize!r}; {CHOICES}")
@@ -135,7 +135,7 @@ def _check_time_limit(time_limit: object) -> None:
         raise ArgumentError(f"time_limit is {time_limit!r}; {remedy}")
 
 
-def _check_seed(seed: object) -> None:
+def check_seed(seed: object) -> None:
     remedy = "use a whole number that is not negative"
     if not isinstance(seed, int | numbers.Integral):
         raise ArgumentTypeError(f"seed is {seed!r}; {remedy}")

@@ -1,5 +1,6 @@
 """Reads DIMACS CNF, with the weights and projections of the model counting competition."""
 
+import math
 import re
 from decimal import Decimal
 from fractions import Fraction
@@ -7,28 +8,33 @@ from fractions import Fraction
 from einweave._support.files import FilePath
 from einweave.errors import FileError
 from einweave.problems import text
+from einweave.problems.factors.terms import FORBIDDEN
 from einweave.problems.formulas.formula import Clause, Cnf, undetermined
-from einweave.problems.model import FORBIDDEN
 from einweave.problems.text import MAX_VARIABLES, Line, TextFile, as_count, as_logarithm, words_of
 
 MAX_FACTOR_DIGITS = 100_000  # More would take seconds to convert.
 
+_KINDS = "cnf", "wcnf", "pcnf", "wpcnf", "pwcnf"  # The competition of 2020 had the last four.
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _FACTOR = re.compile(
     r"2(?:\*\*|\^)(?P<power>[0-9]+)"
     r"|(?P<above>[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]{1,5})?)(?:/(?P<below>0*[1-9][0-9]*))?"
 )
-_PROJECTED = "projected counting is not supported; remove the projection to count all the variables"
 
 
 def read_cnf(path: FilePath) -> Cnf:
-    file = TextFile.read(path)
+    return parse_cnf(TextFile.read(path))
+
+
+def parse_cnf(file: TextFile) -> Cnf:
     header, variables, claimed = _header(file)
+    kind = words_of(header)[1]
     weights: dict[int, tuple[float, Line]] = {}
     clauses: list[Clause] = []
     unfinished: list[int] = []
     shown: set[int] = set()
-    projection, factor, last = None, None, header
+    projection, factor, last = header if "p" in kind else None, None, header
+    is_listed, complements = False, False
 
     def literal(line: Line, word: str) -> int:
         if not _INTEGER.fullmatch(word) or abs(number := int(word)) > variables:
@@ -39,14 +45,17 @@ def read_cnf(path: FilePath) -> Cnf:
 
     for line in _before_trailer(file):
         match words := words_of(line):
-            case ["c", "t", "pmc" | "pwmc" | "wpmc"]:
-                projection = projection or line
+            case ["c", "t", "wmc" | "pmc" | "pwmc" | "wpmc" as track]:
+                projection, complements = (
+                    projection or line if "p" in track else projection,
+                    "w" in track,
+                )
             case ["c", "p", "show", *rest] | ["c", "ind", *rest] | ["vp", *rest] if _is_list(rest):
                 shown.update(abs(literal(line, word)) for word in rest)
-                projection = line
+                projection, is_listed = line, True
             case ["c", "p", "show", *_]:
                 raise file.error(line, "expected 'c p show VARIABLE ... 0'")
-            case ["c", "p", "weight", *rest]:
+            case ["c", "p", "weight", *rest] | ["w", *rest] if words[0] == "c" or "w" in kind:
                 word = _value(file, line, rest[1:], "c p weight LITERAL WEIGHT 0")
                 if not (weighed := literal(line, rest[0])):
                     raise file.error(line, "expected 'c p weight LITERAL WEIGHT 0'")
@@ -82,23 +91,31 @@ def read_cnf(path: FilePath) -> Cnf:
             f"the file has {len(clauses):,} clauses, not {claimed:,}; each ends with 0, the file"
             " may be cut short, and if it is whole, correct the count",
         )
-    logs = _both_signs(file, weights)
+    if "w" in kind and not weights:
+        raise file.error(header, "there are no lines 'w LITERAL WEIGHT 0'; is this for max-sat?")
+    logs = _both_signs(file, weights, complements)
     formula = Cnf(variables, clauses, logs, Fraction(1) if factor is None else factor)
-    if projection:
-        _check_projection(file, projection, formula, shown)
-    return formula
+    if projection and not is_listed:
+        raise file.error(
+            projection,
+            "no line shows any variables, so the file may be cut short; add 'c p show VARIABLE ..."
+            " 0', or drop the projection",
+        )
+    return _projected(file, projection, formula, shown) if projection else formula
 
 
 def _header(file: TextFile) -> tuple[Line, int, int]:
     expected = "expected 'p cnf VARIABLES CLAUSES'"
     for line in file.lines:
         match words_of(line):
-            case ["p", "cnf", variables, clauses] if (variables + clauses).isdecimal():
+            case ["p", kind, variables, clauses, *shown] if (
+                kind in _KINDS
+                and len(shown) <= ("p" in kind)
+                and "".join([variables, clauses, *shown]).isdecimal()
+            ):
                 if as_count(variables) > MAX_VARIABLES:
                     raise file.error(line, f"the limit is {MAX_VARIABLES:,} variables")
                 return line, as_count(variables), as_count(clauses)
-            case ["p", "pcnf" | "wpcnf" | "pwcnf", *_]:
-                raise file.error(line, _PROJECTED)
             case ["p", *_]:
                 raise file.error(line, expected)
             case words if all(map(_INTEGER.fullmatch, words)):
@@ -152,23 +169,31 @@ def _factor(file: TextFile, line: Line, word: str) -> Fraction:
     return Fraction(Decimal(found["above"])) / int(Decimal(found["below"] or 1))
 
 
-def _both_signs(file: TextFile, weights: dict[int, tuple[float, Line]]) -> dict[int, float]:
-    for literal, (_, line) in weights.items():
-        if -literal not in weights:
+def _both_signs(
+    file: TextFile, weights: dict[int, tuple[float, Line]], complements: bool
+) -> dict[int, float]:
+    """Give both literals a weight. In the competition's files, a lone one's is a probability."""
+    logs = {literal: log for literal, (log, _) in weights.items()}
+    for literal, (log, line) in weights.items():
+        if -literal not in weights and complements and log <= 0:
+            logs[-literal] = math.log(-math.expm1(log)) if log else FORBIDDEN
+        elif -literal not in weights:
             raise file.error(
                 line,
                 f"literal {-literal} has no weight, which some counters take for 1 and others for 1"
                 f" less this one; add 'c p weight {-literal} WEIGHT 0'",
             )
-    return {literal: log for literal, (log, _) in weights.items()}
+    return logs
 
 
-def _check_projection(file: TextFile, line: Line, formula: Cnf, shown: set[int]) -> None:
-    """Refuse a projection that could change the answer."""
+def _projected(file: TextFile, line: Line, formula: Cnf, shown: set[int]) -> Cnf:
     weighed = {abs(literal) for literal, log in formula.log_weights.items() if log}
-    if hidden := weighed - shown or undetermined(formula, shown):
+    if weighed - shown:
         raise file.error(
             line,
-            f"variable {min(hidden)} is not shown, and has weights or may not follow from those"
-            f" that are: {_PROJECTED}",
+            f"variable {min(weighed - shown)} is not shown but has weights, which counters treat in"
+            " different ways; show it, or drop its weights",
         )
+    hidden = frozenset(undetermined(formula, shown))
+    logs = {x: log for x, log in formula.log_weights.items() if abs(x) not in hidden}
+    return formula._replace(log_weights=logs, hidden=hidden)

@@ -1,23 +1,18 @@
-"""A formula in conjunctive normal form: its model, and which of its variables follow from others.
+"""A formula in conjunctive normal form: its model, and which variables follow from others."""
 
-A short clause is a table that forbids one entry. A long one is a chain of those, joined by new
-variables that say whether it is satisfied so far. These follow from the old variables, so the
-number of models stays the same.
-"""
-
-import functools
+import numbers
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.problems.model import FORBIDDEN, Factor, Model
-from einweave.semiring import Array
-
-# A table makes its variables meet in one step, which a chain need not. This many cost nothing.
-MAX_TABLE_LITERALS = 5
+from einweave._support.arrays import check_dense
+from einweave.errors import ArgumentError, ArgumentTypeError
+from einweave.problems.factors.exact import logarithm
+from einweave.problems.factors.terms import Constraint, Factor, NumberedModel
+from einweave.problems.text import MAX_VARIABLES
 
 Clause = Sequence[int]  # of literals: a variable's number from 1, or its negative
 
@@ -30,38 +25,98 @@ class Cnf(NamedTuple):
     clauses: Sequence[Clause]
     log_weights: Mapping[int, float]  # by literal, for both of a variable's or neither
     factor: Fraction = Fraction(1)  # by which a preprocessor has divided the count
+    # The variables that a projection hides, but for those that follow from the rest.
+    hidden: frozenset[int] = frozenset()
+
+    @property
+    def multiplier(self) -> int:
+        """What multiplies the count. A factor that is a fraction is only a weight."""
+        return int(self.factor) if self.factor.denominator == 1 else 1
 
 
 class Reduced(NamedTuple):
     """A formula after unit propagation. Variables are numbered from 0, as in the model."""
 
-    model: Model
+    model: NumberedModel
     forced: dict[int, bool]  # These have one state in the model,
     free: list[int]  # as have these, which no clause or weight concerns.
 
 
+def from_clauses(given: Any, variables: int | None, weights: Any) -> Cnf:
+    check_dense(given, "the formula", "pass each clause as a list of its literals", depth=1)
+    weights = {} if weights is None else weights
+    try:
+        clauses = [[_literal(literal) for literal in clause] for clause in given]
+        logs = {_literal(literal): logarithm(weight) for literal, weight in weights.items()}
+    except (TypeError, AttributeError):
+        raise ArgumentTypeError(
+            "pass a file's name, or clauses such as [[1, -2], [2, 3]] and weights such as {-1: 0.5}"
+        ) from None
+    used = max((abs(literal) for clause in (*clauses, logs) for literal in clause), default=0)
+    variables = used if variables is None else variables
+    if not isinstance(variables, numbers.Integral) or not used <= variables <= MAX_VARIABLES:
+        raise ArgumentError(
+            f"there are {variables!r:.30} variables, and the literals reach {used:,}; there may be"
+            f" from that many to {MAX_VARIABLES:,}"
+        )
+    return Cnf(int(variables), clauses, {-literal: 0.0 for literal in logs} | logs)
+
+
+def _literal(given: Any) -> int:
+    if not isinstance(given, numbers.Integral) or not given:
+        raise ArgumentError(f"{given!r:.30} is no literal; number the variables from 1")
+    return int(given)
+
+
+def numbered(formula: Cnf) -> NumberedModel:
+    """Make the model of a whole formula, with its factor."""
+    weights = _weights(formula.log_weights, formula.log_weights.keys())
+    weights += [Factor((), np.array(logarithm(formula.factor)))] * (formula.factor != 1)
+    clauses = list(map(as_constraint, without_tautologies(formula.clauses)))
+    return NumberedModel([2] * formula.variables, [], weights, clauses)
+
+
 def reduce(formula: Cnf) -> Reduced:
+    """Make a model of what it takes to count a formula, without its factor."""
     clauses, true = propagated(formula.clauses)
+    clauses = _without_pure(clauses, formula.hidden) if formula.hidden else clauses
     bound = {abs(literal) for clause in clauses for literal in clause}
-    weights = formula.log_weights
-    bound.update(x for x in weights if x > 0 and x not in true and -x not in true)
+    logs = formula.log_weights
+    bound.update(x for x in logs if x > 0 and x not in true and -x not in true)
     extents = [1 + (variable in bound) for variable in range(1, formula.variables + 1)]
-    factors = [Factor((), np.array(weights[x])) for x in true if x in weights]
-    weighed = [x for x in weights if x in bound]
-    factors += (Factor((x - 1,), np.array([weights[-x], weights[x]])) for x in weighed)
-    for clause in clauses:
-        head: list[int] = []
-        for literal in clause[:-1]:
-            if len(head) == MAX_TABLE_LITERALS - 1:
-                extents.append(2)
-                factors.append(Factor(_scope([*head, len(extents)]), _link_table(_signs(head))))
-                head = [len(extents)]
-            head.append(literal)
-        head += clause[-1:]
-        factors.append(Factor(_scope(head), _clause_table(_signs(head))))
+    weights = [Factor((), np.array(logs[x])) for x in true if x in logs] + _weights(logs, bound)
+    model = NumberedModel(
+        extents, [], weights, list(map(as_constraint, clauses)), is_propagated=True
+    )
     forced = {abs(literal) - 1: literal > 0 for literal in true}
     free = [x for x in range(formula.variables) if extents[x] == 1 and x not in forced]
-    return Reduced(Model.of(extents, factors), forced, free)
+    return Reduced(model, forced, [x for x in free if x + 1 not in formula.hidden])
+
+
+def _weights(logs: Mapping[int, float], variables: Set[int]) -> list[Factor]:
+    weighed = (x for x in logs if x > 0 and x in variables)
+    return [Factor((x - 1,), np.array([logs[-x], logs[x]])) for x in weighed]
+
+
+def as_constraint(clause: Collection[int]) -> Constraint:
+    values = tuple([(0, 1) if literal > 0 else (1, 0) for literal in clause])
+    return Constraint(tuple([abs(literal) - 1 for literal in clause]), values, low=1)
+
+
+def _without_pure(clauses: Sequence[Clause], hidden: Set[int]) -> list[Clause]:
+    """Drop the clauses that a hidden variable can satisfy at no cost to any other."""
+    holders, kept = defaultdict(set), dict(enumerate(clauses))
+    for position, clause in kept.items():
+        for literal in clause:
+            holders[literal].add(position)
+    pending = list(holders)
+    while pending:
+        if abs(literal := pending.pop()) in hidden and not holders[-literal]:
+            for position in list(holders[literal]):
+                for other in kept.pop(position):
+                    holders[other].remove(position)
+                    pending.append(-other)
+    return list(kept.values())
 
 
 def without_tautologies(clauses: Sequence[Clause]) -> list[set[int]]:
@@ -84,30 +139,7 @@ def propagated(given: Sequence[Clause]) -> tuple[list[Clause], set[int]]:
             for clause in holders[-literal]:
                 clause.remove(-literal)
                 units += [clause] * (len(clause) == 1)
-    # In order of number, long clauses over the same variables make chains that run side by side.
     return [sorted(clause, key=abs) for clause in clauses if clause.isdisjoint(true)], true
-
-
-def _scope(literals: Clause) -> tuple[int, ...]:
-    return tuple(abs(literal) - 1 for literal in literals)
-
-
-def _signs(literals: Clause) -> tuple[bool, ...]:
-    return tuple(literal > 0 for literal in literals)
-
-
-@functools.cache
-def _clause_table(signs: tuple[bool, ...]) -> Array:
-    scores = np.zeros((2,) * len(signs))
-    scores[tuple(int(not sign) for sign in signs)] = FORBIDDEN
-    return scores
-
-
-@functools.cache
-def _link_table(signs: tuple[bool, ...]) -> Array:
-    """Make the table in which the last variable is true just if one of the literals is."""
-    some = _clause_table(signs)
-    return np.stack([np.where(some, 0, FORBIDDEN), some], axis=-1)
 
 
 def undetermined(formula: Cnf, given: Set[int]) -> set[int]:

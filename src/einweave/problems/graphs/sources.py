@@ -1,19 +1,18 @@
 """Makes a graph from whatever the user has: a file, a networkx graph or some edges."""
 
-import contextlib
-import numbers
-from collections.abc import Iterable, Iterator, Mapping, Set
-from decimal import Decimal
-from fractions import Fraction
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from einweave._support.arrays import check_dense
 from einweave.errors import ArgumentError, ArgumentTypeError, FileError
+from einweave.problems.factors.exact import exact
 from einweave.problems.graphs.dimacs import find_header, read_dimacs
 from einweave.problems.graphs.edge_list import read_edge_list
-from einweave.problems.graphs.graph import Edge, Graph, Vertex, Weight, distinct, is_adjacency
+from einweave.problems.graphs.graph import Edge, Graph, Vertex, distinct, is_adjacency
 from einweave.problems.graphs.table import EdgeListLayout
 from einweave.problems.text import MAX_VARIABLES, TextFile, is_path
+
+Columns = str | Sequence[str | int] | None
 
 _REMEDY = "pass a file's name, a networkx graph, or edges as (u, v) or (u, v, weight)"
 
@@ -33,13 +32,15 @@ def as_graph(
         graph = _from_file(TextFile.read(source), layout, is_weighted)
     elif layout != EdgeListLayout():
         raise ArgumentError("format and columns describe a file; leave them out for other graphs")
+    elif isinstance(source, Graph):
+        graph = source
     elif hasattr(source, "is_multigraph"):
         graph = _from_networkx(source, is_weighted)
     else:
         graph = _from_edges(source, is_weighted, weights)
     if unknown := weights.keys() - graph.vertices:
         raise ArgumentError(f"{unknown.pop()!r:.60} has a weight, but is no vertex of the graph")
-    given = {vertex: _exact(weight) for vertex, weight in weights.items()}
+    given = {vertex: exact(weight) for vertex, weight in weights.items()}
     return Graph(graph.vertices, graph.edges, {**graph.weights, **given})
 
 
@@ -56,10 +57,10 @@ def _from_file(file: TextFile, layout: EdgeListLayout, is_weighted: bool) -> Gra
 
 def _from_networkx(graph: Any, is_weighted: bool) -> Graph:
     edges = [
-        Edge(u, v, _exact(weight) if is_weighted else 1)
+        Edge(u, v, exact(weight) if is_weighted else 1)
         for u, v, weight in graph.edges(data="weight", default=1)
     ]
-    weights = {v: _exact(weight) for v, weight in graph.nodes(data="weight") if weight is not None}
+    weights = {v: exact(weight) for v, weight in graph.nodes(data="weight") if weight is not None}
     return Graph([*graph], _distinct(edges, is_weighted) if graph.is_directed() else edges, weights)
 
 
@@ -79,7 +80,7 @@ def _from_edges(source: Any, is_weighted: bool, others: Iterable[Vertex]) -> Gra
             vertices.update(dict.fromkeys((u, v)))
         except (TypeError, ValueError):
             raise ArgumentTypeError(f"{edge!r:.60} is not an edge; {_REMEDY}") from None
-        edges.append(Edge(u, v, _exact(weight) if is_weighted else 1))
+        edges.append(Edge(u, v, exact(weight) if is_weighted else 1))
     kept = edges if adds_up else _distinct(edges, is_weighted)
     return Graph([*vertices | dict.fromkeys(others)], kept, {})
 
@@ -101,13 +102,3 @@ def _rows_of(source: Any) -> list[Any]:
 
 def _distinct(edges: list[Edge], is_weighted: bool) -> list[Edge]:
     return distinct(edges, is_weighted, lambda i, why: ArgumentError(f"{edges[i][:2]}: {why}"))
-
-
-def _exact(weight: Any) -> Weight:
-    """Read a float as the decimal that it prints as, so that 0.1 and 0.2 tie with 0.3."""
-    if isinstance(weight, numbers.Integral):
-        return int(weight)
-    if isinstance(weight, numbers.Real | Decimal):
-        with contextlib.suppress(ValueError):  # for an infinity or a NaN
-            return Fraction(str(weight))
-    raise ArgumentTypeError(f"a weight is {weight!r:.60}; use finite real numbers")

@@ -1,25 +1,36 @@
 """The public functions for graphs."""
 
-import math
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 from einweave._support.units import as_float
 from einweave.errors import ArgumentError
-from einweave.problems.answers import Ensemble, Optimum, Polynomial, Vertices
-from einweave.problems.graphs.graph import Graph
-from einweave.problems.graphs.models import PROBLEMS, integer_model, thermal_model, whole_model
-from einweave.problems.graphs.sources import as_graph
-from einweave.problems.questions.counts import count_optima
-from einweave.problems.questions.optima import best_assignment, best_score
-from einweave.problems.questions.polynomial import score_polynomial
-from einweave.problems.questions.sums import check_samples, log_sum
+from einweave.problems import asking, models
+from einweave.problems.answers import Ensemble, Optimum, Polynomial
+from einweave.problems.asking import Asking
+from einweave.problems.factors.terms import FORBIDDEN
+from einweave.problems.factors.views import WeightView
+from einweave.problems.graphs.sources import Columns, as_graph
+from einweave.problems.model import SIGNS, Model, parts_of
+from einweave.problems.problem import Problem
+from einweave.problems.questions.sums import check_samples
 from einweave.problems.solver import Solver, TaskOptions
+from einweave.semiring import Array
 
-# Beyond this, a float keeps the logarithm of a term's probability to under four places.
-MAX_SAMPLED_LOG = 1e12
+MAX_DEGREE = 1_000_000
 
-Columns = str | Sequence[str | int] | None
+
+def _spin_glass(graph: Any, fields: Any = None, **layout: Any) -> Model:
+    """Read a graph first, since an edge from a tuple to a number would pass for a term."""
+    return models.spin_glass(as_graph(graph, True, fields, **layout))
+
+
+_BUILDERS: dict[str, Any] = {
+    "independent-set": models.independent_set,
+    "max-cut": models.max_cut,
+    "spin-glass": _spin_glass,
+}
 
 
 def independent_set(
@@ -51,8 +62,8 @@ def independent_set(
     Optimum(value=5, solution=['b'], count=None)
     """
     solver = Solver(options)
-    graph = as_graph(graph, PROBLEMS["independent-set"].is_weighted, weights, format, columns)
-    return _optimum(solver, "independent-set", graph, solution, count, samples)
+    model = models.independent_set(graph, weights=weights, format=format, columns=columns)
+    return _optimum(solver, model, solution, count, samples)
 
 
 def max_cut(
@@ -75,8 +86,8 @@ def max_cut(
     5
     """
     solver = Solver(options)
-    graph = as_graph(graph, PROBLEMS["max-cut"].is_weighted, None, format, columns)
-    return _optimum(solver, "max-cut", graph, solution, count, samples)
+    model = models.max_cut(graph, format=format, columns=columns)
+    return _optimum(solver, model, solution, count, samples)
 
 
 def spin_glass(
@@ -101,8 +112,8 @@ def spin_glass(
     Optimum(value=-3, solution=['b'], count=None)
     """
     solver = Solver(options)
-    graph = as_graph(graph, PROBLEMS["spin-glass"].is_weighted, fields, format, columns)
-    return _optimum(solver, "spin-glass", graph, solution, count, samples)
+    model = _spin_glass(graph, fields, format=format, columns=columns)
+    return _optimum(solver, model, solution, count, samples)
 
 
 def thermal_ensemble(
@@ -125,21 +136,23 @@ def thermal_ensemble(
     Ensemble(value=0.8713...)
     """
     solver = Solver(options)
-    if not isinstance(task, str) or task not in PROBLEMS:
-        raise ArgumentError(f"task is {task!r:.60}; pass one of {', '.join(map(repr, PROBLEMS))}")
+    if not isinstance(task, str) or task not in _BUILDERS:
+        raise ArgumentError(f"task is {task!r:.60}; pass one of {', '.join(map(repr, _BUILDERS))}")
     if not as_float(temperature) > 0:
         raise ArgumentError(f"temperature is {temperature!r:.60}; pass a number above zero")
-    problem = PROBLEMS[task]
-    graph = as_graph(graph, problem.is_weighted, None, format, columns)
-    check_samples(samples, len(graph.vertices))
-    log, drawn = log_sum(solver, thermal_model(problem, graph, as_float(temperature)), samples)
-    if samples and log > MAX_SAMPLED_LOG:
+    model = _BUILDERS[task](graph, format=format, columns=columns)
+    asked, signed = _asking(solver, model, samples), SIGNS[model.sense] * as_float(temperature)
+    if not samples:
+        return Ensemble(
+            asking.partition(asked, WeightView(signed))[0], [], **vars(solver.statistics)
+        )
+    ((value, _, drawn, _),) = asking.sample(asked, signed, samples)
+    if asking.is_too_cold(value):
         raise ArgumentError(
             f"temperature is {temperature!r:.60}, which is too low for fair samples; raise it, or"
             f" sample the optima with {task.replace('-', '_')}"
         )
-    named = [_chosen(graph, states) for states in drawn.tolist()]
-    return Ensemble(log / math.log(10), named, **vars(solver.statistics))
+    return Ensemble(value, _chosen(model, drawn), **vars(solver.statistics))
 
 
 def independence_polynomial(
@@ -160,34 +173,43 @@ def independence_polynomial(
     [1, 3, 1]
     """
     solver = Solver(options)
-    graph = as_graph(graph, False, weights, format, columns)
-    for vertex, weight in graph.weights.items():
-        if weight < 0 or weight % 1:
+    model = models.independent_set(graph, weights=weights, format=format, columns=columns)
+    variables, terms = parts_of(model)
+    for scope, scores in terms.scores:
+        if len(scope) == 1 and (weight := scores[1]) > FORBIDDEN and (weight < 0 or weight % 1):
             raise ArgumentError(
-                f"vertex {vertex!r:.60} weighs {weight}, which is no power in a polynomial; use"
-                " whole weights from zero up, or count by size with weights of 1"
+                f"vertex {variables.names[scope[0]]!r:.60} weighs {float(weight):g}, which is no"
+                " power in a polynomial; use whole weights from zero up, or the model's spectrum"
             )
-    model = whole_model(PROBLEMS["independent-set"], graph)
-    return Polynomial(score_polynomial(solver, model), **vars(solver.statistics))
+    (counts,) = asking.spectrum(_asking(solver, model, 0))
+    if (degree := max(counts)) > MAX_DEGREE:
+        raise ArgumentError(
+            f"the polynomial's degree is over the limit of {MAX_DEGREE:,}; ask for the spectrum of"
+            " models.independent_set, which leaves out the zeros"
+        )
+    return Polynomial(
+        [counts.get(power, 0) for power in range(degree + 1)], **vars(solver.statistics)
+    )
 
 
 def _optimum(
-    solver: Solver, task: str, graph: Graph, is_solved: bool, is_counted: bool, samples: int
+    solver: Solver, model: Model, is_solved: bool, is_counted: bool, samples: int
 ) -> Optimum:
-    check_samples(samples, len(graph.vertices))
-    model, unit = integer_model(PROBLEMS[task], graph)
-    score, count, named, solution = None, None, [], None
-    # Counting goes first: it is the costlier, so the one search should be made for it.
-    if is_counted or samples:
-        score, count, drawn = count_optima(solver, model, is_counted, samples)
-        named = [_chosen(graph, states) for states in drawn.tolist()]
-    if is_solved:
-        states = best_assignment(solver, model)
-        score, solution = model.score(states), _chosen(graph, states)
-    exact = PROBLEMS[task].sign * unit * (best_score(solver, model) if score is None else score)
-    value = int(exact) if exact.denominator == 1 else float(exact)
-    return Optimum(value, solution, count, named, **vars(solver.statistics))
+    asked, sign = _asking(solver, model, samples), SIGNS[model.sense]
+    ((value, states, drawn, count),) = asking.optimum(asked, sign, is_solved, is_counted, samples)
+    solution = _chosen(model, [states])[0] if is_solved else None
+    return Optimum(value, solution, count, _chosen(model, drawn), **vars(solver.statistics))
 
 
-def _chosen(graph: Graph, states: Sequence[int]) -> Vertices:
-    return [vertex for vertex, state in zip(graph.vertices, states, strict=True) if state]
+def _asking(solver: Solver, model: Model, samples: int) -> Asking:
+    _, terms = parts_of(model)
+    check_samples(samples, len(terms.extents))
+    terms.is_propagated = True  # Only a loop rules out a state, and that narrows nothing.
+    return Asking(Problem(terms), solver)
+
+
+def _chosen(model: Model, rows: Array) -> list[list[Any]]:
+    """List the vertices of each row that are chosen, on one side of the cut, or spin up."""
+    variables, _ = parts_of(model)
+    vertices = variables.names[: len(variables.numbers)]
+    return [list(itertools.compress(vertices, row.tolist())) for row in rows]

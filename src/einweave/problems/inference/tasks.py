@@ -1,6 +1,5 @@
-"""The public functions for graphical models, which come as UAI files or as arrays."""
+"""The public functions for graphical models, which come as UAI or BIF files, or as arrays."""
 
-import math
 import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,13 +9,17 @@ import numpy as np
 
 from einweave._support.arrays import check_dense
 from einweave._support.files import FilePath
-from einweave.errors import ArgumentError, ArgumentTypeError, EinweaveError, ShapeError, warn
+from einweave.errors import ArgumentError, ArgumentTypeError, EinweaveError, ShapeError
+from einweave.problems import asking
 from einweave.problems.answers import Explanation, Marginals, Partition
-from einweave.problems.inference.factors import FactorGraph, conditioned, without_barren
-from einweave.problems.inference.uai import read_evidence, read_uai
-from einweave.problems.model import FORBIDDEN, Factor, Model
-from einweave.problems.questions.optima import best_assignment
-from einweave.problems.questions.sums import check_samples, log_sum, log_sum_and_marginals
+from einweave.problems.asking import Asking
+from einweave.problems.factors.terms import FORBIDDEN, Factor, NumberedModel
+from einweave.problems.factors.views import WeightView
+from einweave.problems.inference.uai import read_evidence
+from einweave.problems.model import Model
+from einweave.problems.problem import Problem
+from einweave.problems.questions.sums import check_samples
+from einweave.problems.reading import read_network
 from einweave.problems.solver import Solver, TaskOptions
 from einweave.problems.text import MAX_VARIABLES, is_path
 from einweave.semiring import Array
@@ -34,7 +37,7 @@ def partition(
 
     Parameters
     ----------
-    model : the name of a UAI file, or pairs of variables' numbers and a table with an axis for each
+    model : a UAI or BIF file, or pairs of variables' numbers and a table with an axis for each
     evidence : the name of a UAI evidence file, or a dict from variables to their observed states
     samples : how many assignments to draw, in proportion to their weights
     options : see `help(ew.problems)`
@@ -43,10 +46,13 @@ def partition(
     >>> round(ew.problems.partition([((0, 1), [[1, 2], [3, 4]])]).value, 9)
     1.0
     """
-    solver, given = Solver(options), _Conditioned(model, evidence, samples)
-    graph = given.graph if samples else without_barren(given.graph)
-    log, drawn = log_sum(solver, Model.of(*graph), samples)
-    return Partition(given.log10(log), given.restored(drawn), **vars(solver.statistics))
+    asked = _asking(model, evidence, samples, options)
+    if samples:
+        ((value, _, drawn, _),) = asking.sample(asked, 1, samples)
+    else:
+        (value,), drawn = asking.partition(asked, WeightView(needed=frozenset())), np.empty(0)
+    asked.warn_of([value > FORBIDDEN])
+    return Partition(value, drawn.tolist(), **vars(asked.solver.statistics))
 
 
 def marginals(
@@ -60,12 +66,10 @@ def marginals(
     >>> ew.problems.marginals([((0, 1), [[1, 2], [3, 4]])], evidence={1: 0}).marginals[0]
     array([0.25, 0.75])
     """
-    solver, given = Solver(options), _Conditioned(model, evidence, samples)
-    reduced = Model.of(*given.graph)
-    log, found = log_sum_and_marginals(solver, reduced)
-    spread = None if found is None else list(map(np.bincount, given.states, found, given.extents))
-    drawn = given.restored(log_sum(solver, reduced, samples).samples) if samples else []
-    return Marginals(given.log10(log), drawn, spread, **vars(solver.statistics))
+    asked = _asking(model, evidence, samples, options)
+    ((value, found, _, _),) = asking.marginals(asked, 1)
+    drawn = asking.sample(asked, 1, samples)[0].samples.tolist() if samples else []
+    return Marginals(value, drawn, found, **vars(asked.solver.statistics))
 
 
 def mpe(model: Source, evidence: Evidence = None, **options: Unpack[TaskOptions]) -> Explanation:
@@ -77,38 +81,26 @@ def mpe(model: Source, evidence: Evidence = None, **options: Unpack[TaskOptions]
     >>> ew.problems.mpe([((0, 1), [[1, 2], [3, 4]])], evidence={1: 0}).solution
     [1, 0]
     """
-    solver, given = Solver(options), _Conditioned(model, evidence)
-    reduced = Model.of(*given.graph)
-    states = best_assignment(solver, reduced)
-    log = float(reduced.score(states))
-    solution = given.restored(np.array([states], int))[0] if log > FORBIDDEN else None
-    return Explanation(given.log10(log), solution, **vars(solver.statistics))
+    asked = _asking(model, evidence, 0, options)
+    ((value, states, _, _),) = asking.marginal_map(asked, 1, None)
+    solution = None if states is None else states.tolist()
+    return Explanation(value, solution, **vars(asked.solver.statistics))
 
 
-class _Conditioned:
-    """A model cut down to the states that its evidence allows, with their original numbers."""
-
-    def __init__(self, model: Source, evidence: Evidence, samples: int = 0) -> None:
-        whole = as_factor_graph(model)
-        self.extents, self._evidence = whole.extents, as_evidence(evidence, whole.extents)
-        check_samples(samples, len(whole.extents))
-        self.graph, self.states = conditioned(whole, self._evidence)
-
-    def restored(self, rows: Array) -> list[list[int]]:
-        for variable, states in enumerate(self.states):
-            rows[:, variable] = states[rows[:, variable]]
-        return list(rows.tolist())
-
-    def log10(self, log: float) -> float:
-        if log == FORBIDDEN:
-            cause = "evidence" if self._evidence else "model"
-            warn(f"the {cause} is impossible: every assignment has a weight of zero")
-        return log / math.log(10)
+def _asking(source: Source, evidence: Evidence, samples: int, options: TaskOptions) -> Asking:
+    """Put one question. Its evidence is propagated, since no other will need the order."""
+    solver, model = Solver(options), as_numbered(source)
+    check_samples(samples, len(model.extents))
+    return Asking(Problem(model, as_evidence(evidence, model.extents)), solver)
 
 
-def as_factor_graph(source: Any) -> FactorGraph:
+def as_numbered(source: Any) -> NumberedModel:
+    if isinstance(source, Model):
+        raise ArgumentTypeError("a Model answers for itself; call one of its methods instead")
+    if isinstance(source, NumberedModel):  # which the command has read already
+        return source
     if is_path(source):
-        return read_uai(source)
+        return read_network(source).model
     check_dense(source, "the model", _AS_DENSE, depth=0)
     try:
         tables = [(tuple(map(operator.index, scope)), _as_table(table)) for scope, table in source]
@@ -116,7 +108,7 @@ def as_factor_graph(source: Any) -> FactorGraph:
         raise
     except (TypeError, ValueError):
         raise ArgumentTypeError(
-            "pass the name of a UAI file, or pairs of variables' numbers and a real table, such as"
+            "pass the name of a file, or pairs of variables' numbers and a real table, such as"
             " [((0, 1), [[1, 2], [3, 4]])]"
         ) from None
     extents: dict[int, int] = {}
@@ -138,7 +130,7 @@ def as_factor_graph(source: Any) -> FactorGraph:
         raise ArgumentError(f"number the variables from 0 with no gaps, up to {MAX_VARIABLES:,}")
     with np.errstate(divide="ignore"):
         factors = [Factor(scope, np.asarray(np.log(table))) for scope, table in tables]
-    return FactorGraph([extents[variable] for variable in sorted(extents)], factors)
+    return NumberedModel([extents[variable] for variable in sorted(extents)], weights=factors)
 
 
 def _as_table(table: Any) -> Array:

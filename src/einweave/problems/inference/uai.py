@@ -1,33 +1,23 @@
-"""Reads the model and evidence files of the UAI competitions.
+"""Reads the model, evidence and query files of the UAI competitions.
 
-Both are streams of numbers, in which line breaks mean nothing. A model gives its variables' numbers
+All are streams of numbers, in which line breaks mean nothing. A model gives its variables' numbers
 of states, its tables' scopes, and then the tables, with the last variable of a scope the fastest.
 """
 
 import bisect
-import graphlib
 import itertools
 import math
-import sys
-from collections.abc import Sequence
-from decimal import Decimal
-
-import numpy as np
 
 from einweave._support.files import FilePath
 from einweave.errors import FileError
-from einweave.problems.inference.factors import MAX_SCOPE, MAX_STATES, FactorGraph
-from einweave.problems.model import Factor, Scope
-from einweave.problems.text import CUT_SHORT, MAX_VARIABLES, Line, TextFile, as_logarithm, as_number
+from einweave.problems.factors.terms import MAX_SCOPE, MAX_STATES, Factor, NumberedModel, Scope
+from einweave.problems.inference.bayes import distribution_fault, logarithms, structure_fault
+from einweave.problems.text import CUT_SHORT, MAX_VARIABLES, Line, TextFile, as_number
 from einweave.semiring import Array
 
 KINDS = ("MARKOV", "BAYES")
 
 _AS_MARKOV = "correct it, or write MARKOV for BAYES to multiply the tables as they are"
-
-EXACT_SUM_ERROR = 1e-5  # A sum in single precision is this near to 1, however it is printed.
-# An entry may be out by a unit in its last place, but 0, 0.5 and 1 are not taken for roundings.
-MAX_ENTRY_ERROR, MAX_SUM_ERROR = 0.005, 0.05
 
 
 class _Words:
@@ -66,11 +56,10 @@ class _Words:
             raise self.error(f"expected the end of the file after {what}", back=0)
 
 
-def read_uai(path: FilePath) -> FactorGraph:
-    file = TextFile.read(path)
+def parse_uai(file: TextFile) -> NumberedModel:
     starts = (i for i, line in enumerate(file.lines) if line.text.split()[0].upper() in KINDS)
     if (start := next(starts, None)) is None:  # Anything above it is a title.
-        problem = "expected a UAI model, which starts with MARKOV or BAYES"
+        problem = "expected a UAI model, which starts with MARKOV or BAYES, or a BIF network"
         raise file.error(file.lines[0] if file.lines else Line(1, ""), problem)
     words = _Words(file, file.lines[start:])
     is_bayes = words.take(1, "MARKOV or BAYES")[0].upper() == "BAYES"
@@ -84,14 +73,14 @@ def read_uai(path: FilePath) -> FactorGraph:
     first = words.line().number
     scopes = [_scope(words, table, variables) for table in range(tables)]
     _check_not_pyagrum(file, scopes, range(first + 1, words.line().number + 1), is_bayes)
-    if is_bayes and (fault := _structure_fault(scopes, variables)):
+    if is_bayes and (fault := structure_fault(scopes, range(variables))):
         raise file.error(file.lines[start], f"in a Bayesian network, {fault}; {_AS_MARKOV}")
     factors = [
         Factor(scope, _logarithms(words, table, [extents[x] for x in scope], is_bayes))
         for table, scope in enumerate(scopes)
     ]
     words.finish(f"{tables:,} tables")
-    return FactorGraph(extents, factors)
+    return NumberedModel(extents, weights=factors)
 
 
 def _check_not_pyagrum(file: TextFile, scopes: list[Scope], lines: range, is_bayes: bool) -> None:
@@ -125,18 +114,13 @@ def _logarithms(words: _Words, table: int, shape: list[int], is_conditional: boo
     size = math.prod(shape)
     words.integer(f"the number of entries of table {table}", size, size)
     entries = words.take(size, f"{size:,} entries for table {table}")
-    try:
-        values = np.array(entries, np.float64)
-    except ValueError:
-        values = np.full(size, math.nan)  # Each is read again below, which finds the bad one.
-    is_normal = (sys.float_info.min <= values) & (values < math.inf)
-    logs = np.log(values, where=is_normal, out=values)
-    for i in np.flatnonzero(~is_normal).tolist():
-        if (log := as_logarithm(entries[i])) is None:
-            problem = f"expected an entry of table {table}, from zero up, not {entries[i][:20]!r}"
-            raise words.error(problem, back=size - i)
-        logs[i] = log
-    if is_conditional and (fault := _distribution_fault(logs.reshape(shape), entries)):
+
+    def refuse(i: int) -> FileError:
+        problem = f"expected an entry of table {table}, from zero up, not {entries[i][:20]!r}"
+        return words.error(problem, back=size - i)
+
+    logs = logarithms(entries, refuse)
+    if is_conditional and (fault := distribution_fault(logs.reshape(shape), entries)):
         raise words.error(f"table {table} {fault}; {_AS_MARKOV}", back=size)
     if words.line().is_unterminated and not words.left and entries[-1].endswith("."):
         raise words.error(CUT_SHORT)
@@ -172,28 +156,14 @@ def read_evidence(path: FilePath, extents: list[int]) -> dict[int, int]:
     return evidence
 
 
-def _distribution_fault(logs: Array, entries: Sequence[str]) -> str | None:
-    """Say why a table is no distribution over its last variable. `entries` are as printed."""
-    with np.errstate(over="ignore"):
-        values = np.exp(logs).reshape(-1, logs.shape[-1])
-        sums, across = values.sum(axis=1), values.reshape(values.shape[::-1]).sum(axis=0)
-    if (abs(sums - 1) < EXACT_SUM_ERROR).all():
-        return None
-    if (abs(across - 1) < EXACT_SUM_ERROR).all():
-        return "adds up to 1 only if its child is the slowest variable, as pgmpy writes it"
-    places = np.clip([float(Decimal(x).as_tuple().exponent) for x in entries], -99, 0)
-    errors = np.minimum(10**places, MAX_ENTRY_ERROR).reshape(values.shape).sum(1, where=values > 0)
-    wrong = sums[abs(sums - 1) > np.clip(errors - EXACT_SUM_ERROR, EXACT_SUM_ERROR, MAX_SUM_ERROR)]
-    return f"adds up to {wrong[0]:.6g} over its last variable, not 1" if wrong.size else None
-
-
-def _structure_fault(scopes: Sequence[Scope], variables: int) -> str | None:
-    """Say why these scopes, each of some parents and then a child, are no Bayesian network."""
-    parents = {scope[-1]: scope[:-1] for scope in scopes if scope}
-    if not len(parents) == len(scopes) == variables:
-        return "each variable must be the last of just one table"
-    try:
-        graphlib.TopologicalSorter(parents).prepare()
-    except graphlib.CycleError as error:
-        return f"variable {error.args[1][0]} is its own ancestor"
-    return None
+def read_query(path: FilePath, variables: int) -> list[int]:
+    """Read the number of variables that a marginal MAP is over, and then those."""
+    file = TextFile.read(path)
+    words = _Words(file, file.lines)
+    if not words.left:
+        raise FileError(f"{file.name} is empty; expected a count of variables, and then those")
+    count = words.integer("the number of variables that follow", words.left - 1, words.left - 1)
+    query = [words.integer("a variable", 0, variables - 1) for _ in range(count)]
+    if query:
+        file.check_not_cut(file.lines[-1], str(query[-1]), variables - 1)
+    return list(dict.fromkeys(query))

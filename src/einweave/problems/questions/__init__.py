@@ -1,1 +1,1 @@
-"""What can be asked of any model: its optima, counts, sums, marginals and samples."""
+"""What can be asked of any factor graph: its optima, counts, sums, marginals and samples."""

@@ -12,14 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.problems.model import FORBIDDEN, Model
+from einweave.problems.factors.batch import Batch
+from einweave.problems.factors.exact import EXACT_FLOATS
+from einweave.problems.factors.graph import FactorGraph
+from einweave.problems.factors.terms import FORBIDDEN
 from einweave.problems.questions import limbs
-from einweave.problems.questions.optima import as_integers, score_bound
-from einweave.problems.questions.sums import ModelSum, SamplingRule, draw
+from einweave.problems.questions.optima import as_integers
+from einweave.problems.questions.sums import SamplingRule, Total, draw
 from einweave.problems.solver import Solver
 from einweave.semiring import Array, MaxCount, Modulo, Semiring
 
-EXACT_FLOATS = 2**53
 MARGIN_BITS = 1  # for the rounding of an estimate
 ROUNDER = 1.5 * 2.0**52  # Adding this and taking it away rounds a float to a whole number.
 
@@ -42,67 +44,74 @@ INTEGER_SHARE, MAX_INTEGER_BYTES = 1 / 32, 32 << 20
 
 
 class Optima(NamedTuple):
-    score: int
+    score: Any  # an int, or minus infinity
     number: int | None
     samples: Array  # a row of states for each
 
 
-def count_allowed(solver: Solver, model: Model) -> int:
-    def count_in(semiring: str | Semiring, dtype: Any) -> Any:
-        tables = model.tables(model.is_allowed.astype(np.int64).astype(dtype))
-        return solver.contract(model.equation, tables, semiring)
+def count_allowed(solver: Solver, batch: Batch) -> list[int]:
+    """Count the assignments that each case allows."""
+    equation, ones = batch.equation(), batch.graph.is_allowed.astype(np.int64)
 
-    floats = model.tables(model.is_allowed.astype(np.float64))
-    mantissa, exponent = solver.contract(model.equation, floats, return_exponent=True)
+    def count_in(semiring: str | Semiring, dtype: Any) -> int:
+        return int(solver.contract(equation, batch.operands(ones.astype(dtype), 0), semiring))
+
+    floats = batch.operands(ones.astype(np.float64), 0)
+    mantissas, exponent = solver.contract(equation, floats, return_exponent=True)
     if 2**exponent <= EXACT_FLOATS:
-        return int(math.ldexp(mantissa, exponent))
-    bits = MARGIN_BITS + math.log2(mantissa) + exponent
+        return [int(x) for x in np.ldexp(np.ravel(mantissas)[: batch.cases], exponent).tolist()]
+    if batch.width > 1:
+        return [count_allowed(solver, batch.only(case))[0] for case in range(batch.cases)]
+    bits = MARGIN_BITS + math.log2(mantissas) + exponent
     if suits_python_integers(solver, bits, moduli_for(bits)):
-        return int(count_in("sum-product", object))
-    return int(from_residues(lambda modulus: int(count_in(Modulo(modulus), np.int64)), bits))
+        return [count_in("sum-product", object)]
+    return [int(from_residues(lambda modulus: count_in(Modulo(modulus), np.int64), bits))]
 
 
-def count_optima(solver: Solver, model: Model, is_counted: bool, samples: int) -> Optima:
-    """Count and uniformly sample the optima of integer scores that allow some assignment."""
-    ones, scores = model.is_allowed.astype(np.int64), _exact_scores(model)
+def count_optima(
+    solver: Solver, graph: FactorGraph, is_counted: bool, samples: int, seed: int
+) -> Optima:
+    """Count and uniformly sample the optima of a graph's whole scores."""
+    ones, scores = graph.is_allowed.astype(np.int64), _exact_scores(graph)
     is_split = scores.shape[1] > 1
 
-    def total_in(rule: SamplingRule, scores: Array, counts: Array) -> ModelSum:
-        return ModelSum.of(solver, model, rule, model.tables(np.column_stack([scores, counts])))
+    def total_in(rule: SamplingRule, scores: Array, counts: Array) -> Total:
+        return Total.of(solver, graph, rule, graph.tables(np.column_stack([scores, counts])))
 
-    def total_in_limbs(counting: limbs.CountArithmetic, counts: Array) -> ModelSum:
+    def total_in_limbs(counting: limbs.CountArithmetic, counts: Array) -> Total:
         return total_in(limbs.maximum(scores.shape[1], counting), scores, counts)
 
     def residue(modulus: int) -> int:
         if is_split:
             return int(total_in_limbs(_residue_counts(modulus), ones).value[-1])
         rule = COUNTS._replace(semiring=MaxCount(modulus))
-        return int(total_in(rule, as_integers(model, ones.dtype), ones).value[1])
+        return int(total_in(rule, as_integers(graph, ones.dtype), ones).value[1])
 
     def count_below(bits: float) -> int:
         width = FLOAT_MODULUS_BITS if is_split else MODULUS_BITS
         if suits_python_integers(solver, bits, moduli_for(bits, width)):
-            return int(total_in(COUNTS, model.scores, ones).value[1])
+            return int(total_in(COUNTS, graph.integers, ones).value[1])
         return int(from_residues(residue, bits, width))
 
     total = total_in_limbs(PLAIN_COUNTS, ones) if is_split else total_in(COUNTS, scores, ones)
     score, estimate = limbs.joined(total.value[:-1]), total.value[-1]
-    if estimate < EXACT_FLOATS or scores.dtype == object:
+    if score == FORBIDDEN:
+        count = samples = 0
+    elif estimate < EXACT_FLOATS or scores.dtype == object:
         count = int(estimate)
     elif estimate < math.inf:
         count = count_below(math.log2(estimate) + MARGIN_BITS) if is_counted else 0
     else:
-        total = total_in_limbs(LOG_COUNTS, np.where(model.is_allowed, 0, FORBIDDEN))
+        total = total_in_limbs(LOG_COUNTS, np.where(graph.is_allowed, 0, FORBIDDEN))
         count = count_below(total.value[-1] / math.log(2) + MARGIN_BITS) if is_counted else 0
-    return Optima(score, count if is_counted else None, draw(solver, model, total, samples))
+    return Optima(score, count if is_counted else None, draw(solver, graph, total, samples, seed))
 
 
-def _exact_scores(model: Model) -> Array:
+def _exact_scores(graph: FactorGraph) -> Array:
     """Give each score a row: one float if that is exact, or else limbs, or else an object."""
-    if (needed := score_bound(model)) < EXACT_FLOATS:
-        return model.scores.astype(np.float64)[:, None]
-    split = limbs.split(model, needed)
-    return model.scores[:, None] if split is None else split
+    if graph.score_bound < EXACT_FLOATS:
+        return graph.scores.astype(np.float64)[:, None]
+    return limbs.split(graph) if limbs.fit(graph) else graph.scores[:, None]
 
 
 @functools.lru_cache(maxsize=64)
@@ -135,7 +144,7 @@ def moduli_for(bits: float, width: int = MODULUS_BITS) -> int:
 
 def suits_python_integers(solver: Solver, bits: float, moduli: int) -> bool:
     """Say whether Python's integers would beat so many moduli, on the network that has just run."""
-    cost, device = solver.statistics.cost, solver.statistics.device
+    cost, device = solver.latest
     # Numbers grow along the tree, so few of the products are between two of full length.
     seconds = cost.multiply_adds * INTEGER_SECONDS * (1 + bits / INTEGER_BITS)
     seconds += cost.largest_tensor * INTEGER_SECONDS * (bits / INTEGER_BITS) ** KARATSUBA_POWER

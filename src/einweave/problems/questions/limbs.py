@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.problems.model import FORBIDDEN, Model
+from einweave.problems.factors.graph import FactorGraph
+from einweave.problems.factors.terms import FORBIDDEN
 from einweave.problems.questions.sums import SamplingRule
 from einweave.semiring import Array, Semiring
 
@@ -30,22 +31,32 @@ class CountArithmetic(NamedTuple):
     share: Callable[[Any, Any], Any]
 
 
-def split(model: Model, score_bound: int) -> Array | None:
-    """Split each score into limbs, top first, unless sums up to `score_bound` need too many."""
-    step = LIMB_BITS - len(model.scopes).bit_length()
-    lower = -(-max(score_bound.bit_length() - LIMB_BITS + 1, 0) // step)
-    if lower >= MAX_LIMBS:
-        return None
-    rest, limbs = np.where(model.is_allowed, model.scores, 0), []
+def fit(graph: FactorGraph) -> bool:
+    """Say whether few enough limbs hold the sums of a graph's whole scores."""
+    return _layout(graph)[1] < MAX_LIMBS
+
+
+def split(graph: FactorGraph) -> Array:
+    """Split each score into limbs, top first."""
+    step, lower = _layout(graph)
+    rest, limbs = np.where(graph.is_allowed, graph.integers, 0), []
     for place in range(lower, -1, -1):
         limbs.append(rest >> place * step << place * step)
         rest = rest - limbs[-1]
-    limbs[0] = np.where(model.is_allowed, limbs[0], FORBIDDEN)
+    limbs[0] = np.where(graph.is_allowed, limbs[0], FORBIDDEN)
     return np.stack(limbs, -1).astype(np.float64)
 
 
-def joined(limbs: Array) -> int:
-    return sum(map(int, limbs))
+def joined(limbs: Array) -> Any:
+    """Add up some limbs, or a lone score, to an int or to minus infinity."""
+    parts = np.ravel(limbs).tolist()
+    return FORBIDDEN if parts[0] == FORBIDDEN else sum(map(int, parts))
+
+
+def _layout(graph: FactorGraph) -> tuple[int, int]:
+    """Give the bits in each limb below the top one, and the number of those."""
+    step = LIMB_BITS - len(graph.scopes).bit_length()
+    return step, -(-max(graph.score_bound.bit_length() - LIMB_BITS + 1, 0) // step)
 
 
 @functools.lru_cache(maxsize=64)

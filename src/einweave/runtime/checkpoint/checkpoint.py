@@ -52,6 +52,11 @@ class Checkpoint:
     def __fspath__(self) -> str:
         return str(self._path)
 
+    def has_network(self, spec: Specification) -> bool:
+        """Say whether some contraction of this network has begun, in any semiring."""
+        network, _ = digests.of_contraction(spec, spec.dtypes.result)
+        return any(record.network == network for record in self._records.values())
+
     def planned(self, spec: Specification) -> tuple[StoredPlan, SlicedTree] | None:
         """Give the plan with which this contraction began, which a search might not find again."""
         network, digest = digests.of_contraction(spec, spec.dtypes.result)

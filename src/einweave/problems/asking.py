@@ -1,0 +1,243 @@
+"""Each question of a numbered model, for a list of cases of evidence.
+
+These pick a view of the model, have `questions` contract it, and turn the graph's states and scores
+back into the model's. Where a case allows no assignment, its states are None.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from einweave._support import host
+from einweave._support.units import format_bytes, format_count
+from einweave.errors import MemoryLimitError, warn
+from einweave.problems.factors.batch import Batch
+from einweave.problems.factors.terms import FORBIDDEN, Evidence, Scope
+from einweave.problems.factors.views import ScoreView, View, WeightView
+from einweave.problems.problem import Prepared, Problem
+from einweave.problems.questions import counts, optima, ranks, sums
+from einweave.problems.questions.projection import projected
+from einweave.problems.questions.spectrum import counts_by_score
+from einweave.problems.solver import Solver
+from einweave.semiring import Array
+
+# Beyond this, a float keeps the logarithm of a term's probability to under four places.
+MAX_SAMPLED_LOG = 1e12
+JOINT_COPIES = 4  # of a joint table, on its way from the contraction to the answer
+
+
+class Found(NamedTuple):
+    """One case's answer."""
+
+    value: Any
+    states: Any = None  # a solution, or whatever else the question has for each variable
+    samples: Array = ()  # a row of states for each
+    number: int | None = None  # of the optima
+
+
+class Asking(NamedTuple):
+    """What every question is put with."""
+
+    problem: Problem
+    solver: Solver
+    cases: Sequence[Evidence] = ({},)
+
+    def batches(self, view: View) -> Iterator[tuple[Prepared, Batch]]:
+        return self.problem.batches(self.solver, view, self.cases)
+
+    def each(self, view: View) -> Iterator[tuple[Prepared, Batch]]:
+        for prepared, batch in self.batches(view):
+            yield from ((prepared, batch.only(case)) for case in range(batch.cases))
+
+    def seed(self, case: int) -> int:
+        """Give each case a stream of samples of its own."""
+        return int(self.solver.seed) + (case << 64)
+
+    def warn_of(self, is_possible: Sequence[bool]) -> None:
+        """Say so if some cases allow no assignment."""
+        if impossible := [case for case, each in enumerate(is_possible) if not each]:
+            cause = "evidence" if self.cases[impossible[0]] or self.problem.evidence else "model"
+            where = f" in {len(impossible):,} of the cases, first in case {impossible[0]}"
+            warn(
+                f"the {cause} is impossible{where * (len(self.cases) > 1)}: every assignment is"
+                " infeasible, or has a weight of zero"
+            )
+
+
+def optimum(
+    asked: Asking, sign: int, is_solved: bool, is_counted: bool, samples: int
+) -> list[Found]:
+    solver, found = asked.solver, [Found(None)] * len(asked.cases)
+    # Counting goes first: it is the costlier, so the one search should be made for it.
+    if is_counted or samples:
+        for case, (prepared, batch) in enumerate(asked.each(ScoreView(sign))):
+            settings = is_counted, samples, asked.seed(case)
+            score, count, rows = counts.count_optima(solver, batch.conditioned(0), *settings)
+            found[case] = Found(prepared.value(score), None, prepared.restored(rows), count)
+    if is_solved:
+        solved = _best_assignments(asked, ScoreView(sign, bool(asked.problem.model.weights)))
+        found = [
+            Found(*best[:2], *counted[2:]) for best, counted in zip(solved, found, strict=True)
+        ]
+    elif not (is_counted or samples):
+        found = [
+            Found(prepared.value(score))
+            for prepared, batch in asked.batches(ScoreView(sign))
+            for score in optima.best_scores(solver, batch).tolist()
+        ]
+    asked.warn_of([abs(each.value) < math.inf for each in found])
+    return found
+
+
+def best(asked: Asking, sign: int, most: int) -> list[Found]:
+    """Find a list of the best scores, and a row of states for each."""
+    found = []
+    for prepared, batch in asked.each(ScoreView(sign, bool(asked.problem.model.weights))):
+        scores, rows = ranks.ranked(asked.solver, batch.conditioned(0), most)
+        found.append(Found(list(map(prepared.value, scores)), prepared.restored(rows)))
+    asked.warn_of([bool(each.value) or not most for each in found])
+    return found
+
+
+def pages(asked: Asking, sign: int | None) -> list[Iterator[Array]]:
+    """Give each case's allowed assignments a page of rows at a time, or with a sign its optima."""
+    found = [
+        (prepared, ranks.optimal_pages(asked.solver, batch.conditioned(0)))
+        for prepared, batch in asked.each(View() if sign is None else ScoreView(sign))
+    ]
+    asked.warn_of([each is not None for _, each in found])
+    return [map(prepared.restored, each or ()) for prepared, each in found]
+
+
+def count(asked: Asking, shown: frozenset[int] | None = None) -> list[int]:
+    """Count the allowed assignments, or their distinct states of the variables that are shown."""
+    solver = asked.solver
+    if shown is None:
+        return [
+            n for _, batch in asked.batches(View()) for n in counts.count_allowed(solver, batch)
+        ]
+    return [
+        sum(
+            counts.count_allowed(solver, Batch(graph))[0]
+            for _, graph in projected(solver, prepared.graph, shown, optima.best_scores)
+        )
+        for prepared, _ in asked.each(View(shown=shown))
+    ]
+
+
+def spectrum(asked: Asking) -> list[dict[Any, int]]:
+    found = []
+    for prepared, batch in asked.each(ScoreView()):
+        by_value: dict[Any, int] = {}
+        for score, number in counts_by_score(asked.solver, batch.conditioned(0)).items():
+            value = prepared.value(score)  # Two scores may round to one float.
+            by_value[value] = by_value.get(value, 0) + number
+        found.append(by_value)
+    asked.warn_of(list(map(bool, found)))
+    return found
+
+
+def partition(asked: Asking, view: WeightView) -> list[float]:
+    """Give log10 of each case's sum. What the view does not show counts once, at its heaviest."""
+    solver, found = asked.solver, list[float]()
+    for prepared, batch in asked.batches(view):
+        if view.shown is None:
+            logs = sums.log_sums(solver, batch)
+        else:
+            graphs = projected(solver, prepared.graph, view.shown, optima.best_scores)
+            logs = np.logaddexp.reduce([sums.log_sums(solver, Batch(x)) for _, x in graphs])
+        found += map(prepared.value, logs.tolist())
+    return found
+
+
+def sample(asked: Asking, temperature: float, samples: int) -> list[Found]:
+    found = []
+    for case, (prepared, batch) in enumerate(asked.each(WeightView(temperature))):
+        log, rows = sums.log_sum_and_samples(asked.solver, batch, samples, asked.seed(case))
+        found.append(Found(prepared.value(log), samples=prepared.restored(rows)))
+    return found
+
+
+def is_too_cold(log10: float) -> bool:
+    """Say whether rounding would bias the samples or marginals of a sum that is this large."""
+    return MAX_SAMPLED_LOG < abs(log10) * math.log(10) < math.inf
+
+
+def marginals(asked: Asking, temperature: float) -> list[Found]:
+    """Find log10 of each case's sum, and a marginal for each variable."""
+    found = []
+    for prepared, batch in asked.batches(WeightView(temperature)):
+        logs, by_variable = sums.log_sums_and_marginals(asked.solver, batch)
+        spread = []
+        for variable, extent in enumerate(prepared.extents):
+            rows = by_variable.get(variable)
+            if rows is None or variable in prepared.kept:
+                own, rows = 1 if rows is None else rows, np.zeros((batch.cases, extent))
+                rows[:, prepared.states(variable)] = own
+            spread.append(rows)
+        for log, *each in zip(logs.tolist(), *spread, strict=True):
+            found.append(Found(prepared.value(log), each if log > FORBIDDEN else None))
+    asked.warn_of([each.states is not None for each in found])
+    return found
+
+
+def joint(asked: Asking, temperature: float, variables: Scope) -> list[Found]:
+    """Find log10 of each case's sum, and the distribution of some variables together."""
+    shape, found = [asked.problem.model.extents[variable] for variable in variables], []
+    if (size_bytes := 8 * math.prod(shape) * (JOINT_COPIES + len(asked.cases))) > 1 << 24:
+        _require(size_bytes, math.prod(shape))
+    for prepared, batch in asked.batches(WeightView(temperature, needed=frozenset(variables))):
+        states = np.ix_(*map(prepared.states, variables))
+        output = tuple(variable for variable in variables if batch.graph.extents[variable] > 1)
+        for logs in np.moveaxis(sums.log_sums(asked.solver, batch, output), -1, 0):
+            if (peak := logs.max()) == FORBIDDEN:
+                found.append(Found(FORBIDDEN))
+                continue
+            table, weights = np.zeros(shape), np.exp(logs - peak)
+            table[states] = (weights / weights.sum()).reshape([x.size for x in states])
+            found.append(Found(prepared.value(peak + math.log(weights.sum())), table))
+    asked.warn_of([each.states is not None for each in found])
+    return found
+
+
+def marginal_map(asked: Asking, temperature: float, shown: frozenset[int] | None) -> list[Found]:
+    """Find the heaviest states of the variables that are shown, or of all. Others mean nothing."""
+    if shown is None:
+        found = _best_assignments(asked, WeightView(temperature))
+    else:
+        view = WeightView(temperature, needed=shown, shown=shown)
+        found = [_heaviest(asked.solver, prepared, shown) for prepared, _ in asked.each(view)]
+    asked.warn_of([each.states is not None for each in found])
+    return found
+
+
+def _best_assignments(asked: Asking, view: View) -> list[Found]:
+    found = []
+    for prepared, batch in asked.batches(view):
+        scores, rows = optima.best_assignments(asked.solver, batch)
+        for score, row in zip(scores.tolist(), prepared.restored(rows), strict=True):
+            found.append(Found(prepared.value(score), row if score > FORBIDDEN else None))
+    return found
+
+
+def _heaviest(solver: Solver, prepared: Prepared, shown: frozenset[int]) -> Found:
+    def add_up(solver: Solver, batch: Batch, output: Scope) -> Array:
+        return sums.log_sums(solver, batch, output, is_each_needed=True)
+
+    greatest, states = FORBIDDEN, None
+    for fixed, graph in projected(solver, prepared.graph, shown, add_up):
+        (log,), rows = optima.best_assignments(solver, Batch(graph))
+        if log > greatest:
+            rows[0, list(fixed)] = list(fixed.values())
+            greatest, states = log, prepared.restored(rows)[0]
+    return Found(prepared.value(greatest), states)
+
+
+def _require(size_bytes: int, entries: int) -> None:
+    if size_bytes > (free_bytes := host.free_bytes()):
+        raise MemoryLimitError(
+            f"a joint table of these variables has {format_count(entries)} entries, and"
+            f" {format_bytes(free_bytes)} is free; name fewer, or ask for samples"
+        )
