@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import einweave as ew
-from einweave.problems.factors import shapes
+from einweave.problems.factors import constraints, shapes
 from tests.problems.test_model import bits
 
 
@@ -24,6 +24,7 @@ def sums_of(values):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_a_linear_constraint_counts_its_sums(seed, monkeypatch):
+    monkeypatch.setattr(constraints, "MAX_WHOLE_STATES", 64)
     shape = [None, shapes._following, shapes._in_sequence][seed % 3]
     if shape:  # Make it the only choice.
         monkeypatch.setattr(shapes, "SHORT_RUN", -(10**9))
@@ -51,6 +52,14 @@ def test_a_cardinality_of_hundreds_is_a_small_network(low, high, device):
     answer = model.count(device=device)
     assert answer.value == sum(math.comb(300, k) for k in range(low or 0, (high or 300) + 1))
     assert answer.cost.largest_tensor < 50_000
+
+
+def test_a_few_variables_with_large_coefficients_cost_no_more_than_their_assignments():
+    sizes, model = np.random.default_rng(1).integers(10**8, 10**9, 18), bits(range(18))
+    model.add_linear(dict(enumerate(sizes)), high=sizes.sum() // 3)
+    answer, sums = model.count(), sizes @ np.indices((2,) * 18).reshape(18, -1)
+    assert answer.value == (sums <= sizes.sum() // 3).sum()
+    assert answer.cost.multiply_adds <= 2**19
 
 
 def test_a_knapsack_agrees_with_dynamic_programming(device):

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import einweave as ew
 from einweave.cluster.connection import local_cluster
 from einweave.problems import Model, problem, solver
-from einweave.problems.questions import projection, ranks
+from einweave.problems.questions import counts, projection, ranks, sums
 from tests.memory import peak_on_host
 from tests.problems.mixed import check_every_question, key_of, mixed_model, totals_by
 from tests.problems.reference import assert_drawn_from
@@ -122,10 +122,10 @@ def test_a_list_goes_on_from_page_to_page_across_slices(chunks_of, device):
 
 def test_projections_keep_to_the_limit(dense, device):
     model, scores = copy.deepcopy(dense)
-    sums, options = np.exp(scores).sum(axis=(15, 16)), {"memory_limit": "1 MiB", "device": device}
+    totals, options = np.exp(scores).sum(axis=(15, 16)), {"memory_limit": "1 MiB", "device": device}
     answer = model.marginal_map(range(15), **options)
-    assert answer.value == pytest.approx(math.log10(sums.max()))
-    assert sums[key_of(answer.solution)] == pytest.approx(sums.max())
+    assert answer.value == pytest.approx(math.log10(totals.max()))
+    assert totals[key_of(answer.solution)] == pytest.approx(totals.max())
     assert peak_on_host(lambda: model.marginal_map(range(15), **options))[1] < 1.5 * 2**20
 
 
@@ -176,7 +176,43 @@ def test_evidence_makes_a_wide_model_narrow():
     assert model.optimum(evidence=dict.fromkeys(range(50), 0)).value == 500
 
 
-def test_a_batch_s_unlikely_cases_keep_their_accuracy(device):
+def test_many_cases_that_leave_a_narrow_network_are_propagated(monkeypatch):
+    monkeypatch.setattr(problem, "PROPAGATING_SECONDS", 0)
+    monkeypatch.setattr(problem, "PLANNING_SECONDS", 0)
+    model = ew.problems.models.max_cut(itertools.combinations(range(26), 2))
+    cases = [{i: int(i < 3 + case % 3) for i in range(20)} for case in range(400)]
+    answers = model.optimum(evidence=cases)
+    assert [x.value for x in answers[:3]] == [9 * 17, 10 * 16, 11 * 15]
+    assert answers[0].cost.multiply_adds < 10_000
+
+
+def test_numpy_s_and_exact_numbers_count_as_they_print():
+    model = bits("abc")
+    model.add_scores("a", np.array([0, 0.1], np.float32))
+    model.add_scores("b", [0, np.float16(0.2)])
+    model.add_scores("c", [0, 0.3])
+    assert model.spectrum().value[0.3] == 2
+    model.add_variable("flag", list(np.array([True, False])))
+    model.add_variable("price", [Decimal(5), Decimal(10)])
+    model.add_linear({"flag": np.int8(-128), "price": np.float32(2)}, high=-110)
+    assert {(x["flag"], x["price"]) for x in model.solutions()} == {(True, 5)}
+    model.add_variable("mixed", [None, 5, 10])
+    with pytest.raises(ValueError, match="whole numbers alone"):
+        model.add_linear({"mixed": 1}, high=2)
+    model.add_clause({"mixed": [None, 10]})
+    assert model.count().value == 16
+
+
+def test_asking_for_more_than_there_are_takes_no_more_memory():
+    model = bits("abc")
+    model.best(10**4)
+    answer, peak_bytes = peak_on_host(lambda: model.best(10**7))
+    assert (len(answer.solutions), peak_bytes < 2**20) == (8, True)
+
+
+@pytest.mark.parametrize("share", [0, 0.9])
+def test_a_batch_s_unlikely_cases_keep_their_accuracy(share, monkeypatch, device):
+    monkeypatch.setattr(sums, "DOUBTFUL_SHARE", share)
     model = bits(range(12))
     for i in range(11):
         model.add_weights([i, i + 1], [[1, 1e-200], [1e-200, 1]])
@@ -201,11 +237,13 @@ def test_a_marginal_map_may_rest_on_a_sum_below_the_range_of_floats():
     assert (answer.solution["shown"], answer.value) == (1, pytest.approx(math.log10(16) - 800))
 
 
-def test_a_batch_s_counts_are_exact_at_any_size():
+@pytest.mark.parametrize("integer_bytes", [0, 1 << 30])
+def test_a_batch_s_counts_are_exact_at_any_size(integer_bytes, monkeypatch, device):
+    monkeypatch.setattr(counts, "MAX_INTEGER_BYTES", integer_bytes)
     model = bits(range(70))
     model.add_clause(dict.fromkeys(range(70), 1))
     cases = [{}, dict.fromkeys(range(68), 0), dict.fromkeys(range(70), 0)]
-    assert [x.value for x in model.count(evidence=cases)] == [2**70 - 1, 3, 0]
+    assert [x.value for x in model.count(evidence=iter(cases), device=device)] == [2**70 - 1, 3, 0]
     assert model.count(evidence=[]) == []
 
 
@@ -330,7 +368,7 @@ def test_a_question_too_wide_is_refused_with_its_cause():
         (lambda m: m.add_variable("c", {1, 2}), "pass a list, or their number"),
         (lambda m: m.add_variable("c", [1, 1]), "must be distinct"),
         (lambda m: m.add_variable("c", 10**30), "the limit is 10,000,000 states"),
-        (lambda m: m.add_scores(["c"], [0, 1]), "no variable 'c'; add it"),
+        (lambda m: m.add_scores(["c"], [0, 1]), "no variable 'c'; check the name"),
         (lambda m: m.add_scores(["Rain"], [0, 1]), "did you mean 'rain'"),
         (lambda m: m.add_scores(["a", "a"], np.eye(2)), "'a' comes twice"),
         (lambda m: m.add_scores({"a", "rain"}, np.eye(2)), "must be a list"),
@@ -351,6 +389,9 @@ def test_a_question_too_wide_is_refused_with_its_cause():
         (lambda m: m.add_parity(["spin"]), "all odd or all even"),
         (lambda m: m.add_linear({"a": 0.5}, high=1), "use whole numbers"),
         (lambda m: m.add_linear({"half": 1}, high=1), "not whole"),
+        (lambda m: m.count({"a": 1}), "pass states as evidence="),
+        (lambda m: m.solutions("min"), "optimal is 'min'"),
+        (lambda m: m.optimum(count="no"), "True or False"),
         (lambda m: m.add_linear({"a": 1}), "needs a bound"),
         (lambda m: m.add_linear({"a": 1}, 2, 1), "numbers in order"),
         (lambda m: m.optimum("least"), "'max' or 'min'"),

@@ -45,7 +45,7 @@ ROWS = LAWN[LAWN.index("  (no, off)") : -2]
         LAWN.replace("variable", "Variable").replace("table", "TABLE").replace("type", "Type"),
         LAWN.replace(";\n", "; // so\n").replace("{\n", "{ /* a\n} comment */\n"),
         LAWN.replace(",", "").replace("| ", "").replace("rain", '"rain"').replace("[ 3 ]", "[3]"),
-        LAWN.replace("};\n", '};\n  property "at = (1, 2); {}" ;\n  property size = (3, 4);\n'),
+        LAWN.replace("};\n", '};\n  property "at = (1, 2); {}" ;\n  property a = b://c ;\n'),
         LAWN.replace(ROWS, "default 0.1 0.3 0.6; (no, off) 1 0 0; (no, on) .2 .5 3e-1;"),
         LAWN.replace(ROWS, "table 1 .2 .1 .1  0 .5 .3 .3  0 .3 .6 .6;"),
         LAWN[LAWN.index("probability") :] + LAWN[: LAWN.index("probability")],
@@ -71,7 +71,7 @@ def test_a_network_reads_the_same_however_it_is_saved(saved, text):
         ("[ 3 ]", "[ 2 ]", "line 10 .* there are 3 states, not '2'"),
         ("damp, wet", "damp, dry", "line 9 .* must be distinct"),
         ("variable hose", "variable rain", "line 6 .* already a variable 'rain'"),
-        ("( hose )", "( tap )", "line 15 .* no variable 'tap'; give it a variable block"),
+        ("( hose )", "( tap )", "line 15 .* no variable 'tap'; check the name"),
         ("( hose )", "( rain )", "'rain' must have just one probability block"),
         ("(no, on)", "(no, up)", "line 21 .* no state 'up'"),
         ("(no, on)", "(no)", "line 21 .* a state for each of 2 parents"),
@@ -126,6 +126,7 @@ def test_a_bad_query_is_refused(saved, text):
         "3 3\n1 1 -2\n1 2 1.5\n2 3 -1\n",
         "A QUBO of 3 bits\r\n\r\n3,3,\r\n1,1,-2\r\n2,1,1.5 # below\r\n3,2,-1",
         "c comment\n3;3\n0;0;-2\n0;1;1,5\n1;2;-1\n",
+        "c qbsolv\np qubo 0 4 1 2\n0 0 -2\n0 1 3\n1 3 -2\n",
         "3\t5\n1\t1\t-2\n1\t2\t1.5\n2\t1\t1.5\n2\t3\t-1\n3\t2\t-1\n",
     ],
 )
@@ -144,6 +145,11 @@ def test_a_qubo_reads_the_same_however_it_is_saved(saved, text):
         ("qubo", "2 2\n1 2 1\n2 1 3\n", "line 3 .* one triangle"),
         ("qubo", "2 2\n0 1 1\n1 2 3\n", "from 1 to 2, or from 0 to 1"),
         ("qubo", f"{10**9} 0\n", "the limit is"),
+        ("set_cover", "", "is empty"),
+        ("set_cover", "3 4\n1 1 1 1\n2 1 2\n", "line 2 .* comes twice"),
+        ("set_cover", "p sc 3 2\n1 2\n2 3\n", "line 1 .* a title, a header or a set"),
+        ("set_cover", "My own sets\na b\nb c\n", "line 1 .* a title, a header or a set"),
+        ("set_cover", "Sets\nA: 1\n", "line 1 .* name every set or none"),
         ("max_sat", "", "has no clauses"),
         ("max_sat", "3 1 2\n", "line 1 .* and then 0"),
         ("max_sat", "-1 2 0\n", "line 1 .* expected a weight or 'h'"),
@@ -154,6 +160,19 @@ def test_a_qubo_reads_the_same_however_it_is_saved(saved, text):
 def test_a_bad_file_names_the_line_and_the_fault(saved, builder, text, message):
     with pytest.raises(FileError, match=message):
         getattr(models, builder)(saved(text))
+
+
+def test_sets_may_have_names_and_cars_may_be_letters(saved):
+    cover = models.set_cover(saved('A: 1 2\n"B b": {2, 3}\nC : 1;2;3\n'))
+    assert cover.optimum().solution == {"A": 0, "B b": 0, "C": 1}
+    assert models.paint_shop(saved("abaccb\n")).optimum().value == 2
+
+
+def test_a_projected_sum_refuses_tables_on_what_is_hidden(saved):
+    model = Model.read(saved("p cnf 2 1\nc p show 1 0\n1 2 0\n"))
+    model.add_weights([2], [1, 3])
+    with pytest.raises(ValueError, match="projects out"):
+        model.partition()
 
 
 def test_a_published_marginal_map_has_the_weight_of_its_states(shared):

@@ -25,7 +25,7 @@ from einweave.semiring import Array
 
 # Beyond this, a float keeps the logarithm of a term's probability to under four places.
 MAX_SAMPLED_LOG = 1e12
-JOINT_COPIES = 4  # of a joint table, on its way from the contraction to the answer
+JOINT_COPIES = 2  # of a joint table, on its way from the contraction to the answer
 
 
 class Found(NamedTuple):
@@ -61,8 +61,8 @@ class Asking(NamedTuple):
             cause = "evidence" if self.cases[impossible[0]] or self.problem.evidence else "model"
             where = f" in {len(impossible):,} of the cases, first in case {impossible[0]}"
             warn(
-                f"the {cause} is impossible{where * (len(self.cases) > 1)}: every assignment is"
-                " infeasible, or has a weight of zero"
+                f"the {cause} is impossible{where * (len(self.cases) > 1)}: every assignment"
+                f"{' that agrees with it' * (cause == 'evidence')} is infeasible, or weighs zero"
             )
 
 
@@ -191,13 +191,18 @@ def joint(asked: Asking, temperature: float, variables: Scope) -> list[Found]:
     for prepared, batch in asked.batches(WeightView(temperature, needed=frozenset(variables))):
         states = np.ix_(*map(prepared.states, variables))
         output = tuple(variable for variable in variables if batch.graph.extents[variable] > 1)
-        for logs in np.moveaxis(sums.log_sums(asked.solver, batch, output), -1, 0):
+        by_case = sums.log_sums(asked.solver, batch, output)
+        for logs in (by_case[..., case] for case in range(batch.cases)):
             if (peak := logs.max()) == FORBIDDEN:
                 found.append(Found(FORBIDDEN))
                 continue
-            table, weights = np.zeros(shape), np.exp(logs - peak)
-            table[states] = (weights / weights.sum()).reshape([x.size for x in states])
-            found.append(Found(prepared.value(peak + math.log(weights.sum())), table))
+            weights = np.reshape(logs, [x.size for x in states])  # which is changed in place
+            np.exp(np.subtract(weights, peak, out=weights), out=weights)
+            weights /= (total := weights.sum())
+            if list((table := weights).shape) != shape or batch.width > 1:
+                table = np.zeros(shape)
+                table[states] = weights
+            found.append(Found(prepared.value(peak + math.log(total)), table))
     asked.warn_of([each.states is not None for each in found])
     return found
 

@@ -3,12 +3,15 @@
 import copy
 import itertools
 import math
+import numbers
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
+import numpy as np
+
 from einweave._support.files import FilePath
 from einweave._support.units import as_float, counted
-from einweave.errors import ArgumentError
+from einweave.errors import ArgumentError, ArgumentTypeError
 from einweave.problems import asking, tables
 from einweave.problems.answers import (
     Best,
@@ -34,7 +37,7 @@ from einweave.problems.variables import Variables
 Sense = Literal["max", "min"]
 Names = Iterable[Hashable]
 Assignment = dict[Any, Any]
-Cases = Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | FilePath | None
+Cases = Mapping[Any, Any] | Iterable[Mapping[Any, Any]] | FilePath | None
 
 SIGNS = {"max": 1, "min": -1}
 
@@ -115,7 +118,7 @@ class Model:
         >>> model.variables
         {'rain': ['no', 'yes']}
         """
-        self._changed().extents.append(self._variables.add(name, states))
+        self._add(self._terms.extents, self._variables.add(name, states))
 
     def add_scores(self, names: Names, table: Any) -> None:
         """Add a `table` of scores, with an axis for each of `names`. A score of -inf forbids.
@@ -129,7 +132,7 @@ class Model:
         >>> model.optimum().value
         0.2
         """
-        self._changed().scores.append(tables.score_table(self._variables, names, table))
+        self._add(self._terms.scores, tables.score_table(self._variables, names, table))
 
     def add_weights(self, names: Names, table: Any) -> None:
         """Add a `table` of weights, with an axis for each of `names`. A weight of 0 forbids.
@@ -141,10 +144,12 @@ class Model:
         >>> model.marginals().marginals
         {'a': array([0.25, 0.75])}
         """
-        self._changed().weights.append(tables.weight_table(self._variables, names, table))
+        self._add(self._terms.weights, tables.weight_table(self._variables, names, table))
 
     def add_clause(self, literals: Mapping[Any, Any]) -> None:
         """Require at least one of some variables to be in the state that `literals` maps it to.
+
+        A list or a set of states stands for any of them.
 
         >>> import einweave as ew
         >>> model = ew.problems.Model()
@@ -154,7 +159,7 @@ class Model:
         >>> model.count().value
         3
         """
-        self._changed().constraints.append(tables.clause(self._variables, literals))
+        self._add(self._terms.constraints, tables.clause(self._variables, literals))
 
     def add_parity(self, names: Names, odd: bool = False) -> None:
         """Require the sum of the states of `names` to be `odd`, or else even.
@@ -169,7 +174,7 @@ class Model:
         >>> model.count().value == 2**99
         True
         """
-        self._changed().constraints.append(tables.parity(self._variables, names, odd))
+        self._add(self._terms.constraints, tables.parity(self._variables, names, odd))
 
     def add_linear(
         self, coefficients: Mapping[Any, int], low: float | None = None, high: float | None = None
@@ -186,7 +191,7 @@ class Model:
         >>> model.count().value
         6
         """
-        self._changed().constraints.append(tables.linear(self._variables, coefficients, low, high))
+        self._add(self._terms.constraints, tables.linear(self._variables, coefficients, low, high))
 
     def optimum(
         self,
@@ -207,6 +212,7 @@ class Model:
         >>> ew.problems.models.vertex_cover([("a", "b"), ("b", "c")]).optimum(count=True)
         Optimum(value=1, solution={'a': 0, 'b': 1, 'c': 0}, count=1)
         """
+        _check_flags(count=count, solution=solution)
         asked, named = self._asking(evidence, options, samples), self._variables.named
         found = asking.optimum(asked, self._sign(sense), solution, count, samples)
         fields = [(x.value, self._solution(x), x.number, list(named(x.samples))) for x in found]
@@ -250,6 +256,7 @@ class Model:
         >>> list(ew.problems.models.independent_set([(0, 1), (1, 2)]).solutions(optimal=True))
         [{0: 1, 1: 0, 2: 1}]
         """
+        _check_flags(optimal=optimal)
         sign, named = self._sign(sense), self._variables.named
         found = asking.pages(self._asking(evidence, options), sign if optimal else None)
         listed = [itertools.chain.from_iterable(map(named, pages)) for pages in found]
@@ -294,6 +301,12 @@ class Model:
         Partition(value=0.8713...)
         """
         asked, shown = self._asking(evidence, options), self._shown(None)
+        given = (*self._terms.scores, *self._terms.weights) if self._hidden else ()
+        if any(self._hidden.intersection(scope) for scope, _ in given):
+            raise ArgumentError(
+                "a table has a variable that the formula projects out, so the sum has no one"
+                " meaning; drop the file's projection"
+            )
         needed = frozenset[int]() if shown is None else None
         view = WeightView(_checked_temperature(temperature), needed=needed, shown=shown)
         found = asking.partition(asked, view)
@@ -312,10 +325,10 @@ class Model:
         >>> model.marginals(evidence={"a": 0}).marginals["b"]
         array([0. , 0.5, 0.5])
         """
-        asked, numbers = self._asking(evidence, options), self._variables.numbers
+        asked, by_name = self._asking(evidence, options), self._variables.numbers
         found = _fair(asking.marginals(asked, _checked_temperature(temperature)))
         fields: list[Any] = [
-            (value, [], None if each is None else {x: each[i] for x, i in numbers.items()})
+            (value, [], None if each is None else {x: each[i] for x, i in by_name.items()})
             for value, each, *_ in found
         ]
         return _answers(Marginals, fields, asked, evidence)
@@ -387,10 +400,9 @@ class Model:
         fields = [(x.value, list(self._variables.named(x.samples))) for x in found]
         return _answers(Partition, fields, asked, evidence)
 
-    def _changed(self) -> NumberedModel:
-        """Give the terms to add to. The plans stay, since the network may not change."""
-        self._problem = None
-        return self._terms
+    def _add(self, terms: list[Any], term: Any) -> None:
+        terms.append(term)
+        self._problem = None  # The plans stay, since the network may not have changed.
 
     def _asking(
         self, evidence: Any, options: TaskOptions, rows: int = 0, name: str = "samples"
@@ -410,11 +422,11 @@ class Model:
 
     def _shown(self, names: Names | None) -> frozenset[int] | None:
         """Number the variables of a projection, or give None if that would hide none."""
-        numbers = self._variables.numbers
+        by_name = self._variables.numbers
         if names is None:
-            return frozenset(numbers.values()) - self._hidden if self._hidden else None
+            return frozenset(by_name.values()) - self._hidden if self._hidden else None
         shown = frozenset(self._variables.scope(names, is_ordered=False))
-        return shown if len(shown) < len(numbers) else None
+        return shown if len(shown) < len(by_name) else None
 
     def _solution(self, found: Found, chosen: Iterable[int] | None = None) -> Assignment | None:
         return None if found.states is None else next(self._variables.named([found.states], chosen))
@@ -427,8 +439,8 @@ def model_of(file: ModelFile) -> Model:
 
 
 def parts_of(model: Model) -> tuple[Variables, NumberedModel]:
-    """Give a model's names and terms to the builders and tasks, which work with the numbers."""
-    return model._variables, model._changed()
+    """Give the names and terms of a model that has yet to be asked, to its builder or task."""
+    return model._variables, model._terms
 
 
 def _answers(kind: type, fields: Sequence[Sequence[Any]], asked: Asking, evidence: Cases) -> Any:
@@ -438,7 +450,15 @@ def _answers(kind: type, fields: Sequence[Sequence[Any]], asked: Asking, evidenc
 
 
 def _is_batch(evidence: Any) -> bool:
-    return isinstance(evidence, list | tuple)
+    return isinstance(evidence, list | tuple | Iterator)
+
+
+def _check_flags(**flags: Any) -> None:
+    for name, flag in flags.items():
+        if not isinstance(flag, numbers.Integral | np.bool_) or flag not in (0, 1):
+            raise ArgumentTypeError(
+                f"{name} is {flag!r:.30}; pass True or False, and evidence= or sense= by name"
+            )
 
 
 def _sign(sense: Any) -> int:

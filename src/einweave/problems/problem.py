@@ -1,8 +1,9 @@
 """A numbered model with all that is kept between questions, and its graphs under evidence.
 
 If the whole network is quick to run, evidence only forbids entries of its tables, so the order and
-the kernels serve every case, and many cases run as one batch. Otherwise each case is propagated,
-which may leave a far narrower network, and that is planned unless an earlier case left it too.
+the kernels serve every case, and many cases run as one batch. Otherwise, or if that gains much,
+each case is propagated. The network that it leaves may be far narrower, and is planned unless an
+earlier case left it too.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,10 +21,11 @@ from einweave.problems.factors.propagation import Kept, propagated, without_barr
 from einweave.problems.factors.shapes import shaped_graph
 from einweave.problems.factors.terms import Evidence, Factor, NumberedModel
 from einweave.problems.factors.views import View
-from einweave.problems.solver import Solver
+from einweave.problems.solver import Priced, Solver
 from einweave.semiring import Array
 
 QUICK_SECONDS = 0.5  # about what a new search would take
+PROPAGATING_SECONDS, PLANNING_SECONDS = 5e-5, 5e-4  # for each table
 MAX_VIEWS = 8
 # A batch's largest tensor has about this many elements: enough to hide the start of each step.
 CPU_BATCH_ELEMENTS, GPU_BATCH_ELEMENTS = 1 << 20, 1 << 25
@@ -39,7 +41,14 @@ class Prepared:
     extents: Sequence[int]  # the model's
     kept: Kept
     value: Callable[[Any], Any]
-    widths: dict[Any, int] = field(default_factory=dict)  # the widest batch, by the options
+    prices: dict[str, Priced | None] = field(default_factory=dict)  # by the options
+
+    def price(self, solver: Solver, max_seconds: float, runs: int) -> Priced | None:
+        """Order the network for so many runs, unless each would take longer than this."""
+        seconds = min(max_seconds, solver.run_limit)
+        if (key := repr((solver.settings, seconds, runs.bit_length()))) not in self.prices:
+            self.prices[key] = solver.order_within(self.graph.network, seconds, runs)
+        return self.prices[key]
 
     def batch(self, cases: Sequence[Evidence], width: int) -> Batch:
         observed: dict[int, Array] = {}
@@ -77,15 +86,28 @@ class Problem:
             whole = self._prepare(
                 solver, view if view.needed is None else replace(view, needed=None)
             )
-            if widest := _widest_batch(solver, whole, len(cases)):
-                width = min(widest, 1 << (len(cases) - 1).bit_length())
+            price = whole.price(solver, QUICK_SECONDS, len(cases))
+            if price and not self._pays_to_propagate(solver, view, cases, whole, price.seconds):
+                width = _batch_width(solver, whole.graph, price, len(cases))
                 for start in range(0, len(cases), width):
                     yield whole, whole.batch(cases[start : start + width], width)
                 return
         for case in cases:
-            problem = Problem(self.model, {**self.evidence, **case}) if case else self
-            prepared = problem._prepare(solver, view)
+            prepared = self._given(case)._prepare(solver, view)
             yield prepared, Batch(prepared.graph)
+
+    def _given(self, case: Evidence) -> "Problem":
+        return Problem(self.model, {**self.evidence, **case}) if case else self
+
+    def _pays_to_propagate(
+        self, solver: Solver, view: View, cases: Sequence[Evidence], whole: Prepared, seconds: float
+    ) -> bool:
+        """Say whether runs of the whole network would take far longer, going by the first case."""
+        tables, networks = len(whole.graph.scopes), len(set(map(frozenset, cases)))
+        planning = networks * (QUICK_SECONDS + PLANNING_SECONDS * tables) / len(cases)
+        if 2 * (planning + PROPAGATING_SECONDS * tables) > seconds:
+            return False
+        return bool(self._given(cases[0])._prepare(solver, view).price(solver, seconds / 4, 1))
 
     @cached_property
     def _propagated(self) -> tuple[NumberedModel, Kept]:
@@ -108,15 +130,9 @@ class Problem:
         return Prepared(graph, self.model.extents, kept, seen.value)
 
 
-def _widest_batch(solver: Solver, prepared: Prepared, runs: int) -> int:
-    """Give the most cases to run at once, as a power of two, or 0 if even one would be slow."""
-    key = repr((solver.settings, solver.run_limit, runs.bit_length()))
-    if key not in prepared.widths:
-        graph, cases = prepared.graph, 0.0
-        if found := solver.order_within(graph.network, min(QUICK_SECONDS, solver.run_limit), runs):
-            elements = CPU_BATCH_ELEMENTS if found.plan.device == "cpu" else GPU_BATCH_ELEMENTS
-            entries = min(MAX_BATCH_ENTRIES, solver.limit_bytes / BYTES_PER_BATCH_ENTRY)
-            cases = min(elements / found.cost.largest_tensor, entries / graph.scores.size)
-            cases = max(1, min(cases, solver.run_limit / found.cost.seconds / 4))
-        prepared.widths[key] = 1 << int(cases).bit_length() >> 1
-    return prepared.widths[key]
+def _batch_width(solver: Solver, graph: FactorGraph, price: Priced, cases: int) -> int:
+    """Choose how many cases to run at once, as a power of two."""
+    elements = CPU_BATCH_ELEMENTS if price.device == "cpu" else GPU_BATCH_ELEMENTS
+    entries = min(MAX_BATCH_ENTRIES, solver.limit_bytes / BYTES_PER_BATCH_ENTRY)
+    most = min(elements / price.largest_tensor, entries / graph.scores.size, 2 * cases - 1)
+    return 1 << int(max(1, min(most, solver.run_limit / price.seconds / 4))).bit_length() - 1

@@ -60,6 +60,12 @@ class Order(NamedTuple):
     is_for_batches: bool
 
 
+class Priced(NamedTuple):
+    seconds: float  # of one core or one GPU, so that no choice depends on the threads
+    largest_tensor: int
+    device: str
+
+
 class _KeptPlan(NamedTuple):
     plan: Plan
     cost: Cost  # but for the peak, which depends on the calls
@@ -146,7 +152,7 @@ class Solver:
         self.latest = cost, kept.plan.device
         self._costliest = max(self._costliest, self.latest, key=_weight_of)
 
-    def order_within(self, network: Network, seconds: float, runs: int) -> _KeptPlan | None:
+    def order_within(self, network: Network, seconds: float, runs: int) -> Priced | None:
         """Find an order for so many runs, and keep it, unless each would take longer."""
         key = self._order_key(Equation(network.inputs, ()), network.sizes)
         time_limit, known = self._options.get("time_limit"), self.cache.orders.get(key)
@@ -162,8 +168,13 @@ class Solver:
             work = sum(step.multiply_adds for step in runner_of(first).plan.step_costs)
             repays = work < MIN_ANNEALED_WORK / 16 and runs * work > MIN_ANNEALED_WORK
             if repays and time_limit is None and not (known and known.is_for_batches):
-                return self._keep(key, planned(optimize="anneal"), is_for_batches=True)
-            return self._keep(key, first if known else planned(time_limit=time_limit))
+                kept = self._keep(key, planned(optimize="anneal"), is_for_batches=True)
+            else:
+                kept = self._keep(key, first if known else planned(time_limit=time_limit))
+            found = runner_of(kept.plan).plan
+            rates = found.spec.device.search_rates(found.spec.signature.encoding.arithmetic)
+            if (own := found.sliced.run_seconds(rates.without_launches())) <= seconds:
+                return Priced(own, kept.cost.largest_tensor, kept.plan.device)
         return None
 
     @contextlib.contextmanager

@@ -10,13 +10,19 @@ import numpy as np
 
 from einweave._support.arrays import check_dense
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
-from einweave.problems.factors.exact import EXACT_FLOATS, MAX_TOTAL, exact, logarithm
+from einweave.problems.factors.exact import (
+    EXACT_FLOATS,
+    MAX_TOTAL,
+    REAL,
+    exact,
+    is_whole,
+    logarithm,
+)
 from einweave.problems.factors.terms import FORBIDDEN, MAX_SCOPE, Constraint, Factor, Scope
 from einweave.problems.variables import Variables
 from einweave.semiring import Array
 
 _PLAIN = frozenset({int, float, bool})
-_REAL = numbers.Real, Decimal, np.bool_
 
 
 def score_table(variables: Variables, names: Any, table: Any) -> Factor:
@@ -54,11 +60,12 @@ def clause(variables: Variables, literals: Any) -> Constraint:
         raise ArgumentTypeError(
             f"a clause is {literals!r:.60}; map each variable to the state that satisfies it"
         )
-    states = variables.evidence(literals)
-    values = [[0] * len(variables.states[variable]) for variable in states]
-    for own, state in zip(values, states.values(), strict=True):
-        own[state] = 1
-    return Constraint(tuple(states), tuple(map(tuple, values)), low=1)
+    scope = variables.scope(list(literals))
+    values = [[0] * len(variables.states[variable]) for variable in scope]
+    for variable, own, given in zip(scope, values, literals.values(), strict=True):
+        for state in given if isinstance(given, list | set) else [given]:
+            own[variables.position(variable, state)] = 1
+    return Constraint(scope, tuple(map(tuple, values)), low=1)
 
 
 def parity(variables: Variables, names: Any, odd: Any) -> Constraint:
@@ -80,9 +87,9 @@ def linear(variables: Variables, coefficients: Any, low: Any, high: Any) -> Cons
         raise ArgumentTypeError(
             f"the coefficients are {coefficients!r:.60}; map each variable to a whole number"
         )
-    scope, values = variables.scope(coefficients), []
+    scope, values = variables.scope(list(coefficients)), []
     for variable, given in zip(scope, coefficients.values(), strict=True):
-        if not _is_number(given) or abs(given) > MAX_TOTAL or exact(given) % 1:
+        if not is_whole(given) or abs(int(exact(given))) > MAX_TOTAL:
             raise ArgumentError(
                 f"the coefficient of {_listed(variables, (variable,))} is {given!r:.30}; use whole"
                 " numbers up to 1e300, scaling the bounds with them"
@@ -114,7 +121,7 @@ def _table(variables: Variables, names: Any, given: Any, zero: str) -> tuple[Sco
         table = np.array(None)
     entries = table.ravel().tolist() if table.dtype == object else []
     kinds = set(map(type, entries))
-    if table.dtype.kind not in "biufO" or not all(issubclass(x, _REAL) for x in kinds - _PLAIN):
+    if table.dtype.kind not in "biufO" or not all(issubclass(x, REAL) for x in kinds - _PLAIN):
         raise ArgumentTypeError(
             f"the table of {_listed(variables, scope)} must be an array of real numbers, or nested"
             " lists of equal lengths"
@@ -125,11 +132,19 @@ def _table(variables: Variables, names: Any, given: Any, zero: str) -> tuple[Sco
             f" make {shape}; give it an axis for each variable, in that order"
         )
     if not kinds <= _PLAIN:
-        entries = [x.item() if isinstance(x, np.generic) else x for x in entries]
+        entries = [_as_python(x) if isinstance(x, np.generic) else x for x in entries]
         table, kinds = np.array(entries, object).reshape(shape), set(map(type, entries))
+    if (
+        table.dtype.kind == "f" and table.itemsize < 8 and zero == "-inf"
+    ):  # A score is as it prints.
+        table = table.astype(str).astype(np.float64)
     whole = _extremes(table) if table.dtype.kind in "iu" else (x for x in entries if type(x) is int)
     is_plain = kinds <= _PLAIN and all(abs(x) < EXACT_FLOATS for x in whole)
     return scope, table.astype(np.float64 if is_plain else object, copy=False)
+
+
+def _as_python(number: Any) -> Any:
+    return float(str(number)) if isinstance(number, np.floating) else number.item()
 
 
 def _extremes(table: Array) -> list[Any]:

@@ -23,7 +23,6 @@ CUT_SHORT = "the file may be cut short in this line; if it is whole, end it with
 # Within a line the mark must stand alone and outside quotes, since a name may be "site #3".
 _QUOTED_OR_COMMENT = re.compile(r'"[^"]*"|\s((?:#+|%+|//)(?:\s.*|$))')
 _WORD = re.compile(r'[^\s,;"]+')
-_NAME = re.compile(r'"([^"]*)"|([^\s,;|"]+)')
 _NUMBER = re.compile(  # of a size that is quick to make exact
     r"[+-]?(?:[0-9]{1,99}(?:\.[0-9]{0,99})?|\.[0-9]{1,99})(?:[eE][+-]?[0-2]?[0-9]{1,2})?"
 )
@@ -94,11 +93,6 @@ def is_path(source: object) -> TypeGuard[FilePath]:
 def words_of(line: Line) -> list[str]:
     """Split a DIMACS line into words in lower case. A spreadsheet's separators count as spaces."""
     return _WORD.findall(line.text.lower())
-
-
-def names_of(line: Line) -> list[str]:
-    """Split a line into names, at spaces and a spreadsheet's separators, unless they are quoted."""
-    return [quoted or plain for quoted, plain in _NAME.findall(line.text) if quoted or plain]
 
 
 def as_number(word: str) -> int | Fraction | None:

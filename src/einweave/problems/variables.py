@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError
+from einweave.problems.factors.exact import REAL, is_whole
 from einweave.problems.factors.terms import MAX_STATES, Evidence, Scope
 from einweave.problems.text import MAX_VARIABLES
 from einweave.semiring import Array
@@ -34,7 +35,7 @@ class Variables:
             raise ArgumentTypeError(f"{name!r:.60} cannot name a variable; use a hashable value")
         if name in self.numbers:
             raise ArgumentError(f"there is already a variable {name!r:.60}; use another name")
-        states = _checked_states(name, given, MAX_STATES - self._total)
+        states = checked_states(f"variable {name!r:.60}", given, MAX_STATES - self._total)
         if len(self.names) == MAX_VARIABLES:
             raise ArgumentError(f"the limit is {MAX_VARIABLES:,} variables")
         if not isinstance(name, Auxiliary):
@@ -48,12 +49,19 @@ class Variables:
         try:
             return self.numbers[name]
         except (KeyError, TypeError):
-            hint = _near_miss(name, self.numbers) or "add it with add_variable"
+            hint = _near_miss(name, self.numbers) or "check the name, or declare it first"
             raise ArgumentError(f"there is no variable {name!r:.60}; {hint}") from None
 
     def scope(self, names: Any, is_ordered: bool = True) -> Scope:
         """Number a list of distinct variables. A lone string is one name."""
         names = [names] if isinstance(names, str) else names
+        if isinstance(names, Mapping) and not all(isinstance(x, list) for x in names.values()):
+            raise ArgumentTypeError(
+                f"{names!r:.60} must be a list of variables' names; pass states as evidence="
+            )
+        is_name = isinstance(names, tuple) and _is_hashable(names) and names in self.numbers
+        if is_name and not all(name in self.numbers for name in names):
+            raise ArgumentError(f"{names!r:.60} is one variable; put it in a list")
         if not isinstance(names, Iterable) or (is_ordered and isinstance(names, set | frozenset)):
             raise ArgumentTypeError(f"{names!r:.60} must be a list of variables' names")
         scope = tuple(map(self.number, names))
@@ -80,12 +88,13 @@ class Variables:
         states = self.states[variable]
         if isinstance(states, range):
             return states
-        if not all(isinstance(state, numbers.Real) for state in states):
+        are_numbers = [isinstance(state, REAL) for state in states]
+        if not any(are_numbers):
             return range(len(states))
-        if any(state % 1 != 0 for state in states):
+        if not all(are_numbers) or not all(map(is_whole, states)):
             raise ArgumentError(
-                f"variable {self.names[variable]!r:.60} has states that are not whole, so it cannot"
-                " be added up; scale them"
+                f"variable {self.names[variable]!r:.60} has states that are not whole numbers, so"
+                " it cannot be added up; use whole numbers alone, or no numbers"
             )
         return [int(state) for state in states]
 
@@ -112,7 +121,7 @@ class Variables:
                 yield dict(zip(names, own, strict=True))
 
 
-def _checked_states(name: Any, given: Any, most: int) -> Sequence[Any]:
+def checked_states(owner: str, given: Any, most: int) -> Sequence[Any]:
     states: Sequence[Any]
     if isinstance(given, numbers.Integral) and not isinstance(given, bool):
         states = range(min(int(given), most + 1))
@@ -121,13 +130,13 @@ def _checked_states(name: Any, given: Any, most: int) -> Sequence[Any]:
     elif isinstance(given, Iterable) and not isinstance(given, str | bytes | Set):
         states = tuple(given.tolist() if isinstance(given, np.ndarray) and given.ndim else given)
         if not _is_hashable(states) or len(set(states)) < len(states):
-            raise ArgumentError(f"the states of {name!r:.60} must be distinct, hashable values")
+            raise ArgumentError(f"the states of {owner} must be distinct, hashable values")
     else:
         raise ArgumentTypeError(
-            f"the states of {name!r:.60} are {given!r:.60}; pass a list, or their number"
+            f"the states of {owner} are {given!r:.60}; pass a list, or their number"
         )
     if not states:
-        raise ArgumentError(f"variable {name!r:.60} has no states; give it at least one")
+        raise ArgumentError(f"{owner} has no states; give it at least one")
     if len(states) > most:
         raise ArgumentError(f"the limit is {MAX_STATES:,} states, over all the variables")
     return states
@@ -142,7 +151,9 @@ def _is_hashable(value: Hashable) -> bool:
 
 
 def _near_miss(name: Any, known: Mapping[Any, int]) -> str | None:
-    if len(known) > MAX_SUGGESTED:
+    if isinstance(name, tuple) and _is_hashable(name) and name[::-1] in known:
+        return f"did you mean {name[::-1]!r:.60}?"
+    if len(known) > MAX_SUGGESTED or not isinstance(name, str | int):
         return None
     by_text = {str(each).lower(): each for each in known}
     near = difflib.get_close_matches(f"{name!s:.200}".lower(), by_text, n=1, cutoff=0.8)

@@ -64,6 +64,8 @@ class _Network:
 
 def _model_count(path: Path, count: bool = True, **options: Any) -> Report | Iterator[Any]:
     """It always counts, so --count changes nothing."""
+    if options.get("list") == "optimal":
+        raise ArgumentError("a formula's models have no scores; pass --list all")
     if options.pop("list", None):
         return _models(path, options)
     answer = problems.model_count(path, **options)
@@ -77,6 +79,7 @@ def _models(path: Path, options: dict[str, Any]) -> Iterator[list[int]]:
         raise ArgumentError("--list and --samples ask different things; ask for one")
     if (file := read_model(path, is_formula=True)).hidden:
         raise ArgumentError("a projected formula's models cannot be listed; drop its projection")
+    file.model.weights.clear()  # Even a model that weighs zero is counted.
     solutions = model_of(file).solutions(**options)
     return ([x if state else -x for x, state in each.items()] for each in solutions)
 

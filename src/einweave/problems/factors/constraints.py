@@ -17,7 +17,9 @@ from einweave.search.forest import Pairs
 from einweave.semiring import Array
 
 # A table makes its variables meet in one step, which a tree need not. This many cost nothing.
-MAX_TABLE_STATES = 32
+MAX_TABLE_BITS = 5
+MAX_TABLE_STATES = 1 << MAX_TABLE_BITS
+MAX_WHOLE_STATES = 1 << 24  # of one table that stands for a sum with a wide range
 # A step costs the base for each element, and there is a step for each digit.
 BASE, MAX_TOP_DIGIT = 8, 31
 
@@ -36,8 +38,13 @@ def chain(order: Sequence[int], max_states: int = MAX_TABLE_STATES) -> SumTree:
 
 
 def is_one_table(constraint: Constraint) -> bool:
-    is_short = len(constraint.scope) < MAX_TABLE_STATES.bit_length()
-    return is_short and math.prod(map(len, constraint.values)) <= MAX_TABLE_STATES
+    """Say whether a normalised constraint has few assignments, or hardly more than it has sums."""
+    if len(constraint.scope) >= MAX_WHOLE_STATES.bit_length():
+        return False
+    if (states := math.prod(map(len, constraint.values))) <= MAX_TABLE_STATES:
+        return True
+    sums = partial_sums(constraint)
+    return sums > MAX_TOP_DIGIT + 1 and states <= min(MAX_WHOLE_STATES, BASE**2 * sums)
 
 
 def normalised(constraint: Constraint) -> Constraint | None:
@@ -81,7 +88,8 @@ def tables_of(constraint: Constraint, tree: SumTree | None, extents: list[int]) 
     One that `is_one_table` needs no tree.
     """
     if tree is None:
-        return [Factor(constraint.scope, _whole_table(*constraint[1:]))]
+        is_small = math.prod(map(len, constraint.values)) <= MAX_TABLE_STATES
+        return [Factor(constraint.scope, (_small_table if is_small else _table)(*constraint[1:]))]
     return _Adder(constraint, extents).tables(tree)
 
 
@@ -96,11 +104,14 @@ def _range(low: float, high: float, total: int) -> float:
     return low if high == total and low <= MAX_TOP_DIGIT else high
 
 
-@functools.lru_cache(maxsize=1024)
-def _whole_table(values: Sequence[Sequence[int]], low: float, high: float, modulus: int) -> Array:
-    sums = _outer_sum([np.array(own, object) for own in values])
+def _table(values: Sequence[Sequence[int]], low: float, high: float, modulus: int) -> Array:
+    dtype = np.int64 if sum(map(max, values)) < 2**63 else object
+    sums = _outer_sum([np.array(own, dtype) for own in values])
     sums = sums % modulus if modulus else sums
     return np.where((low <= sums) & (sums <= high), 0.0, FORBIDDEN)
+
+
+_small_table = functools.lru_cache(maxsize=1024)(_table)
 
 
 def _outer_sum(values: Sequence[Array]) -> Array:

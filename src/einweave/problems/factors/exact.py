@@ -19,16 +19,24 @@ EXACT_FLOATS = 2**53
 MAX_TOTAL = 10**300  # Any more could not be added to an infinity.
 
 Exact = int | Fraction
+REAL = numbers.Real, Decimal, np.bool_
 
 
 def exact(weight: Any) -> Exact:
     """Read a float as the decimal that it prints as, so that 0.1 and 0.2 tie with 0.3."""
-    if isinstance(weight, int | numbers.Integral):
+    if isinstance(weight, int | numbers.Integral | np.bool_):
         return int(weight)
     if isinstance(weight, numbers.Real | Decimal):
         with contextlib.suppress(ValueError):  # for an infinity or a NaN
             return Fraction(str(weight))
     raise ArgumentTypeError(f"a weight is {weight!r:.60}; use finite real numbers")
+
+
+def is_whole(number: Any) -> bool:
+    try:
+        return exact(number).denominator == 1
+    except ArgumentTypeError:
+        return False
 
 
 def rounded(number: Exact) -> int | float:

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,6 +107,10 @@ class FactorGraph:
         """View the table that owns a variable with four axes: the second is its, the last cases."""
         start, stop, stride = self._places[variable]
         return entries[start:stop].reshape(-1, self.extents[variable], stride, entries.shape[1])
+
+    def unscored(self) -> "FactorGraph":
+        """Give the same network, in which every allowed assignment scores zero."""
+        return replace(self, scores=np.where(self.is_allowed, 0.0, FORBIDDEN))
 
     def score(self, states: Array) -> Array:
         """Give the score of each row of states."""

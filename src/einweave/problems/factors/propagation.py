@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def propagated(model: NumberedModel, evidence: Evidence) -> tuple[NumberedModel,
 def _propagate(model: NumberedModel, kept: Kept) -> None:
     terms: list[Factor | Constraint] = [*model.constraints]
     terms += (x for x in (*model.scores, *model.weights) if x.scores.min() == FORBIDDEN)
-    holders = _holders(term.scope for term in terms)
+    holders = holders_of(term.scope for term in terms)
     # Short terms go first, so that a long one is not read again for each of its variables.
     queue = sorted((len(term.scope), position) for position, term in enumerate(terms))
     pending = set(range(len(terms)))
@@ -113,7 +113,7 @@ def without_barren(
     In a Bayesian network that leaves only the ancestors of the evidence (Shachter, 1986).
     """
     extents, factors = list(given_extents), dict(enumerate(given))
-    holders, constants = _holders(scope for scope, _ in given), []
+    holders, constants = holders_of(scope for scope, _ in given), []
     leaves = list(holders)
     while leaves:
         if len(holders[leaf := leaves.pop()]) != 1 or extents[leaf] == 1 or leaf in needed:
@@ -131,7 +131,8 @@ def without_barren(
     return extents, [*factors.values(), Factor((), np.array(math.fsum(constants)))]
 
 
-def _holders(scopes: Iterable[Scope]) -> Mapping[int, set[int]]:
+def holders_of(scopes: Iterable[Scope]) -> dict[int, set[int]]:
+    """Map each variable to the positions of the scopes that have it."""
     holders = defaultdict(set)
     for position, scope in enumerate(scopes):
         for variable in scope:

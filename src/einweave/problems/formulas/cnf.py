@@ -116,6 +116,8 @@ def _header(file: TextFile) -> tuple[Line, int, int]:
                 if as_count(variables) > MAX_VARIABLES:
                     raise file.error(line, f"the limit is {MAX_VARIABLES:,} variables")
                 return line, as_count(variables), as_count(clauses)
+            case ["p", "wcnf", *_]:
+                raise file.error(line, f"{expected}; weighted clauses are for max-sat")
             case ["p", *_]:
                 raise file.error(line, expected)
             case words if all(map(_INTEGER.fullmatch, words)):

@@ -1,18 +1,24 @@
 """Reads a QUBO: a line 'N M', and then 'i j q' for M entries in one triangle of a symmetric Q."""
 
+from collections.abc import Sequence
+
 from einweave._support.files import FilePath
 from einweave.errors import FileError
 from einweave.problems.graphs.graph import Weight
 from einweave.problems.text import MAX_VARIABLES, Line, TextFile, as_number, words_of
 
+Qubo = tuple[Sequence[int], list[tuple[tuple[int, int], Weight]]]
+
 _HEADER = "expected 'VARIABLES ENTRIES', and then 'i j q' on each line"
 
 
-def read_qubo(path: FilePath) -> tuple[range, list[tuple[tuple[int, int], Weight]]]:
+def read_qubo(path: FilePath) -> Qubo:
     """Give the variables' numbers, and the coefficient of each product of two."""
     file = TextFile.read(path)
     rows = [(line, words_of(line)) for line in file.lines]
     rows = [(line, words) for line, words in rows if words[0] != "c"]
+    if header_at := [i for i, (_, words) in enumerate(rows) if words[:2] == ["p", "qubo"]]:
+        return _qbsolv(file, rows[header_at[0] :])
     start = next((i for i, (_, x) in enumerate(rows) if None not in map(as_number, x)), None)
     if start is None:  # Lines with words above the counts are a title.
         raise FileError(f"{file.name} has no counts; {_HEADER}")
@@ -30,14 +36,30 @@ def read_qubo(path: FilePath) -> tuple[range, list[tuple[tuple[int, int], Weight
         if (i, j) in entries or entries.get((j, i), entry) != entry:
             raise file.error(line, "this entry came before; list one triangle of Q, once")
         entries[i, j] = entry
-    if len(body) != count:
-        problem = f"the file has {len(body):,} entries, not {count:,}"
-        raise file.error(header, f"{problem}; it may be cut short, or else correct the count")
+    _check_count(file, header, len(body), count)
     used = {variable for pair in entries for variable in pair}
     if {0, size} <= used:
         raise file.error(header, f"number the variables from 1 to {size}, or from 0 to {size - 1}")
     terms = [((i, j), x if (j, i) in entries else 2 * x) for (i, j), x in entries.items()]
     return range(size) if 0 in used else range(1, size + 1), terms
+
+
+def _qbsolv(file: TextFile, rows: list[tuple[Line, list[str]]]) -> Qubo:
+    """Read qbsolv's form, whose entries are the products' own coefficients."""
+    (header, words), *body = rows
+    match [as_number(word) for word in words[3:]]:
+        case [int(size), int(nodes), int(couplers)] if 0 <= size <= MAX_VARIABLES:
+            _check_count(file, header, len(body), nodes + couplers)
+            entries = [_entry(file, *row, size - 1) for row in body]
+            used = sorted({variable for i, j, _ in entries for variable in (i, j)})
+            return used, [((i, j), entry) for i, j, entry in entries]
+    raise file.error(header, "expected 'p qubo TOPOLOGY MAX_NODES NODES COUPLERS'")
+
+
+def _check_count(file: TextFile, header: Line, found: int, claimed: int) -> None:
+    if found != claimed:
+        problem = f"the file has {found:,} entries, not {claimed:,}"
+        raise file.error(header, f"{problem}; it may be cut short, or else correct the count")
 
 
 def _entry(file: TextFile, line: Line, words: list[str], size: int) -> tuple[int, int, Weight]:

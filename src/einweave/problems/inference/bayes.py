@@ -32,14 +32,14 @@ def logarithms(entries: Sequence[str], refuse: Callable[[int], Exception]) -> Ar
     return logs
 
 
-def distribution_fault(logs: Array, entries: Sequence[str]) -> str | None:
+def distribution_fault(logs: Array, entries: Sequence[str], is_uai: bool = False) -> str | None:
     """Say why a table is no distribution over its last variable. `entries` are as printed."""
     with np.errstate(over="ignore"):
         values = np.exp(logs).reshape(-1, logs.shape[-1])
         sums, across = values.sum(axis=1), values.reshape(values.shape[::-1]).sum(axis=0)
     if (abs(sums - 1) < EXACT_SUM_ERROR).all():
         return None
-    if (abs(across - 1) < EXACT_SUM_ERROR).all():
+    if is_uai and (abs(across - 1) < EXACT_SUM_ERROR).all():
         return "adds up to 1 only if its child is the slowest variable, as pgmpy writes it"
     places = np.clip([float(Decimal(x).as_tuple().exponent) for x in entries], -99, 0)
     errors = np.minimum(10**places, MAX_ENTRY_ERROR).reshape(values.shape).sum(1, where=values > 0)

@@ -24,7 +24,7 @@ MAX_ENTRIES = 50_000_000  # of all the tables, which a default row can make from
 
 _TOKEN = re.compile(
     r"//.*|/\*(?s:.*?)(?:\*/|\Z)|(?m:^)[ \t]*[#%](?:[ \t#%].*|(?m:$))"  # comments
-    r'|("[^"\n]*"|[{}()\[\];|]|(?:[^\s{}()\[\];|,"/]|/(?![/*]))+)'
+    r'|("[^"\n]*"|[{}()\[\];|]|(?:[^\s{}()\[\];|,"/]|(?<=:)//|/(?![/*]))+)'
 )
 _MARKS = frozenset("{}()[];|")
 _BLOCKS = "network", "variable", "probability"
@@ -104,8 +104,7 @@ def parse_bif(name: str, text: str) -> tuple[Variables, NumberedModel]:
         try:
             child, *parents = variables.scope(block.names)
         except ArgumentError as error:
-            cause = str(error).replace("add it with add_variable", "give it a variable block")
-            raise tokens.error(cause, block.at) from None
+            raise tokens.error(str(error), block.at) from None
         entries += math.prod(model.extents[variable] for variable in (child, *parents))
         if entries > MAX_ENTRIES or len(parents) >= MAX_SCOPE:
             limits = f"{MAX_ENTRIES:,} entries in all, and {MAX_SCOPE} variables in a table"
@@ -182,7 +181,6 @@ def _table(tokens: _Tokens, variables: Variables, block: _Probability, scope: Sc
     problem = "expected probabilities from zero up in this block, not"
     logs = logarithms(words, lambda i: tokens.error(f"{problem} {words[i][:20]!r}", block.at))
     if fault := distribution_fault(logs := logs.reshape(-1, extent), words):
-        fault = fault if "adds up to 1 only" not in fault else "does not add up to 1"
         raise tokens.error(f"this table {fault}; correct it", block.at)
     by_index = dict(zip(rows, logs, strict=True))
     table = np.full((*shape, extent), by_index.pop(None, 0.0))

@@ -120,7 +120,7 @@ def _logarithms(words: _Words, table: int, shape: list[int], is_conditional: boo
         return words.error(problem, back=size - i)
 
     logs = logarithms(entries, refuse)
-    if is_conditional and (fault := distribution_fault(logs.reshape(shape), entries)):
+    if is_conditional and (fault := distribution_fault(logs.reshape(shape), entries, is_uai=True)):
         raise words.error(f"table {table} {fault}; {_AS_MARKOV}", back=size)
     if words.line().is_unterminated and not words.left and entries[-1].endswith("."):
         raise words.error(CUT_SHORT)

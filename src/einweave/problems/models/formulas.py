@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError
+from einweave.problems.factors.constraints import MAX_TABLE_BITS
 from einweave.problems.factors.exact import exact
 from einweave.problems.factors.terms import Constraint
 from einweave.problems.formulas.formula import as_constraint, from_clauses
@@ -13,8 +14,6 @@ from einweave.problems.formulas.wcnf import Wcnf, read_wcnf
 from einweave.problems.model import Model, parts_of
 from einweave.problems.models.building import add_auxiliary
 from einweave.problems.text import is_path
-
-MAX_TABLE_LITERALS = 5  # A longer clause is a network.
 
 
 def max_sat(
@@ -50,7 +49,7 @@ def max_sat(
             model.add_scores([], weight or 0)
         elif weight is None:
             numbered.constraints.append(as_constraint(clause))
-        elif len(clause) <= MAX_TABLE_LITERALS:
+        elif len(clause) <= MAX_TABLE_BITS:
             table = np.full((2,) * len(clause), weight, object)
             table[tuple(int(literal < 0) for literal in clause)] = 0
             model.add_scores(map(abs, clause), table)

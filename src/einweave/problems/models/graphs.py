@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from einweave.errors import ArgumentError
-from einweave.problems.factors.terms import FORBIDDEN
+from einweave.problems.factors.terms import FORBIDDEN, MAX_STATES
 from einweave.problems.graphs.graph import Graph, Vertex
 from einweave.problems.graphs.sources import Columns, as_graph
 from einweave.problems.model import Model
 from einweave.problems.models.building import add_multiples, choosing
+from einweave.problems.variables import checked_states
 
 Weights = Mapping[Any, float] | None
 
@@ -148,12 +149,12 @@ def colouring(
     >>> ew.problems.models.colouring([(0, 1), (1, 2), (2, 0)], ["red", "green", "blue"]).count()
     Count(value=6)
     """
-    graph, model, palette = as_graph(graph, False, None, format, columns), Model(), Model()
-    palette.add_variable("colours", colours)
-    if len(states := palette.variables["colours"]) > MAX_COLOURS:
+    graph, model = as_graph(graph, False, None, format, columns), Model()
+    states = checked_states("each vertex", colours, MAX_STATES)
+    if len(states) > MAX_COLOURS:
         raise ArgumentError(f"the limit is {MAX_COLOURS:,} colours")
     for vertex in graph.vertices:
-        model.add_variable(vertex, range(len(states)) if isinstance(colours, int) else states)
+        model.add_variable(vertex, states)
     unequal = np.where(np.eye(len(states)), FORBIDDEN, 0)
     add_multiples(model, _edges(graph), {1: unequal.diagonal().tolist(), 2: unequal.tolist()})
     return model

@@ -6,9 +6,10 @@ from collections.abc import Hashable, Iterable, Mapping, Set
 from typing import Any
 
 from einweave.errors import ArgumentError, ArgumentTypeError
+from einweave.problems.graphs.sets import read_names, read_sets
 from einweave.problems.model import Model
 from einweave.problems.models.building import choosing
-from einweave.problems.text import TextFile, is_path, names_of
+from einweave.problems.text import is_path
 
 
 def set_cover(sets: Any, *, weights: Any = None) -> Model:
@@ -54,7 +55,7 @@ def paint_shop(sequence: Iterable[Hashable]) -> Model:
     2
     """
     if is_path(sequence) and not isinstance(sequence, str):
-        sequence = [x for line in TextFile.read(sequence).lines for x in names_of(line)]
+        sequence = read_names(sequence)
     try:
         times = Counter(cars := list(sequence))
     except TypeError:
@@ -77,7 +78,7 @@ def paint_shop(sequence: Iterable[Hashable]) -> Model:
 def _family(sense: Any, sets: Any, weights: Any) -> tuple[Model, list[tuple[Hashable, ...]]]:
     """Make the model that chooses sets, and list the names of those that hold each element."""
     if is_path(sets):
-        sets = list(map(names_of, TextFile.read(sets).lines))
+        sets = read_sets(sets)
     holders = defaultdict(list)
     try:
         named = dict(sets.items() if isinstance(sets, Mapping) else enumerate(sets))

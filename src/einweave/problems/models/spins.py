@@ -9,6 +9,7 @@ import numpy as np
 
 from einweave._support.arrays import check_dense
 from einweave.errors import ArgumentError, ArgumentTypeError, ShapeError
+from einweave.problems.factors.constraints import MAX_TABLE_BITS
 from einweave.problems.factors.exact import exact
 from einweave.problems.factors.terms import Constraint
 from einweave.problems.graphs.qubo import read_qubo
@@ -17,11 +18,9 @@ from einweave.problems.model import Model, parts_of
 from einweave.problems.models.building import Term, add_auxiliary, add_multiples
 from einweave.problems.text import MAX_VARIABLES, is_path
 
-MAX_TABLE_ORDER = 5  # A term of more spins is their parity, which is a network.
-
 _PRODUCTS = {
     order: np.prod(2 * np.indices((2,) * order) - 1, axis=0).tolist()
-    for order in range(MAX_TABLE_ORDER + 1)
+    for order in range(MAX_TABLE_BITS + 1)
 }
 
 
@@ -53,9 +52,9 @@ def spin_glass(
         model.add_variable(spin, (-1, 1))
     products: list[Term] = [*(((v,), field) for v, field in graph.weights.items()), *given]
     products += (((u,) if u == v else (u, v), coupling) for u, v, coupling in graph.edges)
-    add_multiples(model, (x for x in products if len(x[0]) <= MAX_TABLE_ORDER), _PRODUCTS)
-    variables, numbered = parts_of(model)
-    for names, coupling in (x for x in products if len(x[0]) > MAX_TABLE_ORDER):
+    add_multiples(model, (x for x in products if len(x[0]) <= MAX_TABLE_BITS), _PRODUCTS)
+    variables, numbered = parts_of(model)  # A term of more spins is their parity.
+    for names, coupling in (x for x in products if len(x[0]) > MAX_TABLE_BITS):
         scope = *variables.scope(names), add_auxiliary(model, [coupling, -coupling])
         values = (*[(1, 0)] * len(names), (0, 1))  # The new bit says whether the product is -1.
         numbered.constraints.append(Constraint(scope, values, 0, 0, modulus=2))

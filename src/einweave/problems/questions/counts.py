@@ -53,19 +53,20 @@ def count_allowed(solver: Solver, batch: Batch) -> list[int]:
     """Count the assignments that each case allows."""
     equation, ones = batch.equation(), batch.graph.is_allowed.astype(np.int64)
 
-    def count_in(semiring: str | Semiring, dtype: Any) -> int:
-        return int(solver.contract(equation, batch.operands(ones.astype(dtype), 0), semiring))
+    def count_in(semiring: str | Semiring, dtype: Any) -> Array:
+        counts = solver.contract(equation, batch.operands(ones.astype(dtype), 0), semiring)
+        return np.ravel(np.asarray(counts, dtype)).astype(object)[: batch.cases]
 
     floats = batch.operands(ones.astype(np.float64), 0)
     mantissas, exponent = solver.contract(equation, floats, return_exponent=True)
+    bits = MARGIN_BITS + math.log2(np.max(mantissas) or 1) + exponent
     if 2**exponent <= EXACT_FLOATS:
-        return [int(x) for x in np.ldexp(np.ravel(mantissas)[: batch.cases], exponent).tolist()]
-    if batch.width > 1:
-        return [count_allowed(solver, batch.only(case))[0] for case in range(batch.cases)]
-    bits = MARGIN_BITS + math.log2(mantissas) + exponent
-    if suits_python_integers(solver, bits, moduli_for(bits)):
-        return [count_in("sum-product", object)]
-    return [int(from_residues(lambda modulus: count_in(Modulo(modulus), np.int64), bits))]
+        counts = np.ldexp(np.ravel(mantissas)[: batch.cases], exponent)
+    elif suits_python_integers(solver, bits, moduli_for(bits)):
+        counts = count_in("sum-product", object)
+    else:
+        counts = from_residues(lambda modulus: count_in(Modulo(modulus), np.int64), bits)
+    return list(map(int, counts))
 
 
 def count_optima(

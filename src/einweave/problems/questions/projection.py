@@ -7,7 +7,7 @@ not fit in memory, some shown variables take each of their states in turn.
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from einweave._support.units import format_count, format_seconds
 from einweave.errors import RunLimitError
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.graph import FactorGraph
+from einweave.problems.factors.propagation import holders_of
 from einweave.problems.factors.terms import FORBIDDEN, Evidence, Factor, Scope
 from einweave.problems.solver import Solver
 from einweave.semiring import Array
@@ -71,26 +72,21 @@ def projected(
 
 def _with_determined(factors: Sequence[Factor], given: Set[int]) -> set[int]:
     """Add each variable that one table fixes, given shown ones. Either sum serves for it."""
-    shown, holders = set(given), defaultdict(list)
-    for factor in factors:
-        for variable in factor.scope:
-            holders[variable].append(factor)
+    shown, holders = set(given), holders_of(scope for scope, _ in factors)
     pending = list(factors)
     while pending:
         scope, scores = pending.pop()
         axes = tuple(axis for axis, variable in enumerate(scope) if variable not in shown)
         if axes and (scores != FORBIDDEN).sum(axis=axes).max() <= 1:
             shown.update(scope)
-            pending += (factor for axis in axes for factor in holders[scope[axis]])
+            pending += (factors[i] for axis in axes for i in holders[scope[axis]])
     return shown
 
 
 def _groups(factors: Sequence[Factor], shown: Set[int]) -> list[_Group]:
     """Split some tables into groups that share no hidden variable."""
-    holders, groups, seen = defaultdict(list), [], set()
-    for position, factor in enumerate(factors):
-        for variable in set(factor.scope) - shown:
-            holders[variable].append(position)
+    holders = holders_of(tuple(set(scope) - shown) for scope, _ in factors)
+    groups, seen = [], set()
     for first in range(len(factors)):
         members = [] if first in seen else [first]
         seen.add(first)

@@ -40,7 +40,7 @@ def counts_by_score(solver: Solver, graph: FactorGraph) -> dict[int, int]:
     shifted = replace(graph, scores=np.where(is_allowed, powers // unit, FORBIDDEN))
     if (degree := best_scores(solver, Batch(shifted))[0]) == FORBIDDEN:
         return {}
-    unscored = replace(graph, scores=np.where(is_allowed, 0.0, FORBIDDEN))
+    unscored = graph.unscored()
     bits = log_sums(solver, Batch(unscored))[0] / math.log(2)
     if degree <= MAX_INVERTIBLE:
         found = _coefficients(solver, shifted, degree, math.ceil(bits) + MARGIN_BITS)

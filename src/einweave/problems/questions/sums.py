@@ -31,6 +31,7 @@ MAX_SAMPLED_STATES = 50_000_000
 
 # Even 2^70 underflows of 2^-1022 each are lost in the rounding of a result this large.
 MIN_TRUSTED = 2.0**-900
+DOUBTFUL_SHARE = 1 / 2  # Cases that are impossible are doubtful too, and each is quick alone.
 
 
 class SamplingRule(NamedTuple):
@@ -125,14 +126,14 @@ def log_sums(
         is_sure |= not is_sure.all() and _cannot_underflow(graph)
     else:
         is_sure = np.ldexp(needed, exponent) >= MIN_TRUSTED
-    if batch.width == 1 and not is_sure.all():
+    if _are_many(~is_sure):
         logs = solver.contract(equation, batch.operands(graph.scores, FORBIDDEN), "log-sum-exp")
-        return np.asarray(logs)[..., None]
-    shift = (
-        0 if is_tiny or mantissas.size > 1 else exponent
-    )  # A lone sum need not be rounded twice.
+        return np.reshape(logs, (*mantissas.shape[:-1], -1))[..., : batch.cases]
+    # A lone sum need not be rounded twice.
+    shift = 0 if is_tiny or mantissas.size > 1 else exponent
     with np.errstate(divide="ignore"):
-        logs = np.log(np.ldexp(mantissas, shift)) + (log_scale + (exponent - shift) * math.log(2))
+        logs = np.log(np.ldexp(mantissas, shift, out=mantissas), out=mantissas)
+    logs += log_scale + (exponent - shift) * math.log(2)
     for case in np.flatnonzero(~is_sure).tolist():
         logs[..., case] = log_sums(solver, batch.only(case), output, is_each_needed)[..., 0]
     return logs
@@ -154,8 +155,8 @@ def log_sums_and_marginals(solver: Solver, batch: Batch) -> tuple[Array, dict[in
     is_sure = totals[: batch.cases] >= MIN_TRUSTED
     with np.errstate(divide="ignore"):
         logs = graph.weights.log_scale + np.log(totals[: batch.cases])
-    if batch.width == 1 and not is_sure.all():
-        logs[:], is_sure = _log_sum_and_shares(solver, batch, tables), ~is_sure
+    if _are_many(~is_sure):
+        logs, is_sure = _log_sums_and_shares(solver, batch, tables), np.ones_like(is_sure)
     marginals = _marginals(graph, columns, batch.cases)
     for case in np.flatnonzero(~is_sure).tolist():
         (logs[case],), alone = log_sums_and_marginals(solver, batch.only(case))
@@ -164,15 +165,20 @@ def log_sums_and_marginals(solver: Solver, batch: Batch) -> tuple[Array, dict[in
     return logs, marginals
 
 
-def _log_sum_and_shares(solver: Solver, batch: Batch, shares: Sequence[Array]) -> float:
-    """Sum one case in log-sum-exp, and write each entry's share into the tables that own some."""
+def _are_many(is_doubtful: Array) -> bool:
+    """Say whether a whole batch should go again in log-sum-exp, and not only these cases, alone."""
+    return bool(is_doubtful.mean() > DOUBTFUL_SHARE)
+
+
+def _log_sums_and_shares(solver: Solver, batch: Batch, shares: Sequence[Array]) -> Array:
+    """Sum in log-sum-exp, and write each entry's share into the tables that own some."""
     tables, wanted = batch.operands(batch.graph.scores, FORBIDDEN), batch.graph.owners
     with solver.running(batch.equation(), tables, LOGARITHMIC.semiring) as planned:
         total, tape = backward.record(runner := runner_of(planned), tables, CPU, wanted)
         gradients = backward.gradients(runner, tables, CPU, None, wanted, tape)
     for table, gradient in zip(wanted, gradients, strict=True):
         shares[table][...] = gradient
-    return float(total)
+    return np.ravel(total)[: batch.cases]
 
 
 def _marginals(graph: FactorGraph, shares: Array, cases: int) -> dict[int, Array]:
