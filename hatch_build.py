@@ -1,4 +1,4 @@
-"""Compiles the search's kernels into the wheel, which spares each new machine some seconds."""
+"""Compiles the kernels that Numba translates into the wheel, to spare each new machine that."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-COMPILE = "from einweave.search.anneal import load_kernels; load_kernels()"
+PACKAGES = "search.anneal", "problems.reduction", "problems.branching"
 
 
 class CompileKernels(BuildHookInterface):
@@ -16,7 +16,9 @@ class CompileKernels(BuildHookInterface):
         source = Path(self.root, "src")
         cache = source / "einweave" / "data"
         shutil.rmtree(cache / "kernels", ignore_errors=True)
-        command, settings = [sys.executable, "-c", COMPILE], {"EINWEAVE_CACHE": str(cache)}
-        if subprocess.run(command, cwd=source, env=os.environ | settings).returncode:
-            self.app.display_warning("The search's kernels will be compiled on their first use.")
+        options = {"cwd": source, "env": os.environ | {"EINWEAVE_CACHE": str(cache)}}
+        programs = (f"from einweave.{x} import load_kernels; load_kernels()" for x in PACKAGES)
+        compilers = [subprocess.Popen([sys.executable, "-c", x], **options) for x in programs]
+        if any([compiler.wait() for compiler in compilers]):  # noqa: C419 - Each must finish.
+            self.app.display_warning("Some kernels will be compiled on their first use.")
         build_data["artifacts"].append("src/einweave/data/kernels")

@@ -191,6 +191,10 @@ def test_an_error_is_ours_and_also_pythons(name):
     assert {ew.EinweaveError, ERRORS[name]} <= {*find(name).__mro__}
 
 
+def test_a_refusal_may_carry_the_best_so_far():
+    assert [getattr(ew.RunLimitError(), x) for x in ("solution", "value", "bound")] == [None] * 3
+
+
 def test_no_signature_names_a_private_class():
     public = {*map(find, EXPORTED), TaskOptions}  # That only spells out the tasks' keywords.
     for name in CALLS:

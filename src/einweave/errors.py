@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from typing import Any
 
 MAX_MESSAGE_LENGTH = 900
 
@@ -78,11 +79,18 @@ class MemoryLimitError(EinweaveError, MemoryError):
 class RunLimitError(EinweaveError, RuntimeError):
     """The best order that was found would take longer than `run_limit`.
 
+    From the optimum of an independent set, it has the best `solution` so far, that one's `value`,
+    and a `bound` that none can beat. Otherwise those are None.
+
     >>> import einweave as ew
     >>> ew.plan("ij,jk", (10**6, 10**6), (10**6, 10**6), dtype=float, run_limit=60)
     Traceback (most recent call last):
     einweave.errors.RunLimitError: the network is too wide: the best order found takes ...
     """
+
+    solution: Any = None
+    value: Any = None
+    bound: Any = None
 
 
 class DeviceError(EinweaveError, RuntimeError):

@@ -88,7 +88,7 @@ def test_versions_are_compared_as_numbers(version):
 
 @pytest.mark.parametrize(
     ("package", "module"),
-    [("llvmlite", "_support.machine_code"), ("numba", "search.anneal.translation")],
+    [("llvmlite", "_support.machine_code"), ("numba", "_support.translation")],
 )
 def test_an_old_compiler_is_refused_with_the_version_that_the_project_requires(package, module):
     project = (Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8")

@@ -4,15 +4,17 @@ These pick a view of the model, have `questions` contract it, and turn the graph
 back into the model's. Where a case allows no assignment, its states are None.
 """
 
+import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from einweave._support import host
 from einweave._support.units import format_bytes, format_count
-from einweave.errors import MemoryLimitError, warn
+from einweave.errors import MemoryLimitError, RunLimitError, warn
+from einweave.problems.branching import Driver
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.terms import FORBIDDEN, Evidence, Scope
 from einweave.problems.factors.views import ScoreView, View, WeightView
@@ -20,6 +22,7 @@ from einweave.problems.problem import Prepared, Problem
 from einweave.problems.questions import counts, optima, ranks, sums
 from einweave.problems.questions.projection import projected
 from einweave.problems.questions.spectrum import counts_by_score
+from einweave.problems.reduction import Reduction
 from einweave.problems.solver import Solver
 from einweave.semiring import Array
 
@@ -70,23 +73,18 @@ def optimum(
     asked: Asking, sign: int, is_solved: bool, is_counted: bool, samples: int
 ) -> list[Found]:
     solver, found = asked.solver, [Found(None)] * len(asked.cases)
+    ranked = ScoreView(sign, bool(asked.problem.model.weights))
     # Counting goes first: it is the costlier, so the one search should be made for it.
     if is_counted or samples:
         for case, (prepared, batch) in enumerate(asked.each(ScoreView(sign))):
             settings = is_counted, samples, asked.seed(case)
             score, count, rows = counts.count_optima(solver, batch.conditioned(0), *settings)
             found[case] = Found(prepared.value(score), None, prepared.restored(rows), count)
-    if is_solved:
-        solved = _best_assignments(asked, ScoreView(sign, bool(asked.problem.model.weights)))
-        found = [
-            Found(*best[:2], *counted[2:]) for best, counted in zip(solved, found, strict=True)
-        ]
-    elif not (is_counted or samples):
-        found = [
-            Found(prepared.value(score))
-            for prepared, batch in asked.batches(ScoreView(sign))
-            for score in optima.best_scores(solver, batch).tolist()
-        ]
+        if is_solved:  # The whole network has its order now, so reducing it would not pay.
+            solved = _best_assignments(asked, ranked)
+            found = [Found(*x[:2], *y[2:]) for x, y in zip(solved, found, strict=True)]
+    else:
+        found = _optima(asked, ranked if is_solved else ScoreView(sign), is_solved)
     asked.warn_of([abs(each.value) < math.inf for each in found])
     return found
 
@@ -218,13 +216,63 @@ def marginal_map(asked: Asking, temperature: float, shown: frozenset[int] | None
     return found
 
 
-def _best_assignments(asked: Asking, view: View) -> list[Found]:
-    found = []
+def _optima(asked: Asking, view: View, is_solved: bool) -> list[Found]:
+    """Find one optimum of each case, in a reduced graph unless the whole network is needed."""
+    solver, found = asked.solver, []
     for prepared, batch in asked.batches(view):
-        scores, rows = optima.best_assignments(asked.solver, batch)
-        for score, row in zip(scores.tolist(), prepared.restored(rows), strict=True):
-            found.append(Found(prepared.value(score), row if score > FORBIDDEN else None))
+        with solver.timing("plan"):
+            reduction = None if batch.excluded or batch.width > 1 else prepared.reduction
+        if reduction and not solver.resumes(batch.graph):
+            rows = _by_reduction(solver, prepared, reduction)[None]
+            scores = batch.graph.score(rows)
+        elif is_solved:
+            scores, rows = optima.best_assignments(solver, batch)
+        else:
+            scores = optima.best_scores(solver, batch)
+        found += _solved(prepared, scores, rows if is_solved else None)
     return found
+
+
+def _by_reduction(solver: Solver, prepared: Prepared, reduction: Reduction) -> Array:
+    """Find a best row of states. A refusal or an interrupt carries the best so far."""
+    driver = Driver(solver, prepared.graph, reduction, prepared.value)
+    try:
+        if (key := repr((solver.settings, solver.exports_chunks))) not in prepared.splits:
+            prepared.splits[key] = driver.split()
+        return driver.optimum(prepared.splits[key])
+    except (RunLimitError, KeyboardInterrupt) as error:
+        states, value, bound = driver.standing()
+        remark = f"the best solution so far has the value {value}, and none can beat {bound}"
+        error.args = (f"{error}; {remark}" if error.args else remark,)
+        vars(error).update(solution=prepared.restored(states[None])[0], value=value, bound=bound)
+        raise
+
+
+@contextlib.contextmanager
+def naming_the_best_so_far(named: Callable[[Array], Any]) -> Iterator[None]:
+    """Turn the states on an unfinished optimum's error into the user's kind of solution."""
+    try:
+        yield
+    except (RunLimitError, KeyboardInterrupt) as error:
+        if (states := vars(error).get("solution")) is not None:
+            vars(error)["solution"] = named(states)
+        raise
+
+
+def _best_assignments(asked: Asking, view: View) -> list[Found]:
+    return [
+        found
+        for prepared, batch in asked.batches(view)
+        for found in _solved(prepared, *optima.best_assignments(asked.solver, batch))
+    ]
+
+
+def _solved(prepared: Prepared, scores: Array, rows: Array | None) -> list[Found]:
+    states = [None] * len(scores) if rows is None else prepared.restored(rows)
+    return [
+        Found(prepared.value(score), row if score > FORBIDDEN else None)
+        for score, row in zip(scores.tolist(), states, strict=True)
+    ]
 
 
 def _heaviest(solver: Solver, prepared: Prepared, shown: frozenset[int]) -> Found:

@@ -214,7 +214,8 @@ class Model:
         """
         _check_flags(count=count, solution=solution)
         asked, named = self._asking(evidence, options, samples), self._variables.named
-        found = asking.optimum(asked, self._sign(sense), solution, count, samples)
+        with asking.naming_the_best_so_far(lambda states: next(named([states]))):
+            found = asking.optimum(asked, self._sign(sense), solution, count, samples)
         fields = [(x.value, self._solution(x), x.number, list(named(x.samples))) for x in found]
         return _answers(Optimum, fields, asked, evidence)
 

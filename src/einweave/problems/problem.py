@@ -15,12 +15,14 @@ import numpy as np
 from einweave._support.cache import BoundedCache
 from einweave._support.collector import collector_paused
 from einweave._support.forks import cached_property
+from einweave.problems.branching import Split
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.factors.propagation import Kept, propagated, without_barren
 from einweave.problems.factors.shapes import shaped_graph
 from einweave.problems.factors.terms import Evidence, Factor, NumberedModel
 from einweave.problems.factors.views import View
+from einweave.problems.reduction import Reduction, reduced
 from einweave.problems.solver import Priced, Solver
 from einweave.semiring import Array
 
@@ -42,6 +44,7 @@ class Prepared:
     kept: Kept
     value: Callable[[Any], Any]
     prices: dict[str, Priced | None] = field(default_factory=dict)  # by the options
+    splits: dict[str, Split] = field(default_factory=dict)  # likewise
 
     def price(self, solver: Solver, max_seconds: float, runs: int) -> Priced | None:
         """Order the network for so many runs, unless each would take longer than this."""
@@ -49,6 +52,10 @@ class Prepared:
         if (key := repr((solver.settings, seconds, runs.bit_length()))) not in self.prices:
             self.prices[key] = solver.order_within(self.graph.network, seconds, runs)
         return self.prices[key]
+
+    @cached_property
+    def reduction(self) -> Reduction | None:
+        return reduced(self.graph)
 
     def batch(self, cases: Sequence[Evidence], width: int) -> Batch:
         observed: dict[int, Array] = {}

@@ -7,6 +7,7 @@ questions share their searches and plans too.
 
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypedDict
@@ -16,7 +17,7 @@ from einweave._support.files import FilePath
 from einweave._support.units import as_float
 from einweave.api.plan import Plan, plan, runner_of
 from einweave.api.report import Cost, cost_of
-from einweave.backends.device import CPU, named_device
+from einweave.backends.device import CPU, named_device, quicker_device
 from einweave.cluster.executor import executor_for
 from einweave.cluster.workers import Client
 from einweave.errors import ArgumentTypeError, RunLimitError
@@ -25,11 +26,12 @@ from einweave.planner.executable import BYTES_PER_STEP, predicted_seconds
 from einweave.planner.memory import stated_limit
 from einweave.planner.options import MemoryLimit, checked_run_limit
 from einweave.problems.answers import Answer, Seconds
+from einweave.problems.factors.graph import FactorGraph
 from einweave.runtime.progress import ENDLESS_SECONDS
-from einweave.search import to_path
-from einweave.search.budget import HOPELESS_RUN_SECONDS
-from einweave.search.find import check_seed
-from einweave.semiring import Array
+from einweave.search import SlicedTree, find_tree, to_path
+from einweave.search.budget import HOPELESS_RUN_SECONDS, MIN_EFFORT, SHARE_OF_RUN
+from einweave.search.find import briefly_annealed, check_seed
+from einweave.semiring import Arithmetic, Array
 
 BATCH = "batch"  # the label along which a network is repeated, which does not change its order
 
@@ -56,7 +58,7 @@ class TaskOptions(TypedDict, total=False):
 
 class Order(NamedTuple):
     path: list[tuple[int, ...]]
-    device: str
+    device: str | None
     is_for_batches: bool
 
 
@@ -94,6 +96,8 @@ class Solver:
         self.seed = options.get("seed", 0)
         check_seed(self.seed)
         self._checkpoint = executor.checkpoint  # All of a question's plans share one.
+        self.exports_chunks = executor.exports_chunks
+        self.has_checkpoint = self._checkpoint is not None
         self._options: TaskOptions = {**options, "checkpoint": self._checkpoint}
         self.run_limit = checked_run_limit(options.get("run_limit"))
         if options.get("run_limit") is None:
@@ -124,11 +128,11 @@ class Solver:
         """Whether the time limit leaves none for any search but that for the order."""
         return as_float(self._options.get("time_limit")) < MIN_SPARE_SECONDS
 
-    def resumes(self, network: Network) -> bool:
-        """Say whether the checkpoint has begun a contraction of this network."""
+    def resumes(self, graph: FactorGraph) -> bool:
+        """Say whether the checkpoint has begun a contraction of this graph's network."""
         if not self._checkpoint:
             return False
-        return self._checkpoint.has_network(runner_of(plan(network, time_limit=0)).spec)
+        return self._checkpoint.has_network(runner_of(plan(graph.network, time_limit=0)).spec)
 
     def contract(
         self, equation: Equation, operands: list[Array], semiring: Any = "sum-product", **call: Any
@@ -176,6 +180,28 @@ class Solver:
             if (own := found.sliced.run_seconds(rates.without_launches())) <= seconds:
                 return Priced(own, kept.cost.largest_tensor, kept.plan.device)
         return None
+
+    def price(self, network: Network, arithmetic: Arithmetic, is_annealed: bool) -> Priced:
+        """Price a greedy or a briefly annealed order. That is kept, if it would repay no more."""
+        name, time_limit = self._options.get("device"), self._options.get("time_limit")
+        with self.timing("plan"):
+            device = (
+                quicker_device(network, arithmetic, CPU)
+                if name == "auto"
+                else named_device(name, CPU)
+            )
+            rates = device.search_rates(arithmetic)
+            if is_annealed and time_limit is None:
+                tree = briefly_annealed(network, rates, self.seed)
+            else:
+                seconds = min(as_float(time_limit), MIN_SPARE_SECONDS) / 4 if is_annealed else 0
+                tree = find_tree(network, rates, time_limit=seconds, seed=self.seed)
+            seconds = SlicedTree(tree).run_seconds(rates)
+            is_final = seconds < MIN_EFFORT / SHARE_OF_RUN and self.limit_bytes == math.inf
+            key = self._order_key(Equation(network.inputs, ()), network.sizes)
+            if is_annealed and is_final and not self.cache.orders.get(key):
+                self.cache.orders.put(key, Order(to_path(tree), name, False))
+        return Priced(seconds, tree.largest_intermediate, str(device))
 
     @contextlib.contextmanager
     def sharing(self, repeats: int, holds_memory: bool) -> Iterator[None]:

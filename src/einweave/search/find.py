@@ -29,6 +29,7 @@ SHARE_FOR_ONE_STEP = 0.98
 # It counts all the operands and the result or none: none, if those that are copied are this small.
 NEGLIGIBLE_SHARE = 1 / 16
 MIN_TREES = 3
+BRIEF_SPEED = 1e50  # On a device so many times quicker, no run repays more than the least effort.
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,14 @@ class Search:
 def find_tree(network: Network, rates: Rates, **options: Any) -> Tree:
     """Find the order in which to contract a network unsliced. The options are `Search.of`'s."""
     return Search.of(network, rates, **options).order({}).tree
+
+
+def briefly_annealed(network: Network, rates: Rates, seed: int = 0) -> Tree:
+    """Anneal with the least effort, however long the run. The tree depends on no clock."""
+    instant = Rates(
+        BRIEF_SPEED * rates.multiply_adds_per_second, BRIEF_SPEED * rates.elements_per_second, 0.0
+    )
+    return find_tree(network, instant, optimize="anneal", seed=seed)
 
 
 def _method(optimize: object) -> str | None:

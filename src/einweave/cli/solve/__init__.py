@@ -15,7 +15,7 @@ from einweave.backends.device import CPU, GPU_START_SECONDS, Gpu, named_device, 
 from einweave.cli import flags
 from einweave.cli.solve import inferring, optimising, simulating
 from einweave.cli.solve.report import Report, listed
-from einweave.errors import ArgumentError
+from einweave.errors import ArgumentError, RunLimitError
 from einweave.problems.graphs.table import FORMATS
 
 TASKS = optimising.TASKS | inferring.TASKS | simulating.TASKS
@@ -48,7 +48,12 @@ def run(arguments: argparse.Namespace) -> str | None:
     task = TASKS[arguments.task]
     options = _task_keywords(arguments) | flags.apply_shared_flags(arguments)
     with flags.cluster_options(arguments) as cluster:
-        report = task.function(arguments.file, **options, **cluster)
+        try:
+            report = task.function(arguments.file, **options, **cluster)
+        except (RunLimitError, KeyboardInterrupt) as error:
+            if vars(error).get("solution") is not None:
+                _print_unproved(vars(error), arguments.json)
+            raise
         if not isinstance(report, Report):
             _print_each(report, arguments.json)
             return None
@@ -68,6 +73,17 @@ def run(arguments: argparse.Namespace) -> str | None:
 
 def _print_each(solutions: Iterator[Any], as_json: bool) -> None:
     sys.stdout.writelines(f"{json.dumps(x) if as_json else listed(x)}\n" for x in solutions)
+
+
+def _print_unproved(found: dict[str, Any], as_json: bool) -> None:
+    """Print the best solution so far, under other keys than an optimum's."""
+    keys = {
+        "best_value": found["value"],
+        "best_solution": found["solution"],
+        "bound": found["bound"],
+    }
+    heading = f"Best so far, not proved optimal: {found['value']} (bound: {found['bound']})"
+    print(json.dumps(keys) if as_json else f"{heading}\nChosen: {listed(found['solution'])}")
 
 
 def _task_keywords(arguments: argparse.Namespace) -> dict[str, Any]:

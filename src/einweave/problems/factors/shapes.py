@@ -20,10 +20,10 @@ from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.factors.terms import Constraint, Factor, NumberedModel, Scope
 from einweave.problems.solver import Solver
 from einweave.search import Rates, Tree, find_tree
+from einweave.search.find import briefly_annealed
 from einweave.search.forest import Pairs
 
-# At these rates no run repays more than the least annealing, which depends on no clock.
-_RATES = Rates(4e60, 2e60, 0.0)
+_RATES = Rates(4e9, 2e9, 0.0)  # Only their ratio matters.
 # In multiply-adds: a run that no search would repay, and one that no shape could rescue.
 SHORT_RUN, SHORT_RUN_PER_TABLE, HOPELESS_RUN = 1 << 22, 1 << 9, 1 << 64
 GREEDY_SPREAD = 32  # Greedy orders that differ by less than this say little about annealed ones.
@@ -55,7 +55,7 @@ def shaped_graph(
     # In order of number, constraints on the same variables make chains that run side by side.
     plain = [chain(range(len(constraint.scope))) for constraint in long]
     graph = graph_of(plain)
-    if not long or solver.resumes(graph.network):
+    if not long or solver.resumes(graph):
         return graph
 
     def choose() -> Trees:
@@ -138,7 +138,7 @@ def _leaves(tree: Tree) -> Iterator[int]:
 def _order(network: Network, is_greedy: bool) -> Tree:
     if is_greedy:
         return find_tree(network, _RATES, time_limit=0)
-    return find_tree(network, _RATES, optimize="anneal")
+    return briefly_annealed(network, _RATES)
 
 
 def _multiply_adds(tree: Tree) -> int:

@@ -196,7 +196,9 @@ def _optimum(
     solver: Solver, model: Model, is_solved: bool, is_counted: bool, samples: int
 ) -> Optimum:
     asked, sign = _asking(solver, model, samples), SIGNS[model.sense]
-    ((value, states, drawn, count),) = asking.optimum(asked, sign, is_solved, is_counted, samples)
+    with asking.naming_the_best_so_far(lambda states: _chosen(model, [states])[0]):
+        found = asking.optimum(asked, sign, is_solved, is_counted, samples)
+    ((value, states, drawn, count),) = found
     solution = _chosen(model, [states])[0] if is_solved else None
     return Optimum(value, solution, count, _chosen(model, drawn), **vars(solver.statistics))
 
@@ -204,7 +206,9 @@ def _optimum(
 def _asking(solver: Solver, model: Model, samples: int) -> Asking:
     _, terms = parts_of(model)
     check_samples(samples, len(terms.extents))
-    terms.is_propagated = True  # Only a loop rules out a state, and that narrows nothing.
+    # Only a loop rules out a state. Checkpoints know its network as it is without propagation.
+    has_loop = any(len(x.scope) == 1 and x.scores[1] == FORBIDDEN for x in terms.scores)
+    terms.is_propagated = solver.has_checkpoint or not has_loop
     return Asking(Problem(terms), solver)
 
 

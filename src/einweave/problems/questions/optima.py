@@ -25,7 +25,7 @@ def best_scores(solver: Solver, batch: Batch, output: Scope = ()) -> Array:
     if _is_long(graph) and limbs.fit(graph) and not output:
         totals = (_total_in_limbs(solver, batch.conditioned(i)) for i in range(batch.cases))
         return np.array([limbs.joined(total.value) for total in totals], object)
-    entries, zero = _narrowest(graph)
+    entries, zero = narrowest(graph)
     best = solver.contract(batch.equation(output), batch.operands(entries, zero), "max-plus")
     best = np.asarray(best, entries.dtype).reshape(*[graph.extents[x] for x in output], -1)
     return np.where(best == zero, FORBIDDEN, best.astype(graph.scores.dtype))[..., : batch.cases]
@@ -49,7 +49,7 @@ def as_integers(graph: FactorGraph, dtype: np.dtype[Any]) -> Array:
 
 def _traced(solver: Solver, batch: Batch) -> tuple[Array, Array]:
     """Say which cases allow an assignment, and give a best one for each."""
-    graph, tables = batch.graph, batch.operands(*_narrowest(batch.graph))
+    graph, tables = batch.graph, batch.operands(*narrowest(batch.graph))
     # The gradient of a maximum is one at the entries of its term, and zero elsewhere.
     with solver.running(batch.equation(), tables, "max-plus") as planned:
         gradients = planned.gradient(*tables, wrt=graph.owners)
@@ -92,7 +92,7 @@ def _long_assignment(solver: Solver, graph: FactorGraph) -> tuple[Array, Array]:
     return _traced(solver, Batch(graph))
 
 
-def _narrowest(graph: FactorGraph) -> tuple[Array, Any]:
+def narrowest(graph: FactorGraph) -> tuple[Array, Any]:
     """Give the scores in the narrowest dtype that adds them exactly, and what forbids in that."""
     for dtype, most in MAX_SCORES.items() if graph.is_whole else ():
         if graph.score_bound < most:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from einweave.search.anneal.compiled import kernel
+from einweave._support.compiled import kernel
 from einweave.search.anneal.hypergraph import Floats, Integers, Nodes, subtree_sums
 
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from einweave._support.compiled import kernel, trailing_zeros
 from einweave.network import Label, Network
 from einweave.search.anneal import rotations
-from einweave.search.anneal.compiled import kernel, trailing_zeros
 from einweave.search.anneal.hypergraph import ONE_BIT, Floats, Hypergraph, bundles_of, weight_of
 from einweave.search.anneal.rotations import Prices, State
 

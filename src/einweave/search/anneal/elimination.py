@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from einweave.search.anneal.compiled import kernel, subroutine
+from einweave._support.compiled import kernel, subroutine
 from einweave.search.anneal.hypergraph import Floats, Hypergraph, Integers, Nodes
 
 END = -1

@@ -14,8 +14,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from einweave._support.compiled import kernel, subroutine
 from einweave.network import Label, Network
-from einweave.search.anneal.compiled import kernel, subroutine
 from einweave.search.forest import Pairs
 
 Integers: TypeAlias = NDArray[np.int64]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from einweave.search.anneal.compiled import float_from_bits, kernel, subroutine, trailing_zeros
+from einweave._support.compiled import float_from_bits, kernel, subroutine, trailing_zeros
 from einweave.search.anneal.hypergraph import (
     FRACTION_BITS,
     ONE_BIT,

@@ -6,7 +6,7 @@ short cuts, as in Fiedler's spectral ordering, so a sweep from one to the next k
 
 import numpy as np
 
-from einweave.search.anneal.compiled import kernel
+from einweave._support.compiled import kernel
 from einweave.search.anneal.hypergraph import (
     Flags,
     Floats,

@@ -11,8 +11,8 @@ from numba.extending import intrinsic, lower_builtin, register_jitable, type_cal
 from numba.np import arrayobj
 
 from einweave._support import machine_code
+from einweave._support.compiled import float_from_bits, leading_zeros, trailing_zeros
 from einweave._support.host import require_version
-from einweave.search.anneal.compiled import float_from_bits, trailing_zeros
 
 require_version(numba, (0, 62))
 
@@ -82,6 +82,11 @@ _instruction(
     trailing_zeros,
     types.int64,
     lambda context, builder, word: builder.cttz(word, context.get_constant(types.boolean, True)),
+)
+_instruction(
+    leading_zeros,
+    types.int64,
+    lambda context, builder, word: builder.ctlz(word, context.get_constant(types.boolean, True)),
 )
 _instruction(
     float_from_bits,

@@ -1,4 +1,4 @@
-"""Marks the annealer's inner loops for compilation, and calls their machine code.
+"""Marks inner loops, such as the annealer's, for compilation, and calls their machine code.
 
 Importing Numba takes longer than most searches. So it only translates the loops, once, and later
 processes load the machine code from disk. A kernel receives its arguments as one array of words.
@@ -53,6 +53,11 @@ def trailing_zeros(word: int) -> int:
     return (word & -word).bit_length() - 1
 
 
+def leading_zeros(word: int) -> int:
+    """Count the zeros above the highest set bit. In a kernel this is one instruction."""
+    return 64 - (int(word) % 2**64).bit_length()
+
+
 def float_from_bits(bits: int) -> float:
     """Read a word as a float. In a kernel this is a bit cast."""
     return float(struct.unpack("d", struct.pack("q", bits))[0])
@@ -78,20 +83,22 @@ def _load(
     function: Callable[..., None], arguments: tuple[Any, ...], kinds: tuple[Any, ...]
 ) -> Callable[[int], None]:
     def translated() -> bytes:
-        from einweave.search.anneal.translation import translate
+        from einweave._support.translation import translate
 
         return translate(function, arguments, _subroutines).encode()
 
     def assembly() -> str:  # Unlike machine code, this serves other processors than the wheel's.
         return cached_on_disk(f"{machine_code.toolchain()}\n{key}", translated).decode()
 
+    source = _package_source(function.__globals__["__package__"])
     # The machine code needs nothing of Numba's, so it outlives the version that made it.
-    key = f"{function.__module__}.{function.__name__}{kinds}\n{_package_source()}"
+    key = f"{function.__module__}.{function.__name__}{kinds}\n{source}"
     return machine_code.load(key, assembly, machine_code.Processor.of_host(), arguments=1)
 
 
 @functools.cache
-def _package_source() -> str:
-    # Kernels use functions, records and constants from all over this package, but from no other.
-    files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
+def _package_source(package: str) -> str:
+    """Read all that a kernel may use: its own package, and this module's instructions."""
+    files = sorted(resources.files(package).iterdir(), key=lambda file: file.name)
+    files += (resources.files(__package__) / name for name in ("compiled.py", "translation.py"))
     return "".join(file.read_text("utf-8") for file in files if file.name.endswith(".py"))

@@ -3,7 +3,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from einweave.search.anneal.compiled import float_from_bits, kernel, trailing_zeros
+from einweave._support.compiled import float_from_bits, kernel, leading_zeros, trailing_zeros
 
 
 class Record(NamedTuple):
@@ -15,15 +15,16 @@ class Record(NamedTuple):
 def describe(record, number, out):
     out[0] = record.scale * record.table[2, 1] + record.flags[1]
     out[1] = trailing_zeros(number)
+    out[3] = leading_zeros(number) + leading_zeros(5)
     out[2] = float_from_bits(number)
 
 
 def check_a_fresh_kernel():
     record = Record(np.arange(6, dtype=np.uint32).reshape(3, 2), np.array([False, True]), 0.5)
-    compiled, interpreted = np.zeros((2, 3))
+    compiled, interpreted = np.zeros((2, 4))
     kernel(describe)(record, -1 << 62, compiled)
     describe(record, -1 << 62, interpreted)
-    assert list(compiled) == list(interpreted) == [3.5, 62, -2.0]
+    assert list(compiled) == list(interpreted) == [3.5, 62, -2.0, 61]
 
 
 @pytest.fixture

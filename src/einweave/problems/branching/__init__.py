@@ -1,0 +1,182 @@
+"""One optimum of a reduced problem: each component by branch and bound, or else by contraction.
+
+A contraction's cost is fixed by the graph's shape, and that of branch and bound by how easy the
+instance is. So the second is estimated from a sample of its tree, and again each time that its work
+has doubled. Both are priced for one typical core, so the threads never change the choice.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from einweave._support import host
+from einweave._support.terminal import StatusLine
+from einweave._support.units import format_seconds
+from einweave.errors import RunLimitError
+from einweave.problems.branching.incumbent import annealed_set, clique_bound
+from einweave.problems.branching.search import BranchAndBound
+from einweave.problems.factors.batch import Batch
+from einweave.problems.factors.graph import FactorGraph
+from einweave.problems.questions.optima import best_assignments, narrowest
+from einweave.problems.reduction import Reduction
+from einweave.problems.reduction.conflicts import as_factor_graph
+from einweave.problems.reduction.graph import Flags, Integers, WeightedGraph
+from einweave.problems.solver import Solver
+from einweave.semiring import Array, as_semiring, choose_encoding
+
+# A smaller component is contracted in no time. A larger one's nodes would each take too long.
+MIN_VERTICES, MAX_VERTICES = 24, 1024
+SEARCH_SECONDS = 0.5  # that it takes to price a contraction well
+SEARCH_GAIN = 4  # by which the full search may then make a long contraction quicker
+# Branching goes ahead without that if it is this short, or beats a greedy order by so much.
+SHORT_SECONDS, MAX_UNPRICED_SECONDS, GREEDY_EXCESS = 0.1, 10, 1e6
+MAX_SECONDS = 1e8  # of branching. It is neither saved nor sent to workers, so with those, it is:
+MAX_UNSAVED_SECONDS = 60
+# For a better incumbent: a share of the branching's time, the most for each vertex, and at a stop.
+ANNEALING_SHARE, ANNEALING_SECONDS, STOPPED_SECONDS = 0.02, 1e-3, 0.2
+HOST_CORES = 8  # that are taken to stand beside a GPU
+
+
+class Split(NamedTuple):
+    """A reduced problem, after branching has solved the components that it suits."""
+
+    is_chosen: Flags  # by vertex of the core
+    left: Integers  # the vertices of the others,
+    graph: FactorGraph  # and their factor graph
+
+
+class Standing(NamedTuple):
+    states: Array  # of the best solution so far
+    value: Any
+    bound: Any  # which no solution beats
+
+
+class Driver:
+    """Solves a reduced graph. `value` gives the user's number for one of the graph's scores."""
+
+    def __init__(
+        self, solver: Solver, whole: FactorGraph, reduction: Reduction, value: Callable[[Any], Any]
+    ) -> None:
+        self._solver, self._whole, self._reduction, self._value = solver, whole, reduction, value
+        self._is_chosen, self._is_solved = np.zeros((2, reduction.core.weights.size), bool)
+        self._current: tuple[Integers, BranchAndBound] | None = None
+        self._priced: dict[bytes, FactorGraph] = {}
+
+    def split(self) -> Split:
+        core = self._reduction.core
+        with contextlib.closing(StatusLine()) as status:
+            for vertices in core.components():
+                if MIN_VERTICES <= vertices.size <= MAX_VERTICES:
+                    self._try_branching(vertices, status)
+        left = np.flatnonzero(~self._is_solved)
+        return Split(self._is_chosen, left, self._factor_graph(left))
+
+    def optimum(self, split: Split) -> Array:
+        """Contract what branching has left, and give a best row of the whole graph's states."""
+        self._is_chosen, self._is_solved = split.is_chosen, np.ones_like(split.is_chosen)
+        self._is_solved[split.left] = False
+        _, (states,) = best_assignments(self._solver, Batch(split.graph))
+        if split.graph is self._whole:
+            return states
+        is_chosen = split.is_chosen.copy()
+        is_chosen[split.left] = states
+        return self._reduction.lifted(is_chosen)
+
+    def standing(self) -> Standing:
+        """Give the best solution that is known or quickly found, and a bound."""
+        is_chosen, is_open, gap = self._is_chosen.copy(), ~self._is_solved, 0
+        if self._current:
+            vertices, search = self._current
+            is_chosen[vertices], is_open[vertices] = search.best_set, False
+            gap = search.bound() - search.weight
+        if is_open.any():
+            rest = self._reduction.core.subgraph(np.flatnonzero(is_open))
+            is_chosen[is_open] = found = annealed_set(rest, STOPPED_SECONDS, self._solver.seed)
+            gap += clique_bound(rest) - int(rest.weights @ found)
+        states = self._reduction.lifted(is_chosen)
+        score = int(self._whole.score(states[None])[0])
+        return Standing(states, self._value(score), self._value(score + gap))
+
+    def _try_branching(self, vertices: Integers, status: StatusLine) -> None:
+        solver = self._solver
+        with solver.timing("run"):
+            component = self._reduction.core.subgraph(vertices)
+            search = BranchAndBound(component, solver.seed, solver.limit_bytes)
+            self._current = vertices, search
+            search.run_round(is_alone=True)
+        contraction = functools.cache(functools.partial(self._contraction_seconds, vertices))
+        while not search.is_done and (left := self._seconds_left(search, contraction)) is not None:
+            self._check_limit(search.seconds + left)
+            with solver.timing("run"):
+                self._run(search, left, status)
+        if search.is_done:
+            self._is_chosen[vertices], self._is_solved[vertices] = search.best_set, True
+        self._current = None
+
+    def _seconds_left(
+        self, search: BranchAndBound, contraction: Callable[[bool], float]
+    ) -> float | None:
+        """Estimate the rest of the branching, or give None if contracting would be quicker."""
+        most = MAX_UNSAVED_SECONDS if self._solver.exports_chunks else MAX_SECONDS
+        unpriced = min(max(contraction(False) / GREEDY_EXCESS, SHORT_SECONDS), MAX_UNPRICED_SECONDS)
+        for is_annealed in False, True:
+            enough = min(contraction(is_annealed), most if is_annealed else unpriced)
+            with self._solver.timing("plan"):
+                left, longest = (
+                    search.seconds_left(enough),
+                    ANNEALING_SECONDS * search.best_set.size,
+                )
+                if search.improve(min(ANNEALING_SHARE * min(left, enough), longest)):
+                    left = search.seconds_left(enough)
+            # Estimates tend to fall short, so the time that is spent counts against the next.
+            if left + search.seconds / 2 <= enough:
+                return left
+            if contraction(False) <= unpriced:
+                break
+        return None
+
+    def _run(self, search: BranchAndBound, left: float, status: StatusLine) -> None:
+        """Branch until the work has doubled."""
+        total, stop = search.seconds + left, max(2 * search.seconds, min(left, SHORT_SECONDS))
+        while True:
+            search.run_round()
+            if search.is_done or search.seconds >= stop:
+                return
+            if status.is_due():
+                _, value, bound = self.standing()
+                share = min(search.seconds / total, 0.99)
+                status.draw(f"branching: best {value}, bound {bound}, about {share:.0%} done")
+
+    def _check_limit(self, seconds: float) -> None:
+        if (seconds := seconds / host.thread_count()) > self._solver.run_limit:
+            raise RunLimitError(
+                f"the problem is too hard: branch and bound takes about {format_seconds(seconds)},"
+                f" contraction longer, and the limit is {format_seconds(self._solver.run_limit)};"
+                " raise run_limit"
+            )
+
+    def _contraction_seconds(self, vertices: Integers, is_annealed: bool) -> float:
+        graph = self._factor_graph(vertices)
+        encoding = choose_encoding(as_semiring("max-plus"), narrowest(graph)[0].dtype)
+        seconds, _, device = self._solver.price(graph.network, encoding.arithmetic, is_annealed)
+        seconds *= 1 if device == "cpu" else HOST_CORES
+        return max(min(seconds, SEARCH_SECONDS), seconds / SEARCH_GAIN) if is_annealed else seconds
+
+    def _factor_graph(self, vertices: Integers) -> FactorGraph:
+        core = self._reduction.core
+        if vertices.size == core.weights.size and not self._reduction.stages:
+            return self._whole
+        if (key := vertices.tobytes()) not in self._priced:
+            self._priced = {key: as_factor_graph(core.subgraph(vertices))}
+        return self._priced[key]
+
+
+@functools.cache
+def load_kernels() -> None:
+    """Compile every kernel, or read it from disk, by using it on an edge."""
+    edge = WeightedGraph.of(np.ones(2, np.int64), np.array([0]), np.array([1]))
+    BranchAndBound(edge, 0, math.inf).run_round(is_alone=True)
