@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose
 
 import einweave as ew
 from einweave.cluster.connection import local_cluster
-from einweave.problems import Model, problem, solver
+from einweave.problems import Model, orders, problem, solver
 from einweave.problems.questions import counts, projection, ranks, sums
+from einweave.search import find
 from tests.memory import peak_on_host
 from tests.problems.mixed import check_every_question, key_of, mixed_model, totals_by
 from tests.problems.reference import assert_drawn_from
@@ -165,10 +166,20 @@ def test_new_evidence_and_new_scores_need_no_new_plan(monkeypatch):
         return [x.value for x in model.optimum(evidence=cases)]
 
     assert ask([{8: 0}] * 6) == [15] * 6
-    monkeypatch.setattr(solver, "plan", pytest.fail)
+    for module in solver, orders:
+        monkeypatch.setattr(module, "plan", pytest.fail)
     assert ask([{8: 1, 20: 1}] * 3 + [{8: 1, 21: 1}] * 4) == [15] * 3 + [14] * 4
     model.add_scores([0], [0, 10])
     assert model.optimum().value == 25
+
+
+def test_every_question_of_one_network_shares_its_search(monkeypatch):
+    model = ew.problems.models.independent_set(itertools.pairwise(range(20)))
+    assert model.count().value == 17711
+    monkeypatch.setattr(find, "find_pairs", pytest.fail)
+    assert model.optimum(count=True).count == model.spectrum().value[10] == 11
+    assert model.best(12, seed=1).value == [10] * 11 + [9]
+    assert [x.marginals[1][1] for x in model.marginals(evidence=[{0: 1}, {1: 1}])] == [0, 1]
 
 
 def test_evidence_makes_a_wide_model_narrow():

@@ -237,7 +237,7 @@ def _by_reduction(solver: Solver, prepared: Prepared, reduction: Reduction) -> A
     """Find a best row of states. A refusal or an interrupt carries the best so far."""
     driver = Driver(solver, prepared.graph, reduction, prepared.value)
     try:
-        if (key := repr((solver.settings, solver.exports_chunks))) not in prepared.splits:
+        if (key := repr((solver.orders.options, solver.exports_chunks))) not in prepared.splits:
             prepared.splits[key] = driver.split()
         return driver.optimum(prepared.splits[key])
     except (RunLimitError, KeyboardInterrupt) as error:

@@ -22,8 +22,9 @@ from einweave.problems.factors.propagation import Kept, propagated, without_barr
 from einweave.problems.factors.shapes import shaped_graph
 from einweave.problems.factors.terms import Evidence, Factor, NumberedModel
 from einweave.problems.factors.views import View
+from einweave.problems.orders import Priced
 from einweave.problems.reduction import Reduction, reduced
-from einweave.problems.solver import Priced, Solver
+from einweave.problems.solver import Solver
 from einweave.semiring import Array
 
 QUICK_SECONDS = 0.5  # about what a new search would take
@@ -49,8 +50,9 @@ class Prepared:
     def price(self, solver: Solver, max_seconds: float, runs: int) -> Priced | None:
         """Order the network for so many runs, unless each would take longer than this."""
         seconds = min(max_seconds, solver.run_limit)
-        if (key := repr((solver.settings, seconds, runs.bit_length()))) not in self.prices:
-            self.prices[key] = solver.order_within(self.graph.network, seconds, runs)
+        if (key := repr((solver.orders.options, seconds, runs.bit_length()))) not in self.prices:
+            with solver.timing("plan"):
+                self.prices[key] = solver.orders.within(self.graph.network, seconds, runs)
         return self.prices[key]
 
     @cached_property

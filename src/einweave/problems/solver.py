@@ -6,42 +6,33 @@ questions share their searches and plans too.
 """
 
 import contextlib
-import functools
-import math
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypedDict
 
 from einweave._support.cache import BoundedCache
 from einweave._support.files import FilePath
-from einweave._support.units import as_float
 from einweave.api.plan import Plan, plan, runner_of
 from einweave.api.report import Cost, cost_of
-from einweave.backends.device import CPU, named_device, quicker_device
+from einweave.backends.device import CPU, named_device
 from einweave.cluster.executor import executor_for
 from einweave.cluster.workers import Client
-from einweave.errors import ArgumentTypeError, RunLimitError
-from einweave.network import Equation, Network
+from einweave.errors import ArgumentTypeError
+from einweave.network import Equation
 from einweave.planner.executable import BYTES_PER_STEP, predicted_seconds
 from einweave.planner.memory import stated_limit
 from einweave.planner.options import MemoryLimit, checked_run_limit
 from einweave.problems.answers import Answer, Seconds
 from einweave.problems.factors.graph import FactorGraph
+from einweave.problems.orders import Order, OrderOptions, Orders
 from einweave.runtime.progress import ENDLESS_SECONDS
-from einweave.search import SlicedTree, find_tree, to_path
-from einweave.search.budget import HOPELESS_RUN_SECONDS, MIN_EFFORT, SHARE_OF_RUN
-from einweave.search.find import briefly_annealed, check_seed
-from einweave.semiring import Arithmetic, Array
-
-BATCH = "batch"  # the label along which a network is repeated, which does not change its order
+from einweave.search.budget import HOPELESS_RUN_SECONDS
+from einweave.search.find import check_seed
+from einweave.semiring import Array
 
 # One device's time that is refused even with a cluster or a checkpoint: a year on a thousand.
 PREPARED_SECONDS = 1000 * ENDLESS_SECONDS
 MAX_KEPT, MAX_KEPT_BYTES = 256, 256 << 20  # of each kind
-# A greedy order is seldom so many times slower than the best that a search finds.
-GREEDY_EXCESS = 1e5
-MIN_ANNEALED_WORK = 1 << 30  # multiply-adds of small steps, which take longer than annealing
-MIN_SPARE_SECONDS = 2  # Choosing the shapes of constraints may take this long.
 
 
 class TaskOptions(TypedDict, total=False):
@@ -54,18 +45,6 @@ class TaskOptions(TypedDict, total=False):
     seed: int
     client: Client | None
     checkpoint: FilePath | None
-
-
-class Order(NamedTuple):
-    path: list[tuple[int, ...]]
-    device: str | None
-    is_for_batches: bool
-
-
-class Priced(NamedTuple):
-    seconds: float  # of one core or one GPU, so that no choice depends on the threads
-    largest_tensor: int
-    device: str
 
 
 class _KeptPlan(NamedTuple):
@@ -118,15 +97,10 @@ class Solver:
         return stated_limit(self._options.get("memory_limit"), CPU)
 
     @property
-    def settings(self) -> tuple[Any, ...]:
-        """The options that an order is found for. With another seed, it is kept."""
-        names = "device", "memory_limit", "time_limit"
-        return *map(self._options.get, names), self._options.get("client") is None
-
-    @property
-    def is_hurried(self) -> bool:
-        """Whether the time limit leaves none for any search but that for the order."""
-        return as_float(self._options.get("time_limit")) < MIN_SPARE_SECONDS
+    def orders(self) -> Orders:
+        given = map(self._options.get, ("device", "memory_limit", "time_limit"))
+        options = OrderOptions._make([*given, self._options.get("client") is not None])
+        return Orders(self.cache.orders, options, self.seed)
 
     def resumes(self, graph: FactorGraph) -> bool:
         """Say whether the checkpoint has begun a contraction of this graph's network."""
@@ -145,7 +119,7 @@ class Solver:
     def running(self, equation: Equation, operands: list[Array], semiring: Any) -> Iterator[Plan]:
         """Give a contraction's plan, and count the time for which it is in use as a run."""
         shapes = tuple([operand.shape for operand in operands])
-        key = equation, shapes, operands[0].dtype, semiring, self.settings, self.run_limit
+        key = equation, shapes, operands[0].dtype, semiring, self.orders.options, self.run_limit
         if not (kept := self._plans.get(key)):
             with self.timing("plan"):
                 kept = self._plan(equation, operands, semiring)
@@ -155,53 +129,6 @@ class Solver:
         cost = Cost(**vars(kept.cost) | {"peak_bytes": runner_of(kept.plan).peak_bytes})
         self.latest = cost, kept.plan.device
         self._costliest = max(self._costliest, self.latest, key=_weight_of)
-
-    def order_within(self, network: Network, seconds: float, runs: int) -> Priced | None:
-        """Find an order for so many runs, and keep it, unless each would take longer."""
-        key = self._order_key(Equation(network.inputs, ()), network.sizes)
-        time_limit, known = self._options.get("time_limit"), self.cache.orders.get(key)
-        planned = functools.partial(
-            plan, network, device=self._options.get("device"), seed=self.seed, run_limit=seconds
-        )
-        with self.timing("plan"), contextlib.suppress(RunLimitError):
-            if known:
-                first = planned(optimize=known.path, device=known.device)
-            else:
-                first = planned(time_limit=0, run_limit=GREEDY_EXCESS * seconds)
-            # The search takes a short run to be the only one, and so keeps to a greedy order.
-            work = sum(step.multiply_adds for step in runner_of(first).plan.step_costs)
-            repays = work < MIN_ANNEALED_WORK / 16 and runs * work > MIN_ANNEALED_WORK
-            if repays and time_limit is None and not (known and known.is_for_batches):
-                kept = self._keep(key, planned(optimize="anneal"), is_for_batches=True)
-            else:
-                kept = self._keep(key, first if known else planned(time_limit=time_limit))
-            found = runner_of(kept.plan).plan
-            rates = found.spec.device.search_rates(found.spec.signature.encoding.arithmetic)
-            if (own := found.sliced.run_seconds(rates.without_launches())) <= seconds:
-                return Priced(own, kept.cost.largest_tensor, kept.plan.device)
-        return None
-
-    def price(self, network: Network, arithmetic: Arithmetic, is_annealed: bool) -> Priced:
-        """Price a greedy or a briefly annealed order. That is kept, if it would repay no more."""
-        name, time_limit = self._options.get("device"), self._options.get("time_limit")
-        with self.timing("plan"):
-            device = (
-                quicker_device(network, arithmetic, CPU)
-                if name == "auto"
-                else named_device(name, CPU)
-            )
-            rates = device.search_rates(arithmetic)
-            if is_annealed and time_limit is None:
-                tree = briefly_annealed(network, rates, self.seed)
-            else:
-                seconds = min(as_float(time_limit), MIN_SPARE_SECONDS) / 4 if is_annealed else 0
-                tree = find_tree(network, rates, time_limit=seconds, seed=self.seed)
-            seconds = SlicedTree(tree).run_seconds(rates)
-            is_final = seconds < MIN_EFFORT / SHARE_OF_RUN and self.limit_bytes == math.inf
-            key = self._order_key(Equation(network.inputs, ()), network.sizes)
-            if is_annealed and is_final and not self.cache.orders.get(key):
-                self.cache.orders.put(key, Order(to_path(tree), name, False))
-        return Priced(seconds, tree.largest_intermediate, str(device))
 
     @contextlib.contextmanager
     def sharing(self, repeats: int, holds_memory: bool) -> Iterator[None]:
@@ -227,22 +154,10 @@ class Solver:
         options: dict[str, Any] = {**self._options, "run_limit": self.run_limit}
         terms = zip(equation.inputs, operands, strict=True)
         sizes = {x: n for term, array in terms for x, n in zip(term, array.shape, strict=False)}
-        if known := self.cache.orders.get(key := self._order_key(equation, sizes)):
-            options |= {"optimize": known.path, "device": known.device}
-        return self._keep(key, plan(equation, *operands, semiring=semiring, **options))
-
-    def _order_key(self, equation: Equation, sizes: Any) -> tuple[Any, ...]:
-        terms = [
-            term[:-1] if BATCH in term else term
-            for term in (*equation.inputs, equation.output or ())
-        ]
-        return tuple(terms), tuple([n for x, n in sizes.items() if x != BATCH]), self.settings
-
-    def _keep(self, key: tuple[Any, ...], planned: Plan, is_for_batches: bool = False) -> _KeptPlan:
+        options |= self.orders.known(equation, sizes)
+        planned = plan(equation, *operands, semiring=semiring, **options)
         found, spec = runner_of(planned).plan, runner_of(planned).spec
-        if is_for_batches or not self.cache.orders.get(key):
-            order = Order(to_path(found.sliced.tree), planned.device, is_for_batches)
-            self.cache.orders.put(key, order, BYTES_PER_STEP // 16 * len(order.path))
+        self.orders.keep(found.sliced.tree, planned.device)
         seconds = predicted_seconds(found.sliced, spec.signature, spec.device)
         return _KeptPlan(planned, cost_of(found, 0, seconds))
 

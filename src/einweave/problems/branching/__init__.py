@@ -21,6 +21,7 @@ from einweave.problems.branching.incumbent import annealed_set, clique_bound
 from einweave.problems.branching.search import BranchAndBound
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.graph import FactorGraph
+from einweave.problems.orders import GREEDY_EXCESS
 from einweave.problems.questions.optima import best_assignments, narrowest
 from einweave.problems.reduction import Reduction
 from einweave.problems.reduction.conflicts import as_factor_graph
@@ -32,8 +33,8 @@ from einweave.semiring import Array, as_semiring, choose_encoding
 MIN_VERTICES, MAX_VERTICES = 24, 1024
 SEARCH_SECONDS = 0.5  # that it takes to price a contraction well
 SEARCH_GAIN = 4  # by which the full search may then make a long contraction quicker
-# Branching goes ahead without that if it is this short, or beats a greedy order by so much.
-SHORT_SECONDS, MAX_UNPRICED_SECONDS, GREEDY_EXCESS = 0.1, 10, 1e6
+# Branching needs no such price if it is this short, or this long beside a hopeless greedy order.
+SHORT_SECONDS, MAX_UNPRICED_SECONDS = 0.1, 10
 MAX_SECONDS = 1e8  # of branching. It is neither saved nor sent to workers, so with those, it is:
 MAX_UNSAVED_SECONDS = 60
 # For a better incumbent: a share of the branching's time, the most for each vertex, and at a stop.
@@ -162,8 +163,9 @@ class Driver:
     def _contraction_seconds(self, vertices: Integers, is_annealed: bool) -> float:
         graph = self._factor_graph(vertices)
         encoding = choose_encoding(as_semiring("max-plus"), narrowest(graph)[0].dtype)
-        seconds, _, device = self._solver.price(graph.network, encoding.arithmetic, is_annealed)
-        seconds *= 1 if device == "cpu" else HOST_CORES
+        with self._solver.timing("plan"):
+            price = self._solver.orders.price(graph.network, encoding.arithmetic, is_annealed)
+        seconds = price.seconds * (1 if price.device == "cpu" else HOST_CORES)
         return max(min(seconds, SEARCH_SECONDS), seconds / SEARCH_GAIN) if is_annealed else seconds
 
     def _factor_graph(self, vertices: Integers) -> FactorGraph:

@@ -13,7 +13,7 @@ import numpy as np
 from einweave.network import Equation
 from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.factors.terms import FORBIDDEN, Scope
-from einweave.problems.solver import BATCH
+from einweave.problems.orders import BATCH
 from einweave.semiring import Array
 
 

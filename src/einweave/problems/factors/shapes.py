@@ -59,7 +59,7 @@ def shaped_graph(
         return graph
 
     def choose() -> Trees:
-        is_quick, prices = solver.is_hurried, [_price(graph.network, True)]
+        is_quick, prices = solver.orders.options.is_hurried, [_price(graph.network, True)]
         if prices[0] <= SHORT_RUN + SHORT_RUN_PER_TABLE * len(graph.scopes):
             return plain
         scopes = [x.scope for x in factors] + [x.scope for x in constraints if is_one_table(x)]
@@ -75,7 +75,12 @@ def shaped_graph(
         return choices[min(close, key=prices.__getitem__)]
 
     with solver.timing("plan"):
-        key = graph.equation, tuple(graph.extents), tuple(x.scope for x in long), solver.is_hurried
+        key = (
+            graph.equation,
+            tuple(graph.extents),
+            tuple(x.scope for x in long),
+            solver.orders.options.is_hurried,
+        )
         trees = solver.cache.shapes.get_or_make(key, choose)
     return graph if trees == plain else graph_of(trees)
 
