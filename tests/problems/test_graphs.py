@@ -89,7 +89,7 @@ def test_ties_are_broken_by_the_last_digit(task, digits, device):
 
 
 def test_random_floats_are_solved_in_machine_words(monkeypatch, device):
-    monkeypatch.setattr(optima, "_total_in_limbs", pytest.fail)
+    monkeypatch.setattr(optima, "maximum_in_limbs", pytest.fail)
     rng = np.random.default_rng(1)
     edges = [(u, v, rng.normal() / 100**v) for u, v in itertools.combinations(range(4), 2)]
     exact = [(u, v, Fraction(str(w))) for u, v, w in edges]

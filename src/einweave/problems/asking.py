@@ -13,6 +13,7 @@ import numpy as np
 
 from einweave._support import host
 from einweave._support.units import format_bytes, format_count
+from einweave.backends.device import SURELY_FREE_BYTES
 from einweave.errors import MemoryLimitError, RunLimitError, warn
 from einweave.problems.branching import Driver
 from einweave.problems.factors.batch import Batch
@@ -184,7 +185,7 @@ def marginals(asked: Asking, temperature: float) -> list[Found]:
 def joint(asked: Asking, temperature: float, variables: Scope) -> list[Found]:
     """Find log10 of each case's sum, and the distribution of some variables together."""
     shape, found = [asked.problem.model.extents[variable] for variable in variables], []
-    if (size_bytes := 8 * math.prod(shape) * (JOINT_COPIES + len(asked.cases))) > 1 << 24:
+    if (size_bytes := 8 * math.prod(shape) * (JOINT_COPIES + len(asked.cases))) > SURELY_FREE_BYTES:
         _require(size_bytes, math.prod(shape))
     for prepared, batch in asked.batches(WeightView(temperature, needed=frozenset(variables))):
         states = np.ix_(*map(prepared.states, variables))

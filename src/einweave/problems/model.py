@@ -3,11 +3,8 @@
 import copy
 import itertools
 import math
-import numbers
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack
-
-import numpy as np
 
 from einweave._support.files import FilePath
 from einweave._support.units import as_float, counted
@@ -456,7 +453,7 @@ def _is_batch(evidence: Any) -> bool:
 
 def _check_flags(**flags: Any) -> None:
     for name, flag in flags.items():
-        if not isinstance(flag, numbers.Integral | np.bool_) or flag not in (0, 1):
+        if not tables.is_flag(flag):
             raise ArgumentTypeError(
                 f"{name} is {flag!r:.30}; pass True or False, and evidence= or sense= by name"
             )

@@ -68,8 +68,13 @@ def clause(variables: Variables, literals: Any) -> Constraint:
     return Constraint(scope, tuple(map(tuple, values)), low=1)
 
 
+def is_flag(value: Any) -> bool:
+    """Say whether a value is True or False, as Python, NumPy or an integer writes those."""
+    return isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)
+
+
 def parity(variables: Variables, names: Any, odd: Any) -> Constraint:
-    if not isinstance(odd, numbers.Integral | np.bool_) or odd not in (0, 1):
+    if not is_flag(odd):
         raise ArgumentTypeError(f"odd is {odd!r:.30}; pass True or False")
     scope = variables.scope(names, is_ordered=False)
     values = tuple([tuple([x % 2 for x in variables.values(variable)]) for variable in scope])
@@ -89,12 +94,12 @@ def linear(variables: Variables, coefficients: Any, low: Any, high: Any) -> Cons
         )
     scope, values = variables.scope(list(coefficients)), []
     for variable, given in zip(scope, coefficients.values(), strict=True):
-        if not is_whole(given) or abs(int(exact(given))) > MAX_TOTAL:
+        if not is_whole(given) or abs(coefficient := int(exact(given))) > MAX_TOTAL:
             raise ArgumentError(
                 f"the coefficient of {_listed(variables, (variable,))} is {given!r:.30}; use whole"
                 " numbers up to 1e300, scaling the bounds with them"
             )
-        values.append(tuple([int(exact(given)) * x for x in variables.values(variable)]))
+        values.append(tuple([coefficient * x for x in variables.values(variable)]))
     if low is None and high is None:
         raise ArgumentError("a linear constraint needs a bound; pass low, high or both")
     low, high = -math.inf if low is None else low, math.inf if high is None else high

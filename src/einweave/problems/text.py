@@ -72,6 +72,11 @@ class TextFile:
         if line.is_unterminated and isinstance(number, int) and 0 < 10 * number <= most:
             raise self.error(line, CUT_SHORT)
 
+    def check_count(self, header: Line, found: int, claimed: int, things: str) -> None:
+        if found != claimed:
+            problem = f"the file has {found:,} {things}, not {claimed:,}"
+            raise self.error(header, f"{problem}; it may be cut short, or else correct the count")
+
     def check_vertices(self, line: Line, count: int) -> None:
         if count > MAX_VARIABLES:
             raise self.error(line, f"the limit is {MAX_VARIABLES:,} vertices")

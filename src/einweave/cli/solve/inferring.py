@@ -129,7 +129,8 @@ def _joint(path: Path, **options: Any) -> Report:
     network = _Network(path, options)
     names = network.query(options)
     answer = (model := network.model()).joint(names, **options)
-    states, lines = {name: model.variables[name] for name in names}, []
+    by_name, lines = model.variables, []
+    states = {name: by_name[name] for name in names}
     for index, share in np.ndenumerate(() if answer.value is None else answer.value):
         row = {name: states[name][i] for name, i in zip(names, index, strict=True)}
         lines.append(f"{listed(row)}: {share:.6g}")

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from einweave import problems
 from einweave.cli.solve.report import Report, Task, digits, finite, listed
-from einweave.errors import ArgumentError, RunLimitError
+from einweave.errors import ArgumentError
 from einweave.problems import models
+from einweave.problems.asking import naming_the_best_so_far
 
 _QUESTIONS = "count", "samples", "best", "list", "spectrum", "temperature"
 _LAYOUT = "format", "columns"
@@ -45,18 +46,14 @@ class _Objective(NamedTuple):
         return self._ensemble(model, asked["temperature"], asked.get("samples"), options)
 
     def _optimum(self, path: Path, layout: dict[str, Any], options: dict[str, Any]) -> Report:
-        try:
-            if self.optimum:
-                answer = self.optimum(path, **layout, **options)
-                solution, samples = answer.solution, answer.samples
-            else:
+        if self.optimum:
+            answer = self.optimum(path, **layout, **options)
+            solution, samples = answer.solution, answer.samples
+        else:
+            with naming_the_best_so_far(self._written):
                 answer = self.build(path, **layout).optimum(**options)
-                solution = None if answer.solution is None else self._written(answer.solution)
-                samples = list(map(self._written, answer.samples))
-        except (RunLimitError, KeyboardInterrupt) as error:
-            if isinstance(best := vars(error).get("solution"), dict):
-                vars(error)["solution"] = self._written(best)
-            raise
+            solution = None if answer.solution is None else self._written(answer.solution)
+            samples = list(map(self._written, answer.samples))
         keys: dict[str, Any] = {"value": finite(answer.value), "solution": solution}
         lines = ["There is no solution"]
         if solution is not None:

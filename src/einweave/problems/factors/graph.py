@@ -63,7 +63,7 @@ class FactorGraph:
         factors = _absorbed([*factors, Factor((), np.zeros((), dtype))])
         scores = np.concatenate([scores.ravel() for _, scores in factors], dtype=dtype)
         graph = FactorGraph(extents, [scope for scope, _ in factors], scores, is_whole)
-        if np.logical_or.reduceat(graph.is_allowed, graph.starts[:-1]).all():
+        if not graph.has_forbidden_table:
             return graph
         return FactorGraph([1] * len(extents), [()], np.array([FORBIDDEN]), is_whole)
 
@@ -78,6 +78,11 @@ class FactorGraph:
     @cached_property
     def is_allowed(self) -> Array:
         return self.scores != FORBIDDEN
+
+    @property
+    def has_forbidden_table(self) -> bool:
+        """Whether some table forbids all its entries, so that no assignment is allowed."""
+        return not np.logical_or.reduceat(self.is_allowed, self.starts[:-1]).all()
 
     @cached_property
     def starts(self) -> list[int]:

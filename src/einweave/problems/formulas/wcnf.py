@@ -39,9 +39,7 @@ def read_wcnf(path: FilePath) -> Wcnf:
     if variables > MAX_VARIABLES:
         raise file.error(header, f"the limit is {MAX_VARIABLES:,} variables")
     found = [_clause(file, *row, variables) for row in body]
-    if len(found) != claimed:
-        problem = f"the file has {len(found):,} clauses, not {claimed:,}"
-        raise file.error(header, f"{problem}; it may be cut short, or else correct the count")
+    file.check_count(header, len(found), claimed, "clauses")
     soft = [None if x is None or (top and x >= top[0]) else x for _, x in found]
     return Wcnf(variables, [clause for clause, _ in found], soft)
 

@@ -36,7 +36,7 @@ def read_qubo(path: FilePath) -> Qubo:
         if (i, j) in entries or entries.get((j, i), entry) != entry:
             raise file.error(line, "this entry came before; list one triangle of Q, once")
         entries[i, j] = entry
-    _check_count(file, header, len(body), count)
+    file.check_count(header, len(body), count, "entries")
     used = {variable for pair in entries for variable in pair}
     if {0, size} <= used:
         raise file.error(header, f"number the variables from 1 to {size}, or from 0 to {size - 1}")
@@ -49,17 +49,11 @@ def _qbsolv(file: TextFile, rows: list[tuple[Line, list[str]]]) -> Qubo:
     (header, words), *body = rows
     match [as_number(word) for word in words[3:]]:
         case [int(size), int(nodes), int(couplers)] if 0 <= size <= MAX_VARIABLES:
-            _check_count(file, header, len(body), nodes + couplers)
+            file.check_count(header, len(body), nodes + couplers, "entries")
             entries = [_entry(file, *row, size - 1) for row in body]
             used = sorted({variable for i, j, _ in entries for variable in (i, j)})
             return used, [((i, j), entry) for i, j, entry in entries]
     raise file.error(header, "expected 'p qubo TOPOLOGY MAX_NODES NODES COUPLERS'")
-
-
-def _check_count(file: TextFile, header: Line, found: int, claimed: int) -> None:
-    if found != claimed:
-        problem = f"the file has {found:,} entries, not {claimed:,}"
-        raise file.error(header, f"{problem}; it may be cut short, or else correct the count")
 
 
 def _entry(file: TextFile, line: Line, words: list[str], size: int) -> tuple[int, int, Weight]:

@@ -23,7 +23,7 @@ def best_scores(solver: Solver, batch: Batch, output: Scope = ()) -> Array:
     """Find the greatest scores, with axes for `output` and for the cases."""
     graph = batch.graph
     if _is_long(graph) and limbs.fit(graph) and not output:
-        totals = (_total_in_limbs(solver, batch.conditioned(i)) for i in range(batch.cases))
+        totals = (maximum_in_limbs(solver, batch.conditioned(i)) for i in range(batch.cases))
         return np.array([limbs.joined(total.value) for total in totals], object)
     entries, zero = narrowest(graph)
     best = solver.contract(batch.equation(output), batch.operands(entries, zero), "max-plus")
@@ -65,7 +65,8 @@ def _is_long(graph: FactorGraph) -> bool:
     return graph.is_whole and graph.score_bound >= MAX_WORD_SCORE
 
 
-def _total_in_limbs(solver: Solver, graph: FactorGraph) -> Total:
+def maximum_in_limbs(solver: Solver, graph: FactorGraph) -> Total:
+    """Find the greatest of whole scores that are too long for one word."""
     split = limbs.split(graph)
     return Total.of(solver, graph, limbs.maximum(split.shape[1]), graph.tables(split))
 
@@ -88,7 +89,7 @@ def _long_assignment(solver: Solver, graph: FactorGraph) -> tuple[Array, Array]:
     if not is_found[0] or best_scores(solver, with_scores(-(-gains >> shift)))[0] == 0:
         return is_found, states
     if limbs.fit(graph):
-        return is_found, draw(solver, graph, _total_in_limbs(solver, graph), 1, solver.seed)
+        return is_found, draw(solver, graph, maximum_in_limbs(solver, graph), 1, solver.seed)
     return _traced(solver, Batch(graph))
 
 

@@ -12,6 +12,7 @@ from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.factors.terms import FORBIDDEN
 from einweave.problems.questions import limbs
+from einweave.problems.questions.optima import maximum_in_limbs
 from einweave.problems.questions.sums import SamplingRule, Total, as_rows, log_sums
 from einweave.problems.solver import Solver
 from einweave.semiring import Array
@@ -59,5 +60,4 @@ def _exact_maximum(solver: Solver, graph: FactorGraph) -> Total:
         return Total.of(
             solver, graph, MAXIMUM, graph.tables(graph.scores.astype([*dtypes, object][0]))
         )
-    split = limbs.split(graph)
-    return Total.of(solver, graph, limbs.maximum(split.shape[1]), graph.tables(split))
+    return maximum_in_limbs(solver, graph)

@@ -31,9 +31,9 @@ MAX_LISTED = 1 << 21  # Each may have a score of its own, and so an entry in the
 
 def counts_by_score(solver: Solver, graph: FactorGraph) -> dict[int, int]:
     """Count the assignments with each of a graph's whole scores, from the least up."""
-    is_allowed, starts = graph.is_allowed, graph.starts[:-1]
-    if not np.logical_or.reduceat(is_allowed, starts).all():
+    if graph.has_forbidden_table:
         return {}
+    is_allowed, starts = graph.is_allowed, graph.starts[:-1]
     least = np.minimum.reduceat(np.where(is_allowed, graph.integers, math.inf), starts)
     powers = np.where(is_allowed, graph.integers - least.repeat(np.diff(graph.starts)), 0)
     unit, offset = math.gcd(*set(powers.tolist())) or 1, sum(least.tolist())
