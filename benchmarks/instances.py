@@ -5,11 +5,14 @@
 Each JSON file in the folder has an equation, shapes, a dtype and published paths. Values are
 random, and scaled to stay in range. einweave finds its own order. The peers are torch and NumPy
 under opt_einsum, which has its own search in the first call and the published path when warm.
-Run it twice, so that compiled kernels are on disk.
+On a GPU, cuQuantum is a warm peer too, if it is installed. Run it twice, so that compiled
+kernels are on disk.
 """
 
 import argparse
+import contextlib
 import functools
+import importlib.util
 import json
 import math
 import os
@@ -65,12 +68,20 @@ def compare(path, device):
     if opt_einsum.contract_path(equation, *operands)[1].largest_intermediate <= MAX_PEER_ELEMENTS:
         theirs = first_seconds(lambda: opt_einsum.contract(equation, *tensors), synchronise)
     torch.testing.assert_close(runs["einweave"](), runs["torch"](), rtol=1e-3, atol=0)
+    stack = contextlib.ExitStack()
+    if device == "gpu" and importlib.util.find_spec("cuquantum"):
+        from benchmarks import vendor
+
+        terms, output = equation.split("->")
+        arguments = vendor.interleaved(tensors, terms.split(","), output)
+        runs["cuQuantum"] = stack.enter_context(vendor.by_cuquantum(*arguments))
     warm = {}
     for name, run in runs.items():  # One library's threads would spin during the next one's turn.
         time.sleep(0.15)
         seconds = first_seconds(run, synchronise)
         is_long = seconds > LONG_SECONDS and name != "einweave"
         warm |= {name: seconds} if is_long else median_seconds({name: run}, 5, synchronise)
+    stack.close()
     times = "; ".join(f"{name} {1e3 * each:.4g}" for name, each in warm.items())
     gain = min(each for name, each in warm.items() if name != "einweave") / warm["einweave"]
     print(

@@ -31,6 +31,18 @@ def four_index_transform(orbitals=64):
     return ("pqrs", "pi", "qj", "rk", "sl"), "ijkl", dict.fromkeys("pqrsijkl", orbitals)
 
 
+def tensor_train(batch=4096, rank=32):
+    """A layer of 4,096 by 4,096 weights, as four cores, applied to a batch."""
+    sizes = dict.fromkeys("ijklacde", 8) | dict.fromkeys("pqr", rank) | {"b": batch}
+    return ("bijkl", "aip", "pcjq", "qdkr", "rel"), "bacde", sizes
+
+
+def triples(occupied=16, virtual=64):
+    """One term of coupled cluster's perturbative triples."""
+    sizes = dict.fromkeys("ijk", occupied) | dict.fromkeys("abce", virtual)
+    return ("ijae", "ebck", "ijkabc"), "", sizes
+
+
 def grid_matchings(rows, columns, layers):
     """The pairs of qubits in each layer, which take a grid's four matchings in turn."""
     grid = np.arange(rows * columns).reshape(rows, columns)

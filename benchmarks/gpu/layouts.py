@@ -21,16 +21,16 @@ from benchmarks.gpu.measure import (
 )
 from benchmarks.timing import report
 
-RANDOM_PAIRS = 40
+RANDOM_PAIRS, UNSEEN_SEED = 40, 2027  # No rule or constant may be tuned on this seed's pairs.
 
 
 def cases():
-    return [*(("awkward", *each) for each in pairs.AWKWARD), *pairs.random_pairs(RANDOM_PAIRS)]
+    return pairs.random_pairs(RANDOM_PAIRS, UNSEEN_SEED)
 
 
 def beside_peers():
     ratios = [(kind, *_beside_peers(equation, sizes)) for kind, equation, sizes in cases()]
-    for kind in ("awkward", *pairs.KINDS, "all"):
+    for kind in (*pairs.KINDS, "all"):
         _, *columns = zip(*(x for x in ratios if kind in (x[0], "all")), strict=True)
         cells = (f"{statistics.geometric_mean(x):.2f} (at most {max(x):.2f})" for x in columns)
         print("{:12} floors {}; in a row {}; of the best peer's time {}".format(kind, *cells))

@@ -66,9 +66,9 @@ def families(case, equation, sizes, **options):
 
 
 def test_only_fat_steps_with_room_are_copied_for_cublas():
-    case, sizes = Case("sum-product", "f4"), dict.fromkeys("abcdef", 48)
-    assert families(case, FAT, sizes) == ["Staged", "Staged", "Cublas"]
-    assert families(case, FAT, sizes, workspace_bytes=48**4 * 4) == ["Tiled"]
+    case, sizes = Case("sum-product", "f8"), dict.fromkeys("abcdef", 96)
+    assert families(case, FAT, sizes)[:3] == ["Staged", "Staged", "Cublas"]
+    assert families(case, FAT, sizes, workspace_bytes=96**4 * 4) == ["TensorCores"]
     assert "Cublas" not in families(case, FAT, sizes | {"c": 8, "d": 16})
 
 
@@ -79,13 +79,13 @@ def test_a_very_fat_step_copies_an_operand_that_lies_along_its_sum():
 
 
 def test_copies_are_counted_and_a_tight_limit_does_without():
-    steps, tensor_bytes = steps_of(FAT, dict.fromkeys("abcdef", 48)), 48**4 * 4
-    arithmetic = arithmetic_of(Case("sum-product", "f4"))
+    steps, tensor_bytes = steps_of(FAT, dict.fromkeys("abcdef", 96)), 96**4 * 8
+    arithmetic = arithmetic_of(Case("sum-product", "f8"))
     roomy, tight = (
         Gpu(0)
         .program(steps, arithmetic, 2, {}, Limits(workspace_bytes=room), 0)
         .workspace.peak_bytes
-        for room in (2 * tensor_bytes, tensor_bytes)
+        for room in (3 * tensor_bytes, tensor_bytes // 2)
     )
     assert tight < tensor_bytes < 2 * tensor_bytes < roomy
 

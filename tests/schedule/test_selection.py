@@ -2,7 +2,7 @@
 
 import pytest
 
-from einweave.schedule.decompositions import Decomposition, shifted
+from einweave.schedule.decompositions import Decomposition
 from einweave.schedule.selection import Config, Family, Swap, algorithms_of, choose_kernels
 from einweave.schedule.split import Split
 from tests.lowering import arithmetic_of, steps_of
@@ -49,7 +49,7 @@ def test_each_part_of_a_decomposition_is_chosen_for_in_its_own_arithmetic():
     whole = arithmetic_of(Case("log-sum-exp", "f4"))
 
     def choose(_, config):
-        return Decomposition(shifted, "repair") if config.arithmetic == whole else config.arithmetic
+        return Decomposition("repair") if config.arithmetic == whole else config.arithmetic
 
     *parts, last = chosen([Family(choose)], arithmetic=whole)
     assert (last.kernel, last.arithmetic) == ("repair", whole)

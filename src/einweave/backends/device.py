@@ -36,6 +36,7 @@ from einweave.schedule.runs import Limits, Program
 from einweave.schedule.step import Step, Transfer
 from einweave.search import Rates, SlicedTree, find_tree
 from einweave.semiring import Arithmetic
+from einweave.semiring.arithmetic import TF32
 
 GPU_START_SECONDS = 1.0  # to import CuPy, make a context and load kernels
 QUICKLY_PRICED_OPERANDS = 300  # Past this, looking for a GPU comes before pricing the work.
@@ -171,12 +172,16 @@ class Gpu:
         return GpuStridedKernels(arithmetic, replace(arithmetic, dtype=stored), self.index)
 
     def rates(self, arithmetic: Arithmetic) -> Rates:
-        plain = self.search_rates(arithmetic)
-        gain = gpu_config.tensor_core_gain(arithmetic, self.properties)
-        return replace(plain, multiply_adds_per_second=gain * plain.multiply_adds_per_second)
+        own = self.search_rates(arithmetic)
+        if not (arithmetic.is_half or arithmetic.precision == TF32):
+            return own
+        quickest = max(
+            own.multiply_adds_per_second, gpu_config.blas_rate(arithmetic, self.properties)
+        )
+        return replace(own, multiply_adds_per_second=quickest)
 
     def search_rates(self, arithmetic: Arithmetic) -> Rates:
-        """Give the rates without tensor cores, which most of a network's steps are too thin for."""
+        """Give the rates of our own kernels. Most of a network's steps are too thin for cuBLAS."""
         if not arithmetic.is_native:
             raise DeviceError(f"a GPU cannot compute in {arithmetic.dtype}; pass device='cpu'")
         return gpu_config.rates(arithmetic, self.properties)

@@ -16,7 +16,6 @@ from einweave.network import Label
 from einweave.planner.executable import Executable, build_executable
 from einweave.planner.operand_views import views_for
 from einweave.planner.specification import Signature, Specification
-from einweave.schedule.matrix import MatrixProduct
 from einweave.schedule.program import Tuning
 from einweave.search import Search, SlicedTree
 from einweave.search.blocks import choose_blocks, least_blocks
@@ -98,9 +97,9 @@ class Fitter:
         )
 
     def _in_half_precision(self, sliced: SlicedTree) -> Executable | None:
-        """Give a lone product of 16-bit floats to cuBLAS as it is, with no 32-bit copies.
+        """Give a lone product of 16-bit floats to the tensor cores as it is, with no 32-bit copies.
 
-        That must be one call of cuBLAS for each whole sum, so that only the result rounds.
+        That must be one launch for each whole sum, so that only the result rounds.
         """
         spec, encoding, backward = self._spec, self._signature.encoding, self._signature.backward
         dtype, network = encoding.result_dtype, spec.network
@@ -115,7 +114,7 @@ class Fitter:
         launches = (x for stage in executable.program.schedule.stages for x in stage.launches)
         products = [launch.kernel for launch in launches if not launch.is_unary]
         terms = network.elements(network.sizes.keys() - set(network.output))
-        is_whole = [isinstance(x, MatrixProduct) and x.term.extent for x in products] == [terms]
+        is_whole = [x.half_terms for x in products] == [terms]
         fits = executable.workspace.least_bytes <= self._limit_bytes
         return executable if is_whole and fits else None
 

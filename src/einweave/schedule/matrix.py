@@ -83,20 +83,27 @@ def cheapest_rearrangement(
     geometry: Geometry, suits: Callable[[Geometry], object], max_elements: float = math.inf
 ) -> Rearrangement | None:
     """Find the one that copies least among those whose product `suits`, within `max_elements`."""
-    axes = geometry.kept + geometry.summed
-    groups = {name: [axis for axis in axes if _tensors(axis) == name] for name in _GROUPS}
-    if sum(map(len, groups.values())) < len(axes):
-        return None
-    affordable = (x for x in _rearrangements(groups) if x.copied_elements <= max_elements)
-    suitable = (x for x in affordable if suits(x.product))
+    suitable = suitable_rearrangements(geometry, suits, max_elements)
     return min(suitable, key=lambda x: x.copied_elements, default=None)
+
+
+def suitable_rearrangements(
+    geometry: Geometry, suits: Callable[[Geometry], object], max_elements: float
+) -> Iterator[Rearrangement]:
+    affordable = (x for x in rearrangements(geometry) if x.copied_elements <= max_elements)
+    return (x for x in affordable if suits(x.product))
 
 
 def _tensors(axis: Axis) -> str:
     return "".join(tensor for tensor in "abc" if getattr(axis, tensor))
 
 
-def _rearrangements(groups: dict[str, list[Axis]]) -> Iterator[Rearrangement]:
+def rearrangements(geometry: Geometry) -> Iterator[Rearrangement]:
+    """Yield one for each choice of tensors to copy, unless some axis runs through only one."""
+    everything = geometry.kept + geometry.summed
+    groups = {name: [axis for axis in everything if _tensors(axis) == name] for name in _GROUPS}
+    if sum(map(len, groups.values())) < len(everything):
+        return
     elements = {t: volume(x for name in groups if t in name for x in groups[name]) for t in "abc"}
     for count in (1, 2, 3):
         for copied in itertools.combinations("abc", count):

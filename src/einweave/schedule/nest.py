@@ -18,6 +18,7 @@ from einweave.schedule.step import Axis, Geometry
 
 TRIPS_PER_REPEAT = 8  # An axis is left whole if cutting it would repeat more than one trip in this.
 CACHED_ELEMENTS = 1 << 15  # An operand this small stays in cache whatever the order of loops.
+RUN_LENGTHS = 4, 6, 5, 7, 3, 2  # in order of preference
 REUSE = 32  # How often to use a cached piece of a large operand before moving on.
 
 
@@ -118,6 +119,24 @@ def by_reuse(nest: Nest, geometry: Geometry) -> Nest:
     columns, rest = take(by_locality(nest), a_room, lambda loop: loop.is_column)
     rows, rest = take(rest, b_room, lambda loop: loop.is_row)
     return columns + rows + by_locality(rest)
+
+
+def terms_in_runs(geometry: Geometry, wanted: int) -> Nest:
+    """Order the sum to open with a short run of each operand's contiguous axis if that is summed.
+
+    A term must not be visited twice, so the runs are divisors, of the `wanted` length if possible.
+    """
+    first, rest = [], list(nest_of(geometry.summed))
+    for tensor in "ab":
+        for i, (axis, step, count) in enumerate(rest):
+            if abs(getattr(axis, tensor)) == step == 1:
+                run = next((n for n in (wanted, *RUN_LENGTHS) if count % n == 0), count)
+                first.append(Loop(axis._replace(extent=run), 1, run))
+                rest[i] = Loop(axis, run, count // run)
+                break
+    if len(first) == 1:  # The run may as well go on.
+        rest.sort(key=lambda loop: loop.step == 1)
+    return (*first, *rest)
 
 
 def is_in_runs(run: Nest, rest: Nest, length: int, tensor: str = "a") -> bool:

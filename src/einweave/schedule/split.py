@@ -36,7 +36,15 @@ class Split(Rewrite):
         piece = max(divisors, key=lambda n: math.gcd(n, ALIGNED_TERMS), default=piece)
         return Split(piece * volume(faster), self.keep_fastest)
 
+    def geometry(self, whole: Geometry) -> Geometry:
+        """Give that of the step for the whole pieces."""
+        nowhere = temporary(0)
+        return self._steps(Step(nowhere, nowhere, nowhere, whole))[0].geometry
+
     def apply(self, step: Step, arithmetic: Arithmetic) -> list[Assignment[Step]]:
+        return [Assignment(x._replace(when=step.when), arithmetic) for x in self._steps(step)]
+
+    def _steps(self, step: Step) -> list[Step]:
         """Return a step for the whole pieces, one for any ragged last piece, and their join."""
         kept, summed = step.geometry
         faster, cut, slower = _around(summed, self.length)
@@ -68,7 +76,7 @@ class Split(Rewrite):
             steps.append(Step(a, b, target, Geometry.of(writes, ragged_sum)))
         join = Geometry.of((x for x in reads if x.c), (x for x in reads if not x.c))
         steps.append(Step(partial, None, step.c, join))
-        return [Assignment(each._replace(when=step.when), arithmetic) for each in steps]
+        return steps
 
 
 class Parts(NamedTuple):

@@ -86,6 +86,10 @@ class Geometry(NamedTuple):
         return volume(self.kept + self.summed)
 
     @property
+    def elements_moved(self) -> int:
+        return self.a_elements + self.b_elements + self.outputs
+
+    @property
     def work(self) -> int:
         return self.outputs * (self.terms + WORK_PER_OUTPUT)
 

@@ -10,6 +10,7 @@ from einweave.search.forest import Found, Pairs
 from einweave.search.greedy import greedy_effort, greedy_pairs
 from einweave.search.objective import Objective, Sizes, sizes_of
 from einweave.search.optimal import optimal_effort, optimal_pairs
+from einweave.search.reconfigure import reconfigured
 from einweave.search.simplify import simplify
 
 METHODS = ("auto", "greedy", "optimal", "anneal")
@@ -22,6 +23,8 @@ FEW_OPERANDS = 12
 EXPECTED_RUNS = 3
 # A run this short would have to be repeated a hundred times to repay the least annealing.
 SHORT_RUN_SECONDS = 0.003
+# Reconfiguring stops by itself once the costly steps gain nothing, so it may take so many runs.
+RECONFIGURED_RUNS = 30
 # The smallest step of all holds three scalars.
 MIN_FOOTPRINT = 3
 
@@ -47,10 +50,13 @@ def find_pairs(
         if method == "anneal" or not objective.is_time or greedy_effort(core) > MIN_EFFORT:
             return _anneal(core, None, objective, budget, seed)
         known = greedy_pairs(core)
-        has_time = budget.seconds_left() > 0
-        if has_time and _avoidable_seconds(core, known, objective) > SHORT_RUN_SECONDS:
+        if budget.seconds_left() <= 0:
+            return Found(known, {})
+        if (at_stake := _avoidable_seconds(core, known, objective)) > SHORT_RUN_SECONDS:
             return _anneal(core, known, objective, budget, seed)
-        return Found(known, {})
+        # Every order has as many launches, and they would hide what a subtree gains.
+        prices = replace(objective, prices=objective.prices.without_launches())
+        return Found(reconfigured(core, known, prices, RECONFIGURED_RUNS * at_stake), {})
 
     return simplify(network).finish(search)
 

@@ -16,8 +16,10 @@ from einweave.semiring.trace import Tracer, literal, scalar_of
 Operation = Callable[[Any, Any], Any]
 
 WIDEST_LOAD_BYTES = 16
-# How a GPU may multiply float32 matrices: as they are, or on tensor cores as three products or one.
-PRECISIONS = FULL, THREE_TF32, TF32 = "full", "3xtf32", "tf32"
+# How many bits of its factors a GPU's product in float32 must keep. The last is not for users to
+# name: it serves results in 16-bit floats, which have at most 11.
+FULL, TF32, SIXTEEN_BITS = "full", "tf32", "16 bits"
+PRECISIONS = {FULL: FULL, "3xtf32": FULL, TF32: TF32}
 
 
 def element_alignment(element_bytes: int) -> int:
@@ -147,7 +149,7 @@ class Arithmetic:
 
     @property
     def is_half(self) -> bool:
-        """Whether it is in 16-bit floats, which cuBLAS can multiply and kernels can only copy."""
+        """Whether it is in 16-bit floats, which only tensor cores can multiply."""
         return is_half(self.dtype)
 
     @property

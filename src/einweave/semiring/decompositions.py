@@ -1,8 +1,7 @@
-"""The arithmetics that decompose a product into an ordinary one and elementwise steps.
+"""The arithmetics that decompose a log-sum-exp product into an ordinary one and elementwise steps.
 
-A log-sum-exp product is the logarithm of a product of exponentials, once each row and column is
-shifted by its peak. A float32 product is nearly three products of its operands' high and low bits.
-Either may fail for some outputs, and then gives NaN there, so that they are computed again.
+It is the logarithm of a product of exponentials, once each row and column is shifted by its peak.
+That may fail for some outputs, and then gives NaN there, so that they are computed again.
 """
 
 import functools
@@ -12,12 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from einweave.semiring.arithmetic import TF32, Arithmetic, Operations
+from einweave.semiring.arithmetic import Arithmetic, Operations
 from einweave.semiring.definition import choose_encoding
 from einweave.semiring.named import NAMED
 
 MAX_SHIFTED_TERMS = 1 << 20
-TF32_MASK = -1 << 13  # keeps a float32's sign, its exponent and ten more bits
 
 
 class Shifting(NamedTuple):
@@ -26,12 +24,6 @@ class Shifting(NamedTuple):
     product: Arithmetic
     shift: Arithmetic  # of two peaks
     logarithm: Arithmetic  # of a sum and its shift
-
-
-class Tripling(NamedTuple):
-    high: Arithmetic
-    low: Arithmetic  # of an element and its high bits
-    product: Arithmetic
 
 
 def is_log_sum_exp(arithmetic: Arithmetic) -> bool:
@@ -76,19 +68,6 @@ def shifting(dtype: np.dtype[Any]) -> Shifting:
         choose_encoding(NAMED["sum-product"], dtype).arithmetic,
         _elementwise(lambda x, y: rounded(x) + rounded(y), dtype),
         _elementwise(logarithm, dtype),
-    )
-
-
-@functools.cache
-def tripling(dtype: np.dtype[Any]) -> Tripling:
-    """Make the arithmetics of "3xtf32". The high bits are cut from floats read as integers."""
-    zero = (0,) * (dtype.itemsize // 4)
-    # A step on one tensor only adds, so the mask goes in the sum.
-    cut = Operations(lambda _, x: tuple(part & TF32_MASK for part in x), _last, zero, zero)
-    return Tripling(
-        Arithmetic(cut, np.dtype(np.int32)),
-        _elementwise(np.subtract, dtype),
-        Arithmetic(NAMED["sum-product"]._operations, dtype, TF32),
     )
 
 

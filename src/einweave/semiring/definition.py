@@ -70,8 +70,9 @@ class Encoding:
 
     def deliver(self, raw: Array, target: Array) -> None:
         """Decode a raw result into an array of any dtype that it may be cast to."""
-        result = self.decode(raw)
-        if target.dtype != result.dtype:
+        is_one_cast = type(self) is Encoding and target.dtype == self.result_dtype
+        result = raw if is_one_cast else self.decode(raw)
+        if target.dtype != result.dtype and not is_one_cast:
             result = self.recast(result, target.dtype)
         copy_into(target, result)
 

@@ -12,11 +12,12 @@ from einweave.backends.cuda.config import GpuConfig
 from einweave.backends.cuda.families.blas import Cublas
 from einweave.backends.cuda.families.staged.cost import Hardware
 from einweave.backends.cuda.families.staged.thread_tiles import SHAPES
+from einweave.backends.cuda.families.tensor_cores import TensorCores
 from einweave.backends.cuda.families.tiled import Reading
 from einweave.backends.cuda.runtime import NOMINAL, OLDEST_CAPABILITY
 from einweave.backends.cuda.source import read_source
 from einweave.semiring import choose_encoding
-from einweave.semiring.named import NAMED, SUM_PRODUCTS
+from einweave.semiring.named import NAMED
 from tests.lowering import arithmetic_of, assignments_of, config_for
 from tests.reference import CASES, REPRESENTATIVES, Case
 
@@ -82,15 +83,12 @@ def test_the_fused_kernel_compiles_for_each_size_of_element(dtype):
     assert_compiles(variant, case, 4, 90)
 
 
-@pytest.mark.parametrize(
-    ("semiring", "dtype"),
-    [("log-sum-exp", "f4"), ("log-sum-exp", "f8"), ("3xtf32", "f4"), ("3xtf32", "c8")],
-)
-def test_every_part_of_a_decomposition_compiles(semiring, dtype):
-    encoding = choose_encoding((NAMED | SUM_PRODUCTS)[semiring], np.dtype(dtype))
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_every_part_of_a_decomposition_compiles(dtype):
+    encoding = choose_encoding(NAMED["log-sum-exp"], np.dtype(dtype))
     config = GpuConfig(encoding.arithmetic, NOMINAL)
     assigned = assignments_of("ij,jk->ik", dict.fromkeys("ijk", 2048), config)
-    assert [type(x.kernel) for x in assigned].count(Cublas) == 1
+    assert sum(isinstance(x.kernel, Cublas | TensorCores) for x in assigned) == 1
     assert assigned[-1].kernel.repairs
     for step, arithmetic, kernel in assigned:
         if not isinstance(kernel, Cublas):

@@ -17,4 +17,6 @@ def test_each_core_does_one_multiply_add_in_a_cycle(capability):
     gpu = NOMINAL._replace(capability=capability, multiprocessors=1, cycles_per_second=1)
     for dtype, cores in zip("fd", CORES[capability], strict=True):
         arithmetic = choose_encoding(as_semiring("sum-product"), np.dtype(dtype)).arithmetic
-        assert config.rates(arithmetic, gpu).multiply_adds_per_second == config.ACHIEVED * cores
+        assert (
+            config.plain_rates(arithmetic, gpu).multiply_adds_per_second == config.ACHIEVED * cores
+        )

@@ -34,8 +34,7 @@ def test_each_precision_has_its_documented_error(equation, dtype):
         relative_error(ew.einsum(equation, a, b, device="gpu", precision=precision), want)
         for precision in ("full", "3xtf32", "tf32")
     )
-    assert full < 1e-6
-    assert thrice < 2e-5
+    assert max(full, thrice) < 1e-6
     assert once < 1e-3
     if pytest.importorskip("cupy").cuda.Device().compute_capability != "75":
         assert once > 10 * thrice

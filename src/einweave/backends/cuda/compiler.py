@@ -33,6 +33,7 @@ class Variant(NamedTuple):
 
 Source = tuple[Variant, ScalarOps]
 
+HOPPER = 90  # Its own instructions need a target of their own, "sm_90a".
 MAX_KEPT_CODES = 64
 _met: set[tuple[Variant, ScalarOps, int, int]] = set()
 # For each GPU, the modules that nothing can launch any more, though their kernels may be queued.
@@ -89,7 +90,8 @@ def compile_kernel(
 ) -> bytes:
     """Return machine code for GPUs of this capability. It needs no GPU."""
     source = kernel_source(variant.name, scalar_ops, offset_bytes, dict(variant.shape))
-    options = [b"--std=c++17", b"--gpu-architecture=sm_%d" % capability]
+    target = b"sm_%d" % capability + b"a" * (capability == HOPPER)
+    options = [b"--std=c++17", b"--gpu-architecture=" + target]
     key = f"{nvrtc().nvrtcVersion()[1:]} {options}\n{source}"
     return cached_on_disk(key, lambda: _compile(source, options))
 

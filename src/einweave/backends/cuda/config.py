@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from einweave._support.forks import cached_property
 from einweave.backends.cuda.kernel import THREADS
 from einweave.backends.cuda.runtime import Properties
+from einweave.schedule.matrix import Rearrangement
 from einweave.schedule.selection import Config
 from einweave.schedule.step import Geometry
 from einweave.search import Rates
 from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic
-from einweave.semiring.arithmetic import FULL, TF32, THREE_TF32
+from einweave.semiring.arithmetic import SIXTEEN_BITS, TF32
 from einweave.semiring.decompositions import is_log_sum_exp, shifting
 
 SECTOR_BYTES, BANKS_BYTES = 32, 128  # what global and shared memory serve at once
@@ -19,9 +20,17 @@ LARGE_WORK = 1 << 24  # Below this, a better kernel saves less than the time of 
 # The float32 and float64 results that a multiprocessor gives in a cycle, by compute capability.
 # From "Throughput of Native Arithmetic Instructions" in NVIDIA's CUDA C++ Best Practices Guide.
 CORES, USUAL_CORES = {75: (64, 2), 80: (64, 32), 90: (128, 64), 100: (128, 64)}, (128, 2)
+# The multiply-adds that our kernel gets from its tensor cores in a cycle, by the bytes of a scalar.
+# Hopper's are measured. The others are NVIDIA's peaks, by the shares that an H100 reaches with the
+# older instructions. Elsewhere, splitting a float32 would lose, and float64 has no quick ones.
+TENSOR_CORES = {75: {}, 80: {2: 400, 4: 80, 8: 45}, 90: {2: 1000, 4: 200, 8: 104}}
+USUAL_TENSOR_CORES = {2: 200}
+TWO_PARTS_GAIN = 1.5  # of splitting a float32 in two, and not three
 ACHIEVED = 0.8  # the share of a GPU's peak rates that whole networks reach
+PERMUTATION_SLOWDOWN = 1.15  # beside a plain copy
 SECONDS_PER_STEP = 2e-6  # Most steps are tiny, and share their launch.
-TENSOR_CORE_GAINS, TF32_CAPABILITY = {FULL: 1, THREE_TF32: 2, TF32: 6}, 80
+# cuBLAS over the plain cores in TF32 and in 16-bit floats, and over our own kernel in float64.
+TF32_GAIN, HALF_GAIN, FLOAT64_GAIN, TF32_CAPABILITY = 6, 13, 1.15, 80
 PASSES_PER_SHIFT = 4  # The exact log-sum-exp kernel takes about as long on steps too thin to shift.
 
 
@@ -30,7 +39,9 @@ def rates(arithmetic: Arithmetic, gpu: Properties) -> Rates:
     if is_log_sum_exp(arithmetic):
         plain = rates(shifting(arithmetic.dtype).product, gpu)
         return replace(plain, elements_per_second=plain.elements_per_second / PASSES_PER_SHIFT)
-    return plain_rates(arithmetic, gpu)
+    plain = plain_rates(arithmetic, gpu)
+    quickest = max(plain.multiply_adds_per_second, tensor_core_rate(arithmetic, gpu))
+    return replace(plain, multiply_adds_per_second=quickest)
 
 
 def plain_rates(arithmetic: Arithmetic, gpu: Properties) -> Rates:
@@ -46,11 +57,36 @@ def plain_rates(arithmetic: Arithmetic, gpu: Properties) -> Rates:
     )
 
 
-def tensor_core_gain(arithmetic: Arithmetic, gpu: Properties) -> int:
-    """Estimate how many times sooner tensor cores finish a matrix product."""
+def blas_rate(arithmetic: Arithmetic, gpu: Properties) -> float:
+    """Give the multiply-adds a second of cuBLAS, on a large product of floats."""
+    plain = plain_rates(arithmetic, gpu).multiply_adds_per_second
     if arithmetic.is_half:
-        return 2 * TENSOR_CORE_GAINS[TF32]
-    return TENSOR_CORE_GAINS[arithmetic.precision] if gpu.capability >= TF32_CAPABILITY else 1
+        return HALF_GAIN * plain
+    if arithmetic.dtype.char in "dD":
+        return max(plain, FLOAT64_GAIN * tensor_core_rate(arithmetic, gpu))
+    return (
+        plain * TF32_GAIN
+        if arithmetic.precision == TF32 and gpu.capability >= TF32_CAPABILITY
+        else plain
+    )
+
+
+def tensor_core_rate(arithmetic: Arithmetic, gpu: Properties) -> float:
+    """Give the multiply-adds a second of our kernel on tensor cores, or zero if it has none."""
+    if not (arithmetic.suits_blas or (arithmetic.is_half and arithmetic.is_ordinary)):
+        return 0
+    scalar_ops, by_size = (
+        arithmetic.scalar_ops,
+        TENSOR_CORES.get(gpu.capability, USUAL_TENSOR_CORES),
+    )
+    per_cycle = by_size.get(scalar_ops.scalar.itemsize, 0) / scalar_ops.width**2
+    per_cycle *= TWO_PARTS_GAIN if arithmetic.precision == SIXTEEN_BITS else 1
+    return gpu.multiprocessors * gpu.cycles_per_second * per_cycle
+
+
+def overlapped(one: float, other: float, share: float) -> float:
+    """Give the time of two things at once, if the longer hides this share of the shorter."""
+    return one + other - share * min(one, other)
 
 
 def instructions(arithmetic: Arithmetic) -> int:
@@ -81,7 +117,7 @@ class GpuConfig(Config):
 
     @property
     def uses_tf32(self) -> bool:
-        return self.arithmetic.precision == TF32 and tensor_core_gain(self.arithmetic, self.gpu) > 1
+        return self.arithmetic.precision == TF32 and self.gpu.capability >= TF32_CAPABILITY
 
     @cached_property
     def has_tiles(self) -> bool:
@@ -92,3 +128,8 @@ class GpuConfig(Config):
     def is_tunable(self, geometry: Geometry) -> bool:
         """Say whether several families could run a step, so that tuning may force one."""
         return self.has_tiles and not self.arithmetic.is_half and geometry.multiply_adds > 0
+
+
+def copy_seconds(copies: Rearrangement, config: GpuConfig) -> float:
+    rates = plain_rates(config.arithmetic, config.gpu)
+    return sum(rates.seconds(0, 2 * x.outputs) for x in copies.copies if x) * PERMUTATION_SLOWDOWN

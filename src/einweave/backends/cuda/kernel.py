@@ -80,6 +80,11 @@ class GpuKernel(abc.ABC):
     def argument(self) -> Argument:
         return Argument(())
 
+    @property
+    def half_terms(self) -> int:
+        """The terms that it adds up in float32 from 16-bit floats. Most can only copy those."""
+        return 0
+
     def workspace_bytes(self, allowed_bytes: float) -> int:
         """Return the global memory that it needs as scratch."""
         return 0
@@ -102,7 +107,7 @@ class CompiledKernel(GpuKernel):
         self, launches: Sequence[Launch[Any]], arguments: list[int], context: LaunchContext
     ) -> Node:
         first, steps = launches[0], len(launches)
-        assert first.is_unary or not first.arithmetic.is_half, "only cuBLAS multiplies these floats"
+        assert first.is_unary or self.half_terms or not first.arithmetic.is_half
         if_aligned = self.grid(first.arithmetic, True)
 
         def call(is_aligned: bool) -> driver.Call:

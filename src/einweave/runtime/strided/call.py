@@ -12,7 +12,7 @@ from einweave.planner.options import Options
 from einweave.planner.specification import Specification, specify
 from einweave.schedule.symbolic import Inputs
 from einweave.semiring import Encoding, element_shape
-from einweave.semiring.arithmetic import FULL
+from einweave.semiring.arithmetic import TF32
 
 MAX_ELEMENT_BYTES = 64
 # A lower limit would feel Python's objects and the compiler's memory, which the planner counts.
@@ -47,7 +47,7 @@ class SymbolicCall:
         output, arithmetic = spec.network.output, spec.signature.encoding.arithmetic
         is_usual = (
             arithmetic.is_native
-            and arithmetic.precision == FULL
+            and arithmetic.precision != TF32
             and arithmetic.element_bytes <= MAX_ELEMENT_BYTES
             and not spec.is_empty
             and len(set(output)) == len(output) < MAX_RANK

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,16 +11,31 @@ from typing import Any
 import numpy as np
 
 from einweave.backends.cuda import driver
-from einweave.backends.cuda.config import GpuConfig
+from einweave.backends.cuda.config import (
+    GpuConfig,
+    blas_rate,
+    copy_seconds,
+    overlapped,
+    plain_rates,
+)
 from einweave.backends.cuda.families.tiled import MIN_COPYING_WORK, MIN_FORCED_SIDE, split_for_tiles
 from einweave.backends.cuda.kernel import GpuKernel, GpuLauncher, LaunchContext
 from einweave.backends.cuda.libraries import call_cublas, cublas
-from einweave.schedule.matrix import MAX_BLAS_INTEGER, MatrixProduct, cheapest_rearrangement
+from einweave.schedule.arena import aligned
+from einweave.schedule.matrix import (
+    MAX_BLAS_INTEGER,
+    MatrixProduct,
+    Rearrangement,
+    suitable_rearrangements,
+)
 from einweave.schedule.program import Launch
 from einweave.schedule.selection import Family, Rewrite
-from einweave.schedule.step import ARENA_SLOT, Axis, Geometry
-from einweave.semiring.arithmetic import TF32, Arithmetic
+from einweave.schedule.step import ARENA_SLOT, Axis, Geometry, volume
+from einweave.semiring.arithmetic import TF32, WIDEST_LOAD_BYTES, Arithmetic
 
+# As timed on an H100: its usual tile, how far its arithmetic hides its memory, and by an element's
+# bytes what it loses on rows that do not start where the widest loads may.
+TILE_SIDE, OVERLAP, UNALIGNED_SLOWDOWNS = 128, 0.7, {2: 2.0, 8: 1.3}
 MIN_SIDE_BYTES, MIN_WORK = 384, 1 << 22  # cuBLAS wastes much of its tiles on shorter sides.
 # The multiply-adds for each copied element that repay a copy. cuBLAS gains least in float32.
 USES_PER_FLOAT32_COPY, USES_PER_COPY = 512, 128
@@ -38,6 +54,10 @@ _per_thread = threading.local()  # A handle has one stream, so threads cannot sh
 
 
 class Cublas(MatrixProduct, GpuKernel):
+    @property
+    def half_terms(self) -> int:
+        return self.term.extent
+
     def workspace_bytes(self, allowed_bytes: float) -> int:
         return max(MIN_WORKSPACE_BYTES, int(min(allowed_bytes, WORKSPACE_BYTES)))
 
@@ -82,7 +102,7 @@ class Cublas(MatrixProduct, GpuKernel):
 
 def choose(geometry: Geometry, config: GpuConfig) -> Cublas | Rewrite | None:
     arithmetic = config.arithmetic
-    if arithmetic.is_half:  # No other family multiplies these.
+    if arithmetic.is_half:  # The plain cores do not multiply these.
         return _at_any_cost(geometry, config, 2)
     if not arithmetic.suits_blas or (work := geometry.multiply_adds) < MIN_WORK:
         return None
@@ -91,7 +111,43 @@ def choose(geometry: Geometry, config: GpuConfig) -> Cublas | Rewrite | None:
         return product
     uses = USES_PER_FLOAT32_COPY if arithmetic.dtype.char == "f" else USES_PER_COPY
     uses = USES_PER_TF32_COPY if config.uses_tf32 else uses
-    return cheapest_rearrangement(geometry, suits, min(work / uses, config.max_copied_elements))
+    return _best_rearrangement(
+        geometry, suits, min(work / uses, config.max_copied_elements), config
+    )
+
+
+def seconds(geometry: Geometry, answer: Cublas | Rewrite, config: GpuConfig) -> float:
+    """Predict the time of one of this family's answers for a step."""
+    if isinstance(answer, Rearrangement):
+        product = as_one_call(answer.product, 2)
+        assert product
+        return copy_seconds(answer, config) + seconds(answer.product, product, config)
+    product = answer if isinstance(answer, Cublas) else as_one_call(geometry.swapped(), 2)
+    assert isinstance(product, Cublas)
+    arithmetic, gpu, size = config.arithmetic, config.gpu, config.arithmetic.element_bytes
+    row, column, term, batch = product.row, product.column, product.term, volume(product.batch)
+    area = batch * math.prod(
+        aligned(x, TILE_SIDE >> (2 * x <= TILE_SIDE)) for x in (row.extent, column.extent)
+    )
+    arms = (
+        area * term.extent / blas_rate(arithmetic, gpu),
+        plain_rates(arithmetic, gpu).seconds(0, geometry.elements_moved),
+    )
+    # It splits a sum only if there is no batch, and only into the parts that its workspace holds.
+    parts = 1 if product.batch else max(1, WORKSPACE_BYTES // (geometry.outputs * max(4, size)))
+    busy = min(1, 2 * parts * area / (TILE_SIDE**2 * gpu.multiprocessors))
+    strides = (x for axis in (row, column, term) for x in axis[1:] if x > 1)
+    is_aligned = math.gcd(*strides) * size % WIDEST_LOAD_BYTES == 0
+    return (
+        overlapped(*arms, OVERLAP) / busy * (1 if is_aligned else UNALIGNED_SLOWDOWNS.get(size, 1))
+    )
+
+
+def _best_rearrangement(
+    geometry: Geometry, suits: Callable[[Geometry], object], max_elements: float, config: GpuConfig
+) -> Rearrangement | None:
+    options = suitable_rearrangements(geometry, suits, max_elements)
+    return min(options, key=lambda x: seconds(geometry, x, config), default=None)
 
 
 def as_it_lies(geometry: Geometry, config: GpuConfig) -> Cublas | Rewrite | None:
@@ -115,7 +171,9 @@ def _forced(geometry: Geometry, config: GpuConfig) -> Cublas | Rewrite | None:
 def _at_any_cost(geometry: Geometry, config: GpuConfig, side: int) -> Cublas | Rewrite | None:
     """Take the step as it lies, or else after any copies that fit in the workspace."""
     suits = functools.partial(as_one_call, side=side)
-    return suits(geometry) or cheapest_rearrangement(geometry, suits, config.max_copied_elements)
+    return suits(geometry) or _best_rearrangement(
+        geometry, suits, config.max_copied_elements, config
+    )
 
 
 def as_one_call(geometry: Geometry, side: int) -> Cublas | Rewrite | None:

@@ -14,7 +14,14 @@ from typing import NamedTuple
 
 from einweave._support.forks import cached_property
 from einweave.backends.cuda.compiler import Variant
-from einweave.backends.cuda.config import BANKS_BYTES, SECTOR_BYTES, GpuConfig, rates, run_length
+from einweave.backends.cuda.config import (
+    BANKS_BYTES,
+    SECTOR_BYTES,
+    GpuConfig,
+    plain_rates,
+    rates,
+    run_length,
+)
 from einweave.backends.cuda.kernel import THREADS, Argument, CompiledKernel, Grid
 from einweave.schedule.arena import aligned
 from einweave.schedule.chains import MAX_LINKS, Chain, Wires, best_chains
@@ -32,6 +39,7 @@ LOADS_AS_COLUMNS = 2  # A term's loads take as long as the arithmetic of so many
 # Relative to moving an element through global memory: moving it through shared memory along a
 # whole line, and each run that a tile reads or writes.
 SHARED_ELEMENT, GLOBAL_RUN_BYTES = 0.1, 24
+TENSOR_CORE_SIDE = 16  # By itself, a link with so many terms and columns could use tensor cores.
 FIRST, LAST = 0, -1
 
 Counts = dict[int, int]  # how much of each wire a tile holds
@@ -104,9 +112,11 @@ def seconds_saved(chain: Chain, config: GpuConfig) -> float:
     tile = _best_tile(chain.wires, config.arithmetic.element_bytes, config.gpu.shared_bytes)
     if not tile:
         return -math.inf
-    seconds = rates(config.arithmetic, config.gpu).seconds
+    arithmetic, seconds = config.arithmetic, plain_rates(config.arithmetic, config.gpu).seconds
     apart = sum(
-        seconds(x.multiply_adds, x.a_elements + x.b_elements + x.outputs)
+        rates(arithmetic, config.gpu).seconds(x.multiply_adds, x.elements_moved)
+        if min(x.terms, x.columns) >= TENSOR_CORE_SIDE
+        else seconds(x.multiply_adds, x.elements_moved)
         for x in (link.geometry for link in chain.links)
     )
     return apart - seconds(*(int(tile.tasks * x) for x in (tile.work(), tile.traffic())))

@@ -11,7 +11,7 @@ from einweave.backends.cuda.compiler import Variant
 from einweave.backends.cuda.config import SECTOR_BYTES, GpuConfig, max_totals, run_length
 from einweave.backends.cuda.kernel import THREADS, Argument, CompiledKernel, Grid
 from einweave.schedule.matrix import cheapest_rearrangement
-from einweave.schedule.nest import Loop, Nest, nest_of, offsets, take, trips, two_levels
+from einweave.schedule.nest import Nest, nest_of, offsets, take, terms_in_runs, trips, two_levels
 from einweave.schedule.selection import Family, Rewrite, Swap
 from einweave.schedule.split import Parts, Split, split_for_work
 from einweave.schedule.step import Geometry
@@ -26,7 +26,6 @@ USES_PER_COPY, MIN_COPYING_WORK = 2048, 1 << 30
 MAX_SIDE = 4096  # bounds the tables; the rest of a side joins the grid
 UNEVEN_SECTORS = 8  # A run that starts amid a sector must be longer, as it wastes two in part.
 PARTS = Parts(128, 1 << 16)
-RUN_LENGTHS = (4, 6, 5, 7, 3, 2)  # in order of preference: four float32 make one vector load
 SIDE_THREADS, WIDEST_TILE = 16, 128  # A thread block is a square of threads.
 PANEL_BYTES = 64  # of each row and column, so that two panels fit in 48 KiB of shared memory
 UNROLLED_INSTRUCTIONS = 2048  # A longer loop body falls out of the instruction cache.
@@ -150,25 +149,7 @@ def _tiled(geometry: Geometry, config: GpuConfig) -> Tiled | Rewrite:
     rest = tuple(sorted(rest, key=lambda loop: loop.step * abs(loop.axis.a + loop.axis.b)))
     columns, rest = take(rest, MAX_SIDE // trips(first), lambda loop: loop.is_column)
     rows, rest = take(rest, MAX_SIDE, lambda loop: loop.is_row)
-    return Tiled(rows, first + columns, _terms(geometry), *two_levels(rest))
-
-
-def _terms(geometry: Geometry) -> Nest:
-    """Order the sum to open with a short run of each operand's contiguous axis if that is summed.
-
-    A term must not be visited twice, so the runs are divisors.
-    """
-    first, rest = [], list(nest_of(geometry.summed))
-    for tensor in "ab":
-        for i, (axis, step, count) in enumerate(rest):
-            if abs(getattr(axis, tensor)) == step == 1:
-                run = next((n for n in RUN_LENGTHS if count % n == 0), count)
-                first.append(Loop(axis._replace(extent=run), 1, run))
-                rest[i] = Loop(axis, run, count // run)
-                break
-    if len(first) == 1:  # The run may as well go on.
-        rest.sort(key=lambda loop: loop.step == 1)
-    return (*first, *rest)
+    return Tiled(rows, first + columns, terms_in_runs(geometry, 4), *two_levels(rest))
 
 
 FAMILY = Family(choose, {"tiled": _forced})
