@@ -70,9 +70,17 @@ def row(work, seconds):
     return theirs / ours
 
 
-def pairs(settings):
+@contextlib.contextmanager
+def by_cutensor(equation, operands, out):
+    """Give a function that contracts a pair into `out`, by a plan that is made now."""
     from nvmath.tensor import BinaryContraction
 
+    with BinaryContraction(equation, *operands, out=out) as contraction:
+        contraction.plan()
+        yield contraction.execute
+
+
+def pairs(settings):
     for dtype in settings.dtype:
         gains = []
         for equation, sizes in json.loads(settings.file.read_text("utf-8")).items():
@@ -80,9 +88,8 @@ def pairs(settings):
             operands = [normal([sizes[x] for x in term], dtype) for term in terms]
             ours = functools.partial(ew.einsum, equation, *operands)
             out = cp.empty_like(got := ours())
-            with BinaryContraction(equation, *operands, out=out) as theirs:
-                theirs.plan()
-                seconds = in_turn({"einweave": ours, "cuTENSOR": theirs.execute})
+            with by_cutensor(equation, operands, out) as theirs:
+                seconds = in_turn({"einweave": ours, "cuTENSOR": theirs})
             check(got, out)
             gains.append(row(f"{equation}, {dtype}", seconds))
         mean, lost = statistics.geometric_mean(gains), sum(x < 1 for x in gains)

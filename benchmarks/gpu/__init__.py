@@ -1,9 +1,6 @@
-"""The GPU against torch, CuPy, JAX and cotengra, from each call to its synchronised result."""
+"""The GPU against torch, CuPy, cotengra and cuTENSOR, from each call to its synchronised result."""
 
 import functools
-import os
-
-os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # JAX would take most of the GPU.
 
 import torch
 

@@ -1,15 +1,15 @@
-"""Single contractions in awkward layouts."""
+"""Single contractions in awkward layouts, drawn at random."""
 
-import functools
+import contextlib
+import importlib.util
 import math
 import statistics
 
 import cupy as cp
-import jax
 import torch
 
 import einweave as ew
-from benchmarks import pairs
+from benchmarks import pairs, vendor
 from benchmarks.gpu.measure import (
     apart,
     blas_peak,
@@ -39,20 +39,21 @@ def beside_peers():
 def _beside_peers(equation, sizes):
     """Returns einweave's time over the floor, alone and in a row, and over the best peer's."""
     tensors = _operands(equation, sizes)
-    for_cupy, for_jax = ([x.from_dlpack(each) for each in tensors] for x in (cp, jax.numpy))
-    jitted = jax.jit(functools.partial(jax.numpy.einsum, equation, precision="highest"))
+    for_cupy = [*map(cp.from_dlpack, tensors)]
     runs = {
         "einweave": lambda: ew.einsum(equation, *for_cupy),
         "torch": lambda: torch.einsum(equation, *tensors),
-        "CuPy": lambda: cp.einsum(equation, *for_cupy),
-        "JAX": lambda: jitted(*for_jax).block_until_ready(),
     }
+    stack = contextlib.ExitStack()
     if len(tensors) == 1:  # These two return a view, and would move nothing.
         runs["einweave"] = lambda: ew.einsum(equation, *for_cupy, order="C")
         runs["torch"] = lambda: torch.einsum(equation, *tensors).contiguous()
-        runs["CuPy"] = lambda: cp.ascontiguousarray(cp.einsum(equation, *for_cupy))
+    elif importlib.util.find_spec("nvmath"):
+        out = cp.empty_like(runs["einweave"]())
+        runs["cuTENSOR"] = stack.enter_context(vendor.by_cutensor(equation, for_cupy, out))
     assert torch.equal(torch.from_dlpack(runs["einweave"]()), runs["torch"]()), equation
     seconds, floor = apart(runs) | {"in a row": queued(runs["einweave"])}, _floor(equation, sizes)
+    stack.close()
     report(_name(equation, sizes), seconds, floor)
     release()
     ours, in_a_row = seconds.pop("einweave"), seconds.pop("in a row")

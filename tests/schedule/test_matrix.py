@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import einweave as ew
+from einweave.backends.cuda.families import tensor_cores
 from einweave.backends.device import Gpu
 from einweave.schedule.matrix import MatrixProduct, cheapest_rearrangement
 from einweave.schedule.nest import nest_of, offsets
@@ -93,7 +94,8 @@ def test_copies_are_counted_and_a_tight_limit_does_without():
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
 @pytest.mark.parametrize("equation", [FAT, "aebf,dfce->cadb", "geabf,dfgce->agcbd"])
-def test_products_between_copies_match_numpy(equation, dtype):
+def test_products_between_copies_match_numpy(equation, dtype, monkeypatch):
+    monkeypatch.setattr(tensor_cores, "MIN_WORK", math.inf)
     case, sizes = (
         Case("sum-product", dtype),
         {"a": 45, "b": 47, "c": 44, "d": 48, "e": 41, "f": 43, "g": 2},
