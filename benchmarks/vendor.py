@@ -55,7 +55,8 @@ def normal(shape, dtype, scale=1.0):
 def check(got, want):
     tolerance = TOLERANCES[got.real.itemsize]
     got, want = (x.ravel().astype(np.promote_types(x.dtype, "f4"), copy=False) for x in (got, want))
-    assert cp.linalg.norm(got - want) <= tolerance * cp.linalg.norm(want)
+    scale = abs(want).max()  # The squares in a norm could leave the range.
+    assert cp.linalg.norm((got - want) / scale) < tolerance * cp.linalg.norm(want / scale)
 
 
 def release():
@@ -114,19 +115,15 @@ def interleaved(operands, terms, output):
     return *itertools.chain(*zip(operands, inputs, strict=True)), result
 
 
-def network_cases():
-    _, edges = sum_product_network(DEMO_GRAPH)
-    graph = edges, (), dict.fromkeys(itertools.chain(*edges), 2)
-    return {
-        "DMRG step, bond 256": (workloads.dmrg_step(256), ["float64"]),
-        "DMRG step, bond 1024": (workloads.dmrg_step(1024), ["float64", "complex128"]),
-        "PEPS norm, 6x6, bond 4": (workloads.peps_norm(6, 4), ["float32", "float64"]),
-        "four-index transform": (workloads.four_index_transform(128), ["float64"]),
-        "circuit, 6x6, 12 layers": (workloads.circuit_amplitude(), ["complex64", "complex128"]),
-        "tensor train": (workloads.tensor_train(), ["float16", "float32"]),
-        "triples": (workloads.triples(), ["float64"]),
-        "graph of 200 vertices": (graph, ["float32"]),
-    }
+NETWORKS = {
+    "DMRG step, bond 256": (workloads.dmrg_step(256), ["float64"]),
+    "DMRG step, bond 1024": (workloads.dmrg_step(1024), ["float64", "complex128"]),
+    "PEPS norm, 6x6, bond 4": (workloads.peps_norm(6, 4), ["float32", "float64"]),
+    "four-index transform": (workloads.four_index_transform(128), ["float64"]),
+    "circuit, 6x6, 12 layers": (workloads.circuit_amplitude(), ["complex64", "complex128"]),
+    "tensor train": (workloads.tensor_train(), ["float16", "float32"]),
+    "triples": (workloads.triples(), ["float64"]),
+}
 
 
 def unit_operands(terms, output, sizes, dtype):
@@ -136,15 +133,23 @@ def unit_operands(terms, output, sizes, dtype):
     return [normal([sizes[x] for x in t], dtype, k) for t, k in zip(terms, scales, strict=True)]
 
 
-def networks(_):
-    for name, ((terms, output, sizes), dtypes) in network_cases().items():
+def network_cases():
+    """Yield each one's name, operands, terms and output."""
+    for name, (network, dtypes) in NETWORKS.items():
         for dtype in dtypes:
-            arguments = interleaved(unit_operands(terms, output, sizes, dtype), terms, output)
-            ours = functools.partial(ew.einsum, *arguments)
-            with by_cuquantum(*arguments) as theirs:
-                check(ours(), theirs())
-                row(f"{name}, {dtype}", in_turn({"einweave": ours, "cuQuantum": theirs}))
-            release()
+            yield name, unit_operands(*network, dtype), *network[:2]
+    operands, terms = sum_product_network(DEMO_GRAPH)
+    yield "graph of 200 vertices", [*map(cp.asarray, operands)], terms, ()
+
+
+def networks(_):
+    for name, operands, terms, output in network_cases():
+        arguments = interleaved(operands, terms, output)
+        ours = functools.partial(ew.einsum, *arguments)
+        with by_cuquantum(*arguments) as theirs:
+            check(ours(), theirs())
+            row(f"{name}, {operands[0].dtype}", in_turn({"einweave": ours, "cuQuantum": theirs}))
+        release()
 
 
 def amplitude(settings):

@@ -21,7 +21,7 @@ from benchmarks.gpu.measure import (
 )
 from benchmarks.timing import report
 
-RANDOM_PAIRS, UNSEEN_SEED = 40, 2027  # No rule or constant may be tuned on this seed's pairs.
+RANDOM_PAIRS, UNSEEN_SEED = 40, 2028  # No rule or constant may be tuned on this seed's pairs.
 
 
 def cases():

@@ -101,3 +101,7 @@ def on_tensor_cores():
         for name, seconds in apart(runs).items():
             error = (runs[name]() - exact).norm() / exact.norm()
             print(f"product {side}^3, {name:6} {1e3 * seconds:9.4g} ms  relative error {error:.1e}")
+    huge = torch.full((SIDE, SIDE), 2.0**50, device="cuda")
+    assert (product(huge, huge) == SIDE * 2.0**100).all()
+    seconds = in_turn({"einweave": lambda: product(huge, huge), "torch": lambda: huge @ huge}, 3)
+    report(f"product {SIDE}^3 whose parts overflow", seconds, SIDE**3 / blas_peak())

@@ -114,7 +114,7 @@ class Fitter:
         launches = (x for stage in executable.program.schedule.stages for x in stage.launches)
         products = [launch.kernel for launch in launches if not launch.is_unary]
         terms = network.elements(network.sizes.keys() - set(network.output))
-        is_whole = [x.half_terms for x in products] == [terms]
+        is_whole = [x.widened_terms for x in products] == [terms]
         fits = executable.workspace.least_bytes <= self._limit_bytes
         return executable if is_whole and fits else None
 

@@ -16,10 +16,8 @@ from einweave.semiring.trace import Tracer, literal, scalar_of
 Operation = Callable[[Any, Any], Any]
 
 WIDEST_LOAD_BYTES = 16
-# How many bits of its factors a GPU's product in float32 must keep. The last is not for users to
-# name: it serves results in 16-bit floats, which have at most 11.
-FULL, TF32, SIXTEEN_BITS = "full", "tf32", "16 bits"
-PRECISIONS = {FULL: FULL, "3xtf32": FULL, TF32: TF32}
+# How many bits of its factors a GPU's product in float32 must keep: all, 16 in long sums, or 11.
+PRECISIONS = FULL, THREE_TF32, TF32 = "full", "3xtf32", "tf32"
 
 
 def element_alignment(element_bytes: int) -> int:

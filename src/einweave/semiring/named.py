@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from einweave.errors import ArgumentError, ArgumentTypeError
-from einweave.semiring.arithmetic import FULL, PRECISIONS, SIXTEEN_BITS, is_half
+from einweave.semiring.arithmetic import FULL, PRECISIONS
 from einweave.semiring.definition import Encoding, Semiring, Values
 from einweave.semiring.integers import Infinity
 from einweave.semiring.ordered import MaxMin, MaxTimes, Tropical
@@ -19,14 +19,13 @@ class SumProduct(Semiring):
     def __init__(self, precision: str) -> None:
         name = "sum-product" if precision == FULL else f"sum-product by {precision}"
         super().__init__(np.add, np.multiply, 0, 1, name)
-        self._precision = PRECISIONS[precision]
+        self._precision = precision
 
     def _encoding(self, dtype: np.dtype[Any], operands: Values) -> Encoding:
         encoding = super()._encoding(dtype, operands)
         if encoding.arithmetic.dtype.char not in "fF":
             return encoding
-        precision = SIXTEEN_BITS if is_half(dtype) and self._precision == FULL else self._precision
-        return Encoding(replace(encoding.arithmetic, precision=precision), dtype)
+        return Encoding(replace(encoding.arithmetic, precision=self._precision), dtype)
 
 
 class Boolean(Semiring):
@@ -101,7 +100,7 @@ def as_semiring(semiring: str | Semiring) -> Semiring:
 def with_precision(semiring: Semiring, precision: str) -> Semiring:
     """Return the semiring at a precision, which is part of it since it changes the product."""
     if not isinstance(precision, str) or precision not in PRECISIONS:
-        raise ArgumentError(f"precision is {precision!r:.40}; pass one of {tuple(PRECISIONS)}")
+        raise ArgumentError(f"precision is {precision!r:.40}; pass one of {PRECISIONS}")
     if precision == FULL:
         return semiring
     if semiring is not SUM_PRODUCTS[FULL]:

@@ -138,6 +138,12 @@ def test_a_long_sum_is_split_among_the_multiprocessors(dtype):
     assert trips(kernel.sides.terms) <= 1 << 16
 
 
+def test_a_sum_is_not_split_for_the_kernel_without_room_for_its_parts():
+    config = GpuConfig(arithmetic_in("float32"), NOMINAL, workspace_bytes=0)
+    (kernel,) = kernels_of("ik,kj->ij", {"i": 4096, "j": 4096, "k": 1 << 20}, config)
+    assert isinstance(kernel, Cublas)
+
+
 def test_a_small_operand_that_cannot_be_read_in_runs_is_copied():
     sizes = dict.fromkeys("abcdef", 64)
     config = GpuConfig(arithmetic_in("float32"), NOMINAL)
@@ -213,7 +219,7 @@ def relative_error(got, want):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("terms", [tensor_cores.MIN_SPLIT_TERMS, 32, 64, 1024, 1 << 20])
+@pytest.mark.parametrize("terms", [tensor_cores.MIN_FLOAT32_TERMS, 32, 64, 1024, 1 << 20])
 @pytest.mark.parametrize(
     "kind", ["normal", "uniform", "cancelling", "badly scaled", "of every size", "subnormal"]
 )
@@ -277,6 +283,23 @@ def test_a_small_imaginary_part_keeps_its_accuracy(small_gpu):
     a, b = (parts[0] + 1e-12j * parts[1]).astype("c8")
     got, want = ew.einsum("ik,jk->ij", a, b, device="gpu"), a.astype("c16") @ b.T
     assert relative_error(got.imag, want.imag) < math.sqrt(256) * 2**-26
+
+
+@pytest.mark.gpu
+def test_16_bit_networks_multiply_exactly(small_gpu):
+    a, b = np.zeros((2, 200, 4096), "f2")
+    a[:, :2], b[:, :2] = [257, 256], [257, -258]
+    ones = np.ones((200, 200), "f2")
+    got = ew.einsum("ik,jk,jl->il", a, b, ones, optimize=[(0, 1), (0, 1)], device="gpu")
+    assert (got == 200).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["normal", "uniform"])
+def test_three_products_keep_sixteen_bits_however_long_the_sum(kind, small_gpu):
+    a, b = (x.astype("f4") for x in drawn(kind, np.random.default_rng(6), 600, 16384))
+    got = ew.einsum("ik,jk->ij", a, b, device="gpu", precision="3xtf32")
+    assert relative_error(got, a.astype("f8") @ b.T) < 2**-17
 
 
 @pytest.mark.gpu

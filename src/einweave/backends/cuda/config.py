@@ -10,7 +10,7 @@ from einweave.schedule.selection import Config
 from einweave.schedule.step import Geometry
 from einweave.search import Rates
 from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic
-from einweave.semiring.arithmetic import SIXTEEN_BITS, TF32
+from einweave.semiring.arithmetic import TF32
 from einweave.semiring.decompositions import is_log_sum_exp, shifting
 
 SECTOR_BYTES, BANKS_BYTES = 32, 128  # what global and shared memory serve at once
@@ -25,7 +25,6 @@ CORES, USUAL_CORES = {75: (64, 2), 80: (64, 32), 90: (128, 64), 100: (128, 64)},
 # older instructions. Elsewhere, splitting a float32 would lose, and float64 has no quick ones.
 TENSOR_CORES = {75: {}, 80: {2: 400, 4: 80, 8: 45}, 90: {2: 1000, 4: 200, 8: 104}}
 USUAL_TENSOR_CORES = {2: 200}
-TWO_PARTS_GAIN = 1.5  # of splitting a float32 in two, and not three
 ACHIEVED = 0.8  # the share of a GPU's peak rates that whole networks reach
 PERMUTATION_SLOWDOWN = 1.15  # beside a plain copy
 SECONDS_PER_STEP = 2e-6  # Most steps are tiny, and share their launch.
@@ -80,7 +79,6 @@ def tensor_core_rate(arithmetic: Arithmetic, gpu: Properties) -> float:
         TENSOR_CORES.get(gpu.capability, USUAL_TENSOR_CORES),
     )
     per_cycle = by_size.get(scalar_ops.scalar.itemsize, 0) / scalar_ops.width**2
-    per_cycle *= TWO_PARTS_GAIN if arithmetic.precision == SIXTEEN_BITS else 1
     return gpu.multiprocessors * gpu.cycles_per_second * per_cycle
 
 

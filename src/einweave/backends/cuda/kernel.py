@@ -81,8 +81,8 @@ class GpuKernel(abc.ABC):
         return Argument(())
 
     @property
-    def half_terms(self) -> int:
-        """The terms that it adds up in float32 from 16-bit floats. Most can only copy those."""
+    def widened_terms(self) -> int:
+        """The terms that it would add up in float32, given 16-bit floats. Most only copy those."""
         return 0
 
     def workspace_bytes(self, allowed_bytes: float) -> int:
@@ -107,7 +107,7 @@ class CompiledKernel(GpuKernel):
         self, launches: Sequence[Launch[Any]], arguments: list[int], context: LaunchContext
     ) -> Node:
         first, steps = launches[0], len(launches)
-        assert first.is_unary or self.half_terms or not first.arithmetic.is_half
+        assert first.is_unary or self.widened_terms or not first.arithmetic.is_half
         if_aligned = self.grid(first.arithmetic, True)
 
         def call(is_aligned: bool) -> driver.Call:

@@ -11,7 +11,7 @@ from einweave._support.float_flags import UNSEEN
 from einweave.backends.cuda import capture, driver, runtime
 from einweave.backends.cuda.compiler import Variant, load_kernel
 from einweave.backends.cuda.config import GpuConfig, max_totals, plain_rates, run_length
-from einweave.backends.cuda.families import blas
+from einweave.backends.cuda.families import blas, tensor_cores
 from einweave.backends.cuda.kernel import THREADS, Bases
 from einweave.backends.cuda.pool import ROUNDING_BYTES
 from einweave.backends.strided import Pick, Recipe, Values
@@ -23,6 +23,7 @@ from einweave.semiring.arithmetic import is_bfloat16
 
 # The planner's kernels are quicker on long steps, but take milliseconds to plan for a new shape.
 MAX_STEP_SECONDS = 4e-5
+LOST_PER_SECOND = 2  # The strided kernels take about three times what the plain rates predict.
 # cuBLAS takes longer to call, and repays that from this much work. Past the last, runs are watched.
 MIN_BLAS_WORK, MIN_FLOAT32_BLAS_WORK, MAX_BLAS_WORK = 1 << 25, 1 << 27, 1 << 34
 MAX_AXES, SIDE, TABLE_TERMS, EACH_BITS = 24, 4, 512, 2  # as the kernels are compiled
@@ -44,6 +45,7 @@ class GpuStridedKernels:
         """Users' arrays are `stored` in the same arithmetic, or else in 16-bit floats."""
         self.arithmetic, self.stored, self.gpu = arithmetic, stored, gpu
         self.config = GpuConfig(arithmetic, runtime.properties(gpu))
+        self.blas_config = GpuConfig(stored, self.config.gpu)
         self.rates = plain_rates(arithmetic, self.config.gpu)
         self.element_bytes, self.is_half = arithmetic.element_bytes, stored.is_half
         self.has_tiles = self.config.has_tiles and max_totals(arithmetic) >= SIDE * SIDE
@@ -53,6 +55,9 @@ class GpuStridedKernels:
         self.lock = threading.Lock()  # Threads share the calls' words.
         with runtime.using(gpu):
             self.context = runtime.current_context()
+        self.current_context = (
+            runtime.cupy().cuda.driver.ctxGetCurrent
+        )  # It is on every call's path.
 
     def loaded(self, variant: Variant) -> driver.LoadedKernel:
         if id(variant) not in self._loaded:  # It is one of `variants`, and slow to hash.
@@ -71,10 +76,10 @@ class GpuStridedKernels:
         self, steps: list["_Step"], program: SymbolicProgram, max_seconds: float, values: Values
     ) -> Recipe:
         grids = [None if x.suits_blas(values) else x.grid(values) for x in steps]
-        seconds = sum(x.seconds(values) for x, grid in zip(steps, grids, strict=True) if grid)
+        chosen = [*zip(steps, grids, strict=True)]
+        seconds = sum(x.seconds(values) if grid else x.seconds_lost(values) for x, grid in chosen)
         headroom = MAX_BLAS_WORK * len(steps) / values[program.work]
         headroom = min(headroom, max_seconds * len(steps) / seconds) if seconds else headroom
-        chosen = [*zip(steps, grids, strict=True)]
 
         def fill_in(values: Values) -> _Launches | None:
             launches = _Launches(self, values[program.arena] * self.element_bytes)
@@ -117,19 +122,15 @@ class _Launches:
         self.arena_bytes = max(self.arena_bytes, self._scratch_start + size_bytes)
         return ARENA_SLOT, self._scratch_start
 
-    def run(self, stream: int, bases: Bases) -> int:
-        if runtime.current_context() == self._kernels.context:
-            self._launch(stream, bases)
-        else:
-            with runtime.using(self._kernels.gpu):
-                self._launch(stream, bases)
-        return UNSEEN
-
-    def _launch(self, stream: int, bases: Bases) -> None:
+    def run(self, stream: int, bases: Bases, is_current: bool = False) -> int:
+        kernels = self._kernels
+        if not (is_current or kernels.current_context() == kernels.context):
+            with runtime.using(kernels.gpu):
+                return self.run(stream, bases, is_current=True)
         if stream and capture.is_capturing(stream):
-            capture.keep_for_graph(stream, self._kernels)
+            capture.keep_for_graph(stream, kernels)
         handle = driver.as_stream(stream)
-        with self._kernels.lock:
+        with kernels.lock:
             for call, a, i, b, j, c, k in self.calls:
                 if type(call) is driver.Call:
                     words = call.words
@@ -142,6 +143,7 @@ class _Launches:
                         bases[ARENA_SLOT] + self._scratch_start,
                     )
                     call(*workspace, bases[a] + i, bases[b] + j, bases[c] + k)
+        return UNSEEN
 
 
 class _Arguments:
@@ -209,12 +211,18 @@ class _Step:
         least = MIN_FLOAT32_BLAS_WORK if kernels.stored.dtype.char == "f" else MIN_BLAS_WORK
         if not (self._may_suit_blas and work >= least):
             return False
-        config = GpuConfig(kernels.stored, kernels.config.gpu)
-        return isinstance(blas.as_it_lies(self._geometry(values), config), blas.Cublas)
+        return isinstance(blas.as_it_lies(self._geometry(values), kernels.blas_config), blas.Cublas)
 
     def seconds(self, values: Values) -> float:
         (*_, terms, a, b), outputs = self._sizes(values), values[self._outputs]
         return self._kernels.rates.seconds(outputs * terms, a + b + outputs)
+
+    def seconds_lost(self, values: Values) -> float:
+        """Give what cuBLAS loses to the planner's kernels, on the scale of `seconds`."""
+        geometry, config = self._geometry(values), self._kernels.blas_config
+        product = blas.as_one_call(geometry, 2)
+        assert isinstance(product, blas.Cublas)
+        return tensor_cores.seconds_saved(geometry, product, config) / LOST_PER_SECOND
 
     def grid(self, values: Values) -> _Grid:
         _, rows, columns, terms, a, b = self._sizes(values)

@@ -37,7 +37,7 @@ def forward(
     first = operands[0]
     try:
         result = first.new_empty_strided(launch.shape, launch.element_strides)
-        kept, arena = allocate(first, launch.allocation_bytes)
+        kept, arena = allocate(first, size) if (size := launch.allocation_bytes) else (None, 0)
         flags = launch.launches.run(_stream(first), [arena, 0, result.data_ptr(), *addresses])
     except (RuntimeError, MemoryError):  # A full run knows what to do.
         return None
@@ -145,7 +145,7 @@ def _without_broadcasts(cotangent: Tensor) -> Tensor:
 
 
 def _stream(beside: Tensor) -> int:
-    return current_stream_handle(beside.get_device()) if beside.is_cuda else BORROWED_THREADS
+    return current_stream_handle(gpu) if (gpu := beside.get_device()) >= 0 else BORROWED_THREADS
 
 
 def _doubts(

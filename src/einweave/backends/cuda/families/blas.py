@@ -35,7 +35,7 @@ from einweave.semiring.arithmetic import TF32, WIDEST_LOAD_BYTES, Arithmetic
 
 # As timed on an H100: its usual tile, how far its arithmetic hides its memory, and by an element's
 # bytes what it loses on rows that do not start where the widest loads may.
-TILE_SIDE, OVERLAP, UNALIGNED_SLOWDOWNS = 128, 0.7, {2: 2.0, 8: 1.3}
+TILE_SIDE, OVERLAP, UNALIGNED_SLOWDOWNS = 128, 0.45, {2: 2.0, 8: 1.3}
 MIN_SIDE_BYTES, MIN_WORK = 384, 1 << 22  # cuBLAS wastes much of its tiles on shorter sides.
 # The multiply-adds for each copied element that repay a copy. cuBLAS gains least in float32.
 USES_PER_FLOAT32_COPY, USES_PER_COPY = 512, 128
@@ -55,7 +55,7 @@ _per_thread = threading.local()  # A handle has one stream, so threads cannot sh
 
 class Cublas(MatrixProduct, GpuKernel):
     @property
-    def half_terms(self) -> int:
+    def widened_terms(self) -> int:
         return self.term.extent
 
     def workspace_bytes(self, allowed_bytes: float) -> int:

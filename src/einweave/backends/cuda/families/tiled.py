@@ -95,7 +95,7 @@ def choose(geometry: Geometry, config: GpuConfig) -> Tiled | Rewrite | None:
     def reads_runs(geometry: Geometry) -> bool:
         run = run_length(arithmetic.element_bytes)
         strides = {(x.a, x.b) for x in geometry.kept if x.extent % run == 0}
-        return {(1, 0), (0, 1)} <= strides and _is_fat(geometry, arithmetic)
+        return {(1, 0), (0, 1)} <= strides and is_fat(geometry, arithmetic)
 
     # A step that cuBLAS could multiply is copied only for cuBLAS.
     may_copy = work >= MIN_COPYING_WORK and not (arithmetic.suits_blas or config.uses_tf32)
@@ -103,7 +103,7 @@ def choose(geometry: Geometry, config: GpuConfig) -> Tiled | Rewrite | None:
         affordable = min(work / USES_PER_COPY, config.max_copied_elements)
         if copies := cheapest_rearrangement(geometry, reads_runs, affordable):
             return copies
-    return _tiled(geometry, config) if _is_fat(geometry, arithmetic) else None
+    return _tiled(geometry, config) if is_fat(geometry, arithmetic) else None
 
 
 def split_for_tiles(geometry: Geometry, config: GpuConfig) -> Split | None:
@@ -118,7 +118,7 @@ def _forced(geometry: Geometry, config: GpuConfig) -> Tiled | Rewrite | None:
     return _tiled(geometry, config) if is_able and side >= MIN_FORCED_SIDE else None
 
 
-def _is_fat(geometry: Geometry, arithmetic: Arithmetic) -> bool:
+def is_fat(geometry: Geometry, arithmetic: Arithmetic) -> bool:
     if min(geometry.rows, geometry.columns) < FAT_SIDE or max_totals(arithmetic) < MIN_TOTALS:
         return False
     writes_sectors = geometry.result_run * arithmetic.element_bytes >= SECTOR_BYTES

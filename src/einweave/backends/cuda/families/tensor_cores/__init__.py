@@ -16,8 +16,8 @@ from einweave.backends.cuda.config import (
     plain_rates,
     tensor_core_rate,
 )
-from einweave.backends.cuda.families import blas
-from einweave.backends.cuda.families.tensor_cores.buffers import is_split
+from einweave.backends.cuda.families import blas, tiled
+from einweave.backends.cuda.families.tensor_cores.buffers import is_float32
 from einweave.backends.cuda.families.tensor_cores.cost import floor_seconds
 from einweave.backends.cuda.families.tensor_cores.kernel import TensorCores
 from einweave.backends.cuda.families.tensor_cores.tiles import best_kernel
@@ -27,12 +27,14 @@ from einweave.schedule.split import Split
 from einweave.schedule.step import Geometry
 
 MIN_WORK = 1 << 26  # Less does not repay the kernel's start.
-MIN_SPLIT_TERMS = 16  # Plain float32 rounds a shorter sum less than tensor cores truncate it.
+MIN_FLOAT32_TERMS = 16  # Plain float32 rounds a shorter sum less than tensor cores truncate it.
 MAX_TERMS, MIN_PART = 1 << 16, 256  # The first bounds the tables, and the rounding errors.
 # A sum is split so that each multiprocessor has about so many tiles. More would gain nothing.
 ROUNDS = 1, 2, 4
 WIDE_SIDE = 64  # A side this long may serve as the rows, although the other is longer.
 PLAIN_OVERLAP = 0.3  # of arithmetic and memory, in the staged and tiled kernels
+TILED_SLOWDOWN = 2  # The tiled kernel suffers more from any layout, and has hardly ever won.
+RAGGED_SLOWDOWN = 1.5  # A ragged last part has a launch of its own, on few multiprocessors.
 WORTHWHILE = 0.9  # of the time that a copy or a split would replace
 
 
@@ -58,6 +60,14 @@ def _forced(geometry: Geometry, config: GpuConfig) -> TensorCores | Rewrite | No
     return _as_it_lies(_either_way(geometry), config).answer_for(geometry)
 
 
+def seconds_saved(geometry: Geometry, product: blas.Cublas, config: GpuConfig) -> float:
+    """Estimate what the kernel would gain on cuBLAS, without searching for its tile."""
+    if not _is_able(geometry, config):
+        return 0
+    own = floor_seconds(geometry, config.arithmetic, config.gpu) / WORTHWHILE
+    return max(0, blas.seconds(geometry, product, config) - own)
+
+
 def _is_able(geometry: Geometry, config: GpuConfig) -> bool:
     arithmetic, terms = config.arithmetic, geometry.terms
     if (
@@ -67,7 +77,7 @@ def _is_able(geometry: Geometry, config: GpuConfig) -> bool:
         return False
     if arithmetic.is_half:  # Partial sums would be rounded to 16 bits.
         return terms <= MAX_TERMS
-    return not is_split(arithmetic) or terms * arithmetic.scalar_ops.width >= MIN_SPLIT_TERMS
+    return not is_float32(arithmetic) or terms * arithmetic.scalar_ops.width >= MIN_FLOAT32_TERMS
 
 
 def _either_way(geometry: Geometry) -> Geometry:
@@ -101,7 +111,8 @@ def _seconds_otherwise(geometry: Geometry, config: GpuConfig) -> float:
         return math.inf
     seconds = plain_rates(config.arithmetic, config.gpu).seconds
     arms = seconds(geometry.multiply_adds, 0), seconds(0, geometry.elements_moved)
-    return overlapped(*arms, PLAIN_OVERLAP)
+    is_tiled = tiled.is_fat(geometry, config.arithmetic)
+    return overlapped(*arms, PLAIN_OVERLAP) * (TILED_SLOWDOWN if is_tiled else 1)
 
 
 def _as_it_lies(geometry: Geometry, config: GpuConfig) -> Option:
@@ -121,11 +132,11 @@ def _options(geometry: Geometry, config: GpuConfig) -> Iterator[Option]:
     rates = plain_rates(config.arithmetic, config.gpu)
     for split in _splits(geometry, kernel.tiles, multiprocessors):
         parts = split.geometry(geometry)
-        if parts.outputs <= config.max_copied_elements or terms > MAX_TERMS:
-            seconds = best_kernel(parts, config)[0] + rates.seconds(0, parts.outputs)
-            # A ragged last part has a launch of its own, on few multiprocessors.
-            seconds *= 1 if parts.multiply_adds == geometry.multiply_adds else 2
-            yield Option(seconds / WORTHWHILE, geometry, split)
+        seconds = best_kernel(parts, config)[0] + rates.seconds(0, parts.outputs)
+        if (share := parts.multiply_adds / geometry.multiply_adds) < 1:
+            seconds *= RAGGED_SLOWDOWN / share
+        fits = parts.outputs <= config.max_copied_elements
+        yield Option(seconds / WORTHWHILE if fits else math.inf, geometry, split)
 
 
 def _splits(geometry: Geometry, tiles: int, multiprocessors: int) -> Iterator[Split]:

@@ -41,7 +41,7 @@ class Buffers(NamedTuple):
             max(LINE_BYTES * side, tile.depth * aligned(side * size, LINE_BYTES))
             for side in (tile.rows, tile.columns)
         )
-        if is_split(arithmetic):
+        if is_float32(arithmetic):
             panels += self.split_slots * SPLIT_BYTES * scalars**2 * tile.depth * tile.columns
         padding = max(
             8 // scalars * size * tile.rows, 16 * scalars * tile.groups * self.out_columns
@@ -51,8 +51,8 @@ class Buffers(NamedTuple):
         return aligned(panels + out + offsets + SPARE_BYTES, 1024)
 
 
-def is_split(arithmetic: Arithmetic) -> bool:
-    """Whether its scalars are float32, which tensor cores take in parts."""
+def is_float32(arithmetic: Arithmetic) -> bool:
+    """Whether its scalars, real or imaginary, are float32, which tensor cores take in parts."""
     return arithmetic.dtype.char in "fF"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from einweave.backends.cuda.config import SECTOR_BYTES, overlapped, tensor_core_rate
-from einweave.backends.cuda.families.tensor_cores.buffers import LINE_BYTES, is_split
+from einweave.backends.cuda.families.tensor_cores.buffers import LINE_BYTES, is_float32
 from einweave.backends.cuda.families.tensor_cores.kernel import TensorCores, Traversal
 from einweave.backends.cuda.runtime import Properties
 from einweave.schedule.nest import Nest, take, trips
@@ -37,7 +37,7 @@ def seconds(
     terms = geometry.terms if arithmetic.dtype.char in "dD" else panels * tile.depth
     rate = tensor_core_rate(arithmetic, gpu) / gpu.multiprocessors / gpu.cycles_per_second
     summing = PRODUCTS * tile.rows * tile.columns * terms / rate
-    summing += panels * (PANEL + SPLIT_ROW * tile.rows * is_split(arithmetic))
+    summing += panels * (PANEL + SPLIT_ROW * tile.rows * is_float32(arithmetic))
     summing += geometry.terms * (height * _load(a, a_run, size) + width * _load(b, b_run, size))
     store = STORE / c.length(size) + STORED_RUN / min(warp_run, LINE_BYTES // size)
     writing = TILE + height * width * (store + PERMUTED * (len(sides.patch) > 1))

@@ -11,7 +11,7 @@ from einweave.backends.cuda.families.tensor_cores.buffers import (
     Buffers,
     Tile,
     best_buffers,
-    is_split,
+    is_float32,
 )
 from einweave.backends.cuda.kernel import Argument, CompiledKernel, Grid
 from einweave.backends.cuda.runtime import Properties
@@ -19,10 +19,11 @@ from einweave.schedule.layout import dense_strides
 from einweave.schedule.nest import Nest, following, nest_of, reach, trips
 from einweave.schedule.step import Axis
 from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic
-from einweave.semiring.arithmetic import SIXTEEN_BITS
+from einweave.semiring.arithmetic import THREE_TF32
 
 WARPGROUP = 128  # threads
 LONG_SUM_PANELS = 8  # With so many, it matters little how a tile is written.
+ROUGH_TERMS = 2048  # From here up, 16 bits err less than three TF32 products that truncate.
 # Narrow copies pass through the first-level cache, which has what shared memory leaves.
 CACHE_BYTES = 64 << 10, 32 << 10
 
@@ -93,7 +94,7 @@ class TensorCores(CompiledKernel):
     gpu: Properties
 
     @property
-    def half_terms(self) -> int:
+    def widened_terms(self) -> int:
         return trips(self.sides.terms)
 
     @cached_property
@@ -138,11 +139,12 @@ class TensorCores(CompiledKernel):
         )
         buffers = self._buffers(arithmetic, min(a_run, b_run) * size < WIDEST_LOAD_BYTES)
         shared_bytes, team = buffers.size_bytes(tile, arithmetic), tile.groups // self.teams
+        is_rough = arithmetic.precision == THREE_TF32 and trips(self.sides.terms) >= ROUGH_TERMS
         variant = Variant.of(
             "tensor_cores",
             HAS_WGMMA=self.gpu.capability == HOPPER,
             IS_FLOAT16=arithmetic.dtype.char == "e",
-            PARTS=2 if arithmetic.precision == SIXTEEN_BITS else 3,
+            PARTS=2 if is_rough else 3,
             GROUPS=tile.groups,
             TEAM_GROUPS=team,
             COLUMNS=tile.columns,
@@ -159,7 +161,7 @@ class TensorCores(CompiledKernel):
             SPLIT_SLOTS=buffers.split_slots,
             SHARED_BYTES=shared_bytes,
         )
-        threads = WARPGROUP * (tile.groups + 1 + is_split(arithmetic))
+        threads = WARPGROUP * (tile.groups + 1 + is_float32(arithmetic))
         return Grid(variant, min(self.tiles, self.gpu.multiprocessors), threads, shared_bytes)
 
     def _buffers(self, arithmetic: Arithmetic, is_narrow: bool) -> Buffers:
