@@ -38,7 +38,7 @@ def draw(rows):
         drawn = axes.barh([i + shift for i in range(len(rows))], floors, BAR, color=colour)
         axes.bar_label(drawn, [f"{name}, {ms} ms" for name, ms in bars], padding=3, fontsize=8)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.7, 1000), ylim=(len(rows) - 0.5, -0.5))
+    axes.set(xscale="log", xlim=(0.4, 1000), ylim=(len(rows) - 0.5, -0.5))
     axes.set_xlabel("Time on an H100, in multiples of the hardware's floor")
     axes.set_yticks(range(len(rows)), [row.work for row in rows], fontsize=9)
     axes.xaxis.set_major_formatter("{x:g}")

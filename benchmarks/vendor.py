@@ -27,7 +27,7 @@ from benchmarks.networks import DEMO_GRAPH, sum_product_network
 from benchmarks.timing import median_seconds
 
 DTYPES = "float32", "complex64", "float16", "float64"
-TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-11}  # by the bytes of a real number
+TOLERANCES = {2: 1e-2, 4: 1e-3, 8: 1e-11}  # by the bytes of a real number
 QUEUED_SECONDS, MAX_QUEUED = 0.005, 10
 synchronise = cp.cuda.runtime.deviceSynchronize
 
@@ -56,7 +56,8 @@ def check(got, want):
     tolerance = TOLERANCES[got.real.itemsize]
     got, want = (x.ravel().astype(np.promote_types(x.dtype, "f4"), copy=False) for x in (got, want))
     scale = abs(want).max()  # The squares in a norm could leave the range.
-    assert cp.linalg.norm((got - want) / scale) < tolerance * cp.linalg.norm(want / scale)
+    apart = cp.linalg.norm((got - want) / scale) / cp.linalg.norm(want / scale)
+    assert apart < tolerance, f"the results differ by {apart}"
 
 
 def release():

@@ -53,8 +53,8 @@ def einsum(
     memory_limit
         A number of bytes, "512 MiB" or "80%". By default it is most of what is free.
     precision
-        "3xtf32" or "tf32" let a GPU multiply float32 and complex64 matrices less accurately, on its
-        tensor cores.
+        "3xtf32" or "tf32" let a GPU multiply float32 and complex64 matrices sooner, and less
+        accurately.
     return_exponent
         Return `(mantissa, exponent)`. The result is then `mantissa * 2**exponent`, and may lie
         beyond the range of its dtype.
