@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PACKAGES = "search.anneal", "problems.reduction", "problems.branching"
+PACKAGES = "search.anneal", "problems.reduction", "problems.branching", "problems.enumeration"
 
 
 class CompileKernels(BuildHookInterface):

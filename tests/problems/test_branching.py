@@ -10,10 +10,12 @@ import pytest
 import einweave as ew
 from einweave._support import host, terminal
 from einweave.cli import main
-from einweave.problems import branching
+from einweave.problems import branching, reduction
 from einweave.problems.branching import search
 from einweave.problems.branching.incumbent import annealed_set, clique_bound
+from einweave.problems.branching.reducing import BranchAndReduce
 from einweave.problems.branching.search import BranchAndBound
+from einweave.problems.reduction.crowns import linear_bound
 from einweave.problems.reduction.graph import WeightedGraph
 from tests.problems.test_answers import score_in_graph
 
@@ -59,6 +61,74 @@ def test_branch_and_bound_finds_the_optimum_within_its_bounds(unaided):
         assert tree.weight == graph.weights @ tree.best_set == wanted
         assert is_independent(graph, tree.best_set)
     assert rounds > 2000
+
+
+def test_branch_and_reduce_finds_the_optimum_within_its_bounds():
+    rng, branches = np.random.default_rng(1), 0
+    for seed in range(300):
+        plain = nx.gnp_random_graph(int(rng.integers(2, 30)), rng.choice([0.15, 0.3, 0.5]), seed)
+        graph = weighted(plain, rng)
+        wanted, tree = optimum_of(plain, graph.weights), BranchAndReduce(graph)
+        while not tree.is_done:
+            assert tree.weight <= wanted <= tree.bound() <= linear_bound(graph)
+            tree.branch()
+            branches += 1
+        assert tree.weight == graph.weights @ tree.best_set == wanted
+        assert is_independent(graph, tree.best_set)
+    assert branches > 400
+
+
+def coupled_model(rng, size, density):
+    """Bits with scores of their own and in pairs, and a few conflicts. Also give their tables."""
+    model, tables = ew.problems.Model(str(rng.choice(["min", "max"]))), {}
+    for i in range(size):
+        model.add_variable(i)
+        tables[i,] = rng.integers(-30, 31, 2)
+    for i, j in nx.gnp_random_graph(size, density, int(rng.integers(1 << 30))).edges:
+        tables[i, j] = rng.integers(-20, 21, (2, 2))
+        if rng.random() < 0.1:
+            model.add_clause({i: 0, j: 0})
+    for scope, table in tables.items():
+        model.add_scores(scope, table)
+    return model, tables
+
+
+@pytest.mark.parametrize("way", ["reduced", "bounded", "contracted"])
+def test_couplings_give_the_optimum_of_plain_contraction(way, monkeypatch):
+    wanted = [coupled_model(np.random.default_rng(x), 6 + x % 14, 0.5)[0] for x in range(40)]
+    wanted = [model.optimum().value for model in wanted]
+    monkeypatch.setattr(reduction, "MIN_VARIABLES", -math.inf)
+    monkeypatch.setattr(reduction, "WIDE_SECONDS", -1)
+    if way == "contracted":
+        monkeypatch.setattr(branching, "MIN_VERTICES", math.inf)
+    else:
+        monkeypatch.setattr(branching.Driver, "_contraction_seconds", lambda *_: 1e9)
+        monkeypatch.setattr(branching, "MAX_VERTICES", 0 if way == "reduced" else 100)
+    for seed, value in enumerate(wanted):
+        model, tables = coupled_model(np.random.default_rng(seed), 6 + seed % 14, 0.5)
+        answer = model.optimum()
+        states = answer.solution
+        assert answer.value == value == sum(x[tuple(map(states.get, y))] for y, x in tables.items())
+
+
+def test_a_wide_qubo_is_solved_as_an_integer_solver_solves_it():
+    optimize, rng = pytest.importorskip("scipy.optimize"), np.random.default_rng(4)
+    matrix = np.triu(rng.integers(-100, 101, (90, 90)) * (rng.random((90, 90)) < 0.11), 1)
+    matrix += np.diag(rng.integers(-60, 61, 90))
+    answer = ew.problems.models.qubo(matrix).optimum()
+    assert answer.cost.multiply_adds < 1 << 20
+
+    # Each product is a variable that is at most both bits, and at least their sum less one.
+    first, second = np.nonzero(np.triu(matrix, 1))
+    x, y, z = np.eye(90 + first.size)[[first, second, 90 + np.arange(first.size)]]
+    limits = optimize.LinearConstraint(
+        np.vstack([z - x, z - y, x + y - z]), ub=np.repeat([0, 0, 1], first.size)
+    )
+    costs = np.append(matrix.diagonal(), matrix[first, second])
+    solved = optimize.milp(
+        costs, constraints=limits, integrality=np.arange(costs.size) < 90, bounds=(0, 1)
+    )
+    assert answer.value == round(solved.fun)
 
 
 @pytest.mark.parametrize("size", [63, 64, 65, 130])

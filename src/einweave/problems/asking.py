@@ -48,8 +48,8 @@ class Asking(NamedTuple):
     solver: Solver
     cases: Sequence[Evidence] = ({},)
 
-    def batches(self, view: View) -> Iterator[tuple[Prepared, Batch]]:
-        return self.problem.batches(self.solver, view, self.cases)
+    def batches(self, view: View, is_one_optimum: bool = False) -> Iterator[tuple[Prepared, Batch]]:
+        return self.problem.batches(self.solver, view, self.cases, is_one_optimum)
 
     def each(self, view: View) -> Iterator[tuple[Prepared, Batch]]:
         for prepared, batch in self.batches(view):
@@ -220,7 +220,7 @@ def marginal_map(asked: Asking, temperature: float, shown: frozenset[int] | None
 def _optima(asked: Asking, view: View, is_solved: bool) -> list[Found]:
     """Find one optimum of each case, in a reduced graph unless the whole network is needed."""
     solver, found = asked.solver, []
-    for prepared, batch in asked.batches(view):
+    for prepared, batch in asked.batches(view, is_one_optimum=True):
         with solver.timing("plan"):
             reduction = None if batch.excluded or batch.width > 1 else prepared.reduction
         if reduction and not solver.resumes(batch.graph):

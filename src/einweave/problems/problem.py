@@ -16,10 +16,11 @@ from einweave._support.cache import BoundedCache
 from einweave._support.collector import collector_paused
 from einweave._support.forks import cached_property
 from einweave.problems.branching import Split
+from einweave.problems.enumeration import narrowest_graph
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.factors.propagation import Kept, propagated, without_barren
-from einweave.problems.factors.shapes import shaped_graph
+from einweave.problems.factors.shapes import Shapes
 from einweave.problems.factors.terms import Evidence, Factor, NumberedModel
 from einweave.problems.factors.views import View
 from einweave.problems.orders import Priced
@@ -85,10 +86,11 @@ class Problem:
 
     def __init__(self, model: NumberedModel, evidence: Evidence | None = None) -> None:
         self.model, self.evidence = model, evidence or {}
+        self._drafts = BoundedCache[tuple[Shapes, Prepared]](MAX_VIEWS)
         self._prepared = BoundedCache[Prepared](MAX_VIEWS)
 
     def batches(
-        self, solver: Solver, view: View, cases: Sequence[Evidence]
+        self, solver: Solver, view: View, cases: Sequence[Evidence], is_one_optimum: bool = False
     ) -> Iterator[tuple[Prepared, Batch]]:
         """Yield the cases in order, as many at a time as suits the device."""
         if any(cases) and view.shown is None:
@@ -102,7 +104,7 @@ class Problem:
                     yield whole, whole.batch(cases[start : start + width], width)
                 return
         for case in cases:
-            prepared = self._given(case)._prepare(solver, view)
+            prepared = self._given(case)._prepare(solver, view, is_one_optimum)
             yield prepared, Batch(prepared.graph)
 
     def _given(self, case: Evidence) -> "Problem":
@@ -122,11 +124,26 @@ class Problem:
     def _propagated(self) -> tuple[NumberedModel, Kept]:
         return propagated(self.model, self.evidence)
 
-    def _prepare(self, solver: Solver, view: View) -> Prepared:
-        return self._prepared.get_or_make(view, lambda: self._made(solver, view))
+    def _prepare(self, solver: Solver, view: View, is_one_optimum: bool = False) -> Prepared:
+        shapes, plain = self._drafts.get_or_make(view, lambda: self._draft(view))
+        with solver.timing("plan"):
+            if is_one_optimum and plain.reduction:
+                return plain
+
+        @collector_paused()
+        def narrowed() -> Prepared:
+            # Hiding the hub of a star would tie all its other variables together.
+            graph = narrowest_graph(solver, shapes) if view.shown is None else shapes.best(solver)
+            return (
+                plain
+                if graph is plain.graph
+                else Prepared(graph, plain.extents, plain.kept, plain.value)
+            )
+
+        return self._prepared.get_or_make(view, narrowed)
 
     @collector_paused()
-    def _made(self, solver: Solver, view: View) -> Prepared:
+    def _draft(self, view: View) -> tuple[Shapes, Prepared]:
         model, kept = self._propagated
         seen = view.of(model)
 
@@ -135,8 +152,8 @@ class Problem:
                 extents, factors = without_barren(extents, factors, view.needed)
             return FactorGraph.of(extents, factors, seen.is_whole, seen.dtype)
 
-        graph = shaped_graph(solver, model, seen.factors, view.shown, build)
-        return Prepared(graph, self.model.extents, kept, seen.value)
+        shapes = Shapes(model, seen.factors, view.shown, build)
+        return shapes, Prepared(shapes.plain, self.model.extents, kept, seen.value)
 
 
 def _batch_width(solver: Solver, graph: FactorGraph, price: Priced, cases: int) -> int:

@@ -2,7 +2,8 @@
 
 A contraction's cost is fixed by the graph's shape, and that of branch and bound by how easy the
 instance is. So the second is estimated from a sample of its tree, and again each time that its work
-has doubled. Both are priced for one typical core, so the threads never change the choice.
+has doubled. Branch and reduce is too slow to sample, so it goes first and may soon give up. All
+are priced for one typical core, so the threads never change the choice.
 """
 
 import contextlib
@@ -18,6 +19,7 @@ from einweave._support.terminal import StatusLine
 from einweave._support.units import format_seconds
 from einweave.errors import RunLimitError
 from einweave.problems.branching.incumbent import annealed_set, clique_bound
+from einweave.problems.branching.reducing import BranchAndReduce
 from einweave.problems.branching.search import BranchAndBound
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.graph import FactorGraph
@@ -25,6 +27,7 @@ from einweave.problems.orders import GREEDY_EXCESS
 from einweave.problems.questions.optima import best_assignments, narrowest
 from einweave.problems.reduction import Reduction
 from einweave.problems.reduction.conflicts import as_factor_graph
+from einweave.problems.reduction.crowns import linear_bound
 from einweave.problems.reduction.graph import Flags, Integers, WeightedGraph
 from einweave.problems.solver import Solver
 from einweave.semiring import Array, as_semiring, choose_encoding
@@ -39,6 +42,7 @@ MAX_SECONDS = 1e8  # of branching. It is neither saved nor sent to workers, so w
 MAX_UNSAVED_SECONDS = 60
 # For a better incumbent: a share of the branching's time, the most for each vertex, and at a stop.
 ANNEALING_SHARE, ANNEALING_SECONDS, STOPPED_SECONDS = 0.02, 1e-3, 0.2
+MAX_REDUCING_SECONDS, MAX_REDUCED_VERTICES = 30, 20_000  # for branch and reduce
 HOST_CORES = 8  # that are taken to stand beside a GPU
 
 
@@ -64,15 +68,15 @@ class Driver:
     ) -> None:
         self._solver, self._whole, self._reduction, self._value = solver, whole, reduction, value
         self._is_chosen, self._is_solved = np.zeros((2, reduction.core.weights.size), bool)
-        self._current: tuple[Integers, BranchAndBound] | None = None
+        self._current: tuple[Integers, BranchAndBound | BranchAndReduce] | None = None
         self._priced: dict[bytes, FactorGraph] = {}
 
     def split(self) -> Split:
         core = self._reduction.core
         with contextlib.closing(StatusLine()) as status:
             for vertices in core.components():
-                if MIN_VERTICES <= vertices.size <= MAX_VERTICES:
-                    self._try_branching(vertices, status)
+                if MIN_VERTICES <= vertices.size <= MAX_REDUCED_VERTICES:
+                    self._solve(vertices, status)
         left = np.flatnonzero(~self._is_solved)
         return Split(self._is_chosen, left, self._factor_graph(left))
 
@@ -96,27 +100,63 @@ class Driver:
             gap = search.bound() - search.weight
         if is_open.any():
             rest = self._reduction.core.subgraph(np.flatnonzero(is_open))
-            is_chosen[is_open] = found = annealed_set(rest, STOPPED_SECONDS, self._solver.seed)
-            gap += clique_bound(rest) - int(rest.weights @ found)
+            sets = is_chosen[is_open], annealed_set(rest, STOPPED_SECONDS, self._solver.seed)
+            is_chosen[is_open] = found = max(sets, key=lambda x: int(rest.weights @ x))
+            gap += min(clique_bound(rest), linear_bound(rest)) - int(rest.weights @ found)
         states = self._reduction.lifted(is_chosen)
         score = int(self._whole.score(states[None])[0])
         return Standing(states, self._value(score), self._value(score + gap))
 
-    def _try_branching(self, vertices: Integers, status: StatusLine) -> None:
-        solver = self._solver
-        with solver.timing("run"):
-            component = self._reduction.core.subgraph(vertices)
-            search = BranchAndBound(component, solver.seed, solver.limit_bytes)
-            self._current = vertices, search
-            search.run_round(is_alone=True)
+    def _solve(self, vertices: Integers, status: StatusLine) -> None:
+        """Solve a component by branching, unless contracting it would be quicker."""
+        solver, component, search = self._solver, self._reduction.core.subgraph(vertices), None
         contraction = functools.cache(functools.partial(self._contraction_seconds, vertices))
-        while not search.is_done and (left := self._seconds_left(search, contraction)) is not None:
+        if vertices.size <= MAX_VERTICES:
+            with solver.timing("run"):
+                search = BranchAndBound(component, solver.seed, solver.limit_bytes)
+                self._current = vertices, search
+                search.run_round(is_alone=True)
+        if not (search and search.is_done) and linear_bound(component) < clique_bound(component):
+            self._current = vertices, (reducing := BranchAndReduce(component))
+            self._reduce(reducing, search, contraction, status)
+            if reducing.is_done:
+                search = None
+            elif search:
+                search.offer(reducing.best_set)
+                self._current = vertices, search
+        while search and not search.is_done:
+            if (left := self._seconds_left(search, contraction)) is None:
+                break
             self._check_limit(search.seconds + left)
             with solver.timing("run"):
                 self._run(search, left, status)
-        if search.is_done:
-            self._is_chosen[vertices], self._is_solved[vertices] = search.best_set, True
+        if self._current:
+            _, last = self._current
+            self._is_chosen[vertices], self._is_solved[vertices] = last.best_set, last.is_done
         self._current = None
+
+    def _reduce(
+        self,
+        reducing: BranchAndReduce,
+        rival: BranchAndBound | None,
+        contraction: Callable[[bool], float],
+        status: StatusLine,
+    ) -> None:
+        """Branch and reduce while its tree is shallow, and the others would take longer."""
+        most = min(MAX_REDUCING_SECONDS, self._solver.run_limit)
+        most = min(most, rival.seconds_left(most)) if rival else most
+        for is_annealed in False, True:
+            seconds = min(most, contraction(is_annealed), most if is_annealed else SEARCH_SECONDS)
+            with self._solver.timing("run"):
+                while reducing.seconds < seconds:
+                    reducing.branch()
+                    if reducing.is_done or reducing.is_hopeless:
+                        return
+                    if status.is_due():
+                        _, value, bound = self.standing()
+                        status.draw(f"branching: best {value}, bound {bound}")
+            if seconds < SEARCH_SECONDS:
+                return
 
     def _seconds_left(
         self, search: BranchAndBound, contraction: Callable[[bool], float]
@@ -169,11 +209,10 @@ class Driver:
         return max(min(seconds, SEARCH_SECONDS), seconds / SEARCH_GAIN) if is_annealed else seconds
 
     def _factor_graph(self, vertices: Integers) -> FactorGraph:
-        core = self._reduction.core
-        if vertices.size == core.weights.size and not self._reduction.stages:
-            return self._whole
         if (key := vertices.tobytes()) not in self._priced:
-            self._priced = {key: as_factor_graph(core.subgraph(vertices))}
+            part = self._reduction.core.subgraph(vertices)
+            is_whole = not self._reduction.has_narrowed(part)
+            self._priced = {key: self._whole if is_whole else as_factor_graph(part)}
         return self._priced[key]
 
 

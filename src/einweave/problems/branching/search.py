@@ -56,8 +56,12 @@ class BranchAndBound:
         """Anneal for about so long, and say whether that found a heavier set."""
         found = annealed_set(self._whole, seconds, int(self._rng.integers(1 << 62)))
         before = self.weight
-        self._offer(int(self._whole.weights @ found), _packed(found[self._order]))
+        self.offer(found)
         return self.weight > before
+
+    def offer(self, is_chosen: Flags) -> None:
+        """Keep an independent set if it is the heaviest so far."""
+        self._offer(int(self._whole.weights @ is_chosen), _packed(is_chosen[self._order]))
 
     def run_round(self, is_alone: bool = False) -> None:
         if not is_alone:

@@ -80,6 +80,14 @@ class FactorGraph:
         return self.scores != FORBIDDEN
 
     @property
+    def is_scored(self) -> Array:
+        """Whether each table's allowed entries differ in their scores."""
+        least = np.minimum.reduceat(
+            np.where(self.is_allowed, self.scores, math.inf), self.starts[:-1]
+        )
+        return np.asarray(least != np.maximum.reduceat(self.scores, self.starts[:-1]), bool)
+
+    @property
     def has_forbidden_table(self) -> bool:
         """Whether some table forbids all its entries, so that no assignment is allowed."""
         return not np.logical_or.reduceat(self.is_allowed, self.starts[:-1]).all()
@@ -100,8 +108,8 @@ class FactorGraph:
     @cached_property
     def owned(self) -> Axes:
         """The first axis that each variable has. That axis's table *owns* the variable."""
-        _, firsts = np.unique(self._axes.variables, return_index=True)
-        return Axes(*(field[np.sort(firsts)] for field in self._axes))
+        _, firsts = np.unique(self.axes.variables, return_index=True)
+        return Axes(*(field[np.sort(firsts)] for field in self.axes))
 
     @cached_property
     def owners(self) -> tuple[int, ...]:
@@ -120,7 +128,7 @@ class FactorGraph:
     def score(self, states: Array) -> Array:
         """Give the score of each row of states."""
         entries = np.array(self.starts[:-1])[:, None].repeat(len(states), axis=1)
-        tables, variables, strides, _ = self._axes
+        tables, variables, strides, _ = self.axes
         present, firsts = np.unique(tables, return_index=True)
         entries[present] += np.add.reduceat(states.T[variables] * strides[:, None], firsts)
         return self.scores[entries].sum(axis=0)
@@ -163,7 +171,8 @@ class FactorGraph:
         return [tuple(map(self.extents.__getitem__, scope)) for scope in self.scopes]
 
     @cached_property
-    def _axes(self) -> Axes:
+    def axes(self) -> Axes:
+        """Every table's, in order."""
         rows: list[int] = []
         for table, (scope, shape) in enumerate(zip(self.scopes, self._shapes, strict=True)):
             stride = math.prod(shape)

@@ -34,55 +34,54 @@ Trees = Sequence[SumTree]  # for each long constraint
 Build = Callable[[list[int], list[Factor]], FactorGraph]
 
 
-def shaped_graph(
-    solver: Solver,
-    model: NumberedModel,
-    factors: Sequence[Factor],
-    shown: Set[int] | None,
-    build: Build,
-) -> FactorGraph:
-    """Have `build` make a graph of some tables and of those of a model's constraints."""
-    constraints = list(filter(None, map(normalised, model.constraints)))
-    long = [constraint for constraint in constraints if not is_one_table(constraint)]
+class Shapes:
+    """Has `build` make graphs of some tables and of those of a model's constraints."""
 
-    def graph_of(trees: Trees) -> FactorGraph:
-        extents, tables, rest = list(model.extents), list(factors), iter(trees)
-        for each in constraints:
-            tree = None if is_one_table(each) else _shown_first(each, next(rest), shown)
+    def __init__(
+        self, model: NumberedModel, factors: Sequence[Factor], shown: Set[int] | None, build: Build
+    ) -> None:
+        self._extents, self._factors = model.extents, factors
+        self._shown, self._build = shown, build
+        self._constraints = list(filter(None, map(normalised, model.constraints)))
+        self._long = [x for x in self._constraints if not is_one_table(x)]
+        # In order of number, constraints on the same variables make chains that run side by side.
+        self._chains: Trees = [chain(range(len(x.scope))) for x in self._long]
+        self.plain = self._graph_of(self._chains)
+
+    def best(self, solver: Solver) -> FactorGraph:
+        """Give the graph whose trees are predicted to be quickest, which may be the plain one."""
+        plain, is_quick = self.plain, solver.orders.options.is_hurried
+        if not self._long or solver.resumes(plain):
+            return plain
+        with solver.timing("plan"):
+            key = plain.equation, tuple(plain.extents), tuple(x.scope for x in self._long), is_quick
+            trees = solver.cache.shapes.get_or_make(key, lambda: self._choose(is_quick))
+        return plain if trees == self._chains else self._graph_of(trees)
+
+    def _graph_of(self, trees: Trees) -> FactorGraph:
+        extents, tables, rest = list(self._extents), list(self._factors), iter(trees)
+        for each in self._constraints:
+            tree = None if is_one_table(each) else _shown_first(each, next(rest), self._shown)
             tables += tables_of(each, tree, extents)
-        return build(extents, tables)
+        return self._build(extents, tables)
 
-    # In order of number, constraints on the same variables make chains that run side by side.
-    plain = [chain(range(len(constraint.scope))) for constraint in long]
-    graph = graph_of(plain)
-    if not long or solver.resumes(graph):
-        return graph
-
-    def choose() -> Trees:
-        is_quick, prices = solver.orders.options.is_hurried, [_price(graph.network, True)]
+    def _choose(self, is_quick: bool) -> Trees:
+        graph, long = self.plain, self._long
+        prices = [_price(graph.network, True)]
         if prices[0] <= SHORT_RUN + SHORT_RUN_PER_TABLE * len(graph.scopes):
-            return plain
-        scopes = [x.scope for x in factors] + [x.scope for x in constraints if is_one_table(x)]
-        tree = _order(_with_labels(long, scopes, model.extents), is_quick)
+            return self._chains
+        scopes = [x.scope for x in self._factors]
+        scopes += (x.scope for x in self._constraints if is_one_table(x))
+        tree = _order(_with_labels(long, scopes, self._extents), is_quick)
         if (least := _multiply_adds(tree)) > HOPELESS_RUN:
-            return plain
-        choices = [plain, _following(tree, long), _in_sequence(tree, long)]
-        networks = [graph.network, *(graph_of(trees).network for trees in choices[1:])]
+            return self._chains
+        choices = [self._chains, _following(tree, long), _in_sequence(tree, long)]
+        networks = [graph.network, *(self._graph_of(trees).network for trees in choices[1:])]
         prices += (_price(network, True) for network in networks[1:])
         close = [i for i, price in enumerate(prices) if price <= GREEDY_SPREAD * min(prices)]
         if len(close) > 1 and least > SHORT_RUN and not is_quick:
             return choices[min(close, key=lambda i: _price(networks[i], False))]
         return choices[min(close, key=prices.__getitem__)]
-
-    with solver.timing("plan"):
-        key = (
-            graph.equation,
-            tuple(graph.extents),
-            tuple(x.scope for x in long),
-            solver.orders.options.is_hurried,
-        )
-        trees = solver.cache.shapes.get_or_make(key, choose)
-    return graph if trees == plain else graph_of(trees)
 
 
 def _shown_first(constraint: Constraint, tree: SumTree, shown: Set[int] | None) -> SumTree:

@@ -30,18 +30,32 @@ class _Flow(NamedTuple):
     queue: Integers
 
 
+def linear_bound(graph: WeightedGraph) -> int:
+    """Bound the weight of every independent set. With a greatest flow, that is the programme's."""
+    weight, unsent = int(graph.weights.sum()), int(_greatest_flow(graph).supplies.sum())
+    return (weight + unsent) // 2
+
+
 def without_crowns(graph: WeightedGraph) -> Shrunk:
-    size, sources = graph.weights.size, graph.sources
-    mirrors = graph.neighbours.argsort(kind="stable")
-    amounts = np.zeros_like(mirrors), graph.weights.copy(), graph.weights.copy()
-    flow = _Flow(sources, mirrors, *amounts, *np.zeros((5, size), np.int64))
+    size, flow = graph.weights.size, _greatest_flow(graph)
     is_kept, is_taken = np.ones(size, bool), np.zeros(size, bool)
-    work = MIN_WORK + WORK_PER_ENTRY * (size + sources.size)
-    _fill(graph, flow, work)
     flow.reached_left[:] = flow.reached_right[:] = 0
-    _take_crowns(graph, flow, is_kept, is_taken, np.zeros(size, bool), work)
+    _take_crowns(graph, flow, is_kept, is_taken, np.zeros(size, bool), _work_for(graph))
     left = graph.subgraph(np.flatnonzero(is_kept))
     return Shrunk(left, is_kept, is_taken, np.zeros(0, np.int64))
+
+
+def _greatest_flow(graph: WeightedGraph) -> _Flow:
+    """Find one, unless the work runs out first."""
+    mirrors = graph.neighbours.argsort(kind="stable")
+    amounts = np.zeros_like(mirrors), graph.weights.copy(), graph.weights.copy()
+    flow = _Flow(graph.sources, mirrors, *amounts, *np.zeros((5, graph.weights.size), np.int64))
+    _fill(graph, flow, _work_for(graph))
+    return flow
+
+
+def _work_for(graph: WeightedGraph) -> int:
+    return MIN_WORK + WORK_PER_ENTRY * (graph.weights.size + graph.neighbours.size)
 
 
 @kernel

@@ -1,6 +1,6 @@
 """A graph with weighted vertices, and the way back from what a stage of reduction leaves of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -83,3 +83,10 @@ class Shrunk(NamedTuple):
                     states[other] = states[vertex]
                 states[vertex] = not states[vertex]
         return np.array(states, bool)
+
+
+def lifted(stages: Sequence[Shrunk], is_chosen: Flags) -> Flags:
+    """Turn an independent set of the last stage's graph into one of the graph before the first."""
+    for stage in reversed(stages):
+        is_chosen = stage.lifted(is_chosen)
+    return is_chosen
