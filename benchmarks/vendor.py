@@ -27,7 +27,7 @@ from benchmarks.networks import DEMO_GRAPH, sum_product_network
 from benchmarks.timing import median_seconds
 
 DTYPES = "float32", "complex64", "float16", "float64"
-TOLERANCES = {2: 1e-2, 4: 1e-3, 8: 1e-11}  # by the bytes of a real number
+TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-11}  # by the bytes of a real number
 QUEUED_SECONDS, MAX_QUEUED = 0.005, 10
 synchronise = cp.cuda.runtime.deviceSynchronize
 
