@@ -1,4 +1,4 @@
-"""Times whole commands beside HiGHS and pyAgrum: python -m benchmarks.problems FOLDER.
+"""Times whole commands beside other solvers: python -m benchmarks.problems FOLDER.
 
 The folder has problem files, and an answers.json that lists each one's task and answer.
 """
@@ -63,10 +63,10 @@ def compare(task, path, evidence, expected, settings, query=None):
     cells = [seconds]
     if "count" in expected and task in SOLVERS:
         cells.append(f"counted {timed([*ours, '--count'], expected, settings)[0]}")
-    if task in SOLVERS:
-        theirs = ["benchmarks.solvers", task, path, *filter(None, [evidence])]
+    for name in SOLVERS.get(task, ()):
+        theirs = ["benchmarks.solvers", name, task, path, *filter(None, [evidence])]
         expected = expected or (answer and {"value": answer["value"]}) or {}
-        cells.append(f"{SOLVERS[task].name} {timed(theirs, expected, settings)[0]}")
+        cells.append(f"{name} {timed(theirs, expected, settings)[0]}")
     print(f"{task:16} {path.name:26} {'; '.join(cells)}", flush=True)
 
 
