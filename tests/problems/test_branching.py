@@ -11,12 +11,16 @@ import einweave as ew
 from einweave._support import host, terminal
 from einweave.cli import main
 from einweave.problems import branching, reduction
-from einweave.problems.branching import search
+from einweave.problems.branching import narrowing, search
 from einweave.problems.branching.incumbent import annealed_set, clique_bound
 from einweave.problems.branching.reducing import BranchAndReduce
 from einweave.problems.branching.search import BranchAndBound
+from einweave.problems.reduction.conflicts import as_factor_graph
 from einweave.problems.reduction.crowns import linear_bound
 from einweave.problems.reduction.graph import WeightedGraph
+from einweave.problems.solver import Solver
+from einweave.search import Rates, SlicedTree
+from einweave.search.find import briefly_annealed
 from tests.problems.test_answers import score_in_graph
 
 nx = pytest.importorskip("networkx")
@@ -76,6 +80,49 @@ def test_branch_and_reduce_finds_the_optimum_within_its_bounds():
         assert tree.weight == graph.weights @ tree.best_set == wanted
         assert is_independent(graph, tree.best_set)
     assert branches > 400
+
+
+@pytest.fixture
+def leaves(monkeypatch):
+    """Forces narrowing on every component, from no incumbent, and lists each leaf's vertices."""
+    sizes, contract, pays = [], narrowing.Narrowing._contract, narrowing.Narrowing.pays
+
+    def noting_its_size(self, leaf):
+        sizes.append(leaf.node.graph.weights.size)
+        contract(self, leaf)
+
+    monkeypatch.setattr(reduction, "MIN_VARIABLES", 0)
+    for name, value in ("MIN_VERTICES", 0), ("MAX_VERTICES", 0), ("MIN_NARROWED_SECONDS", 0):
+        monkeypatch.setattr(branching, name, value)
+    monkeypatch.setattr(branching.Driver, "_reduce", lambda *_: None)
+    monkeypatch.setattr(narrowing, "annealed_set", lambda x, *_: np.zeros(x.weights.size, bool))
+    monkeypatch.setattr(narrowing._Ordered, "is_leaf", property(lambda x: len(x.graph.scopes) < 90))
+    monkeypatch.setattr(narrowing.Narrowing, "pays", lambda *x: pays(*x) or True)
+    monkeypatch.setattr(narrowing.Narrowing, "_contract", noting_its_size)
+    return sizes
+
+
+def test_narrowing_finds_the_optimum(leaves, device):
+    rng = np.random.default_rng(2)
+    for seed in range(12):
+        plain = nx.gnp_random_graph(int(rng.integers(28, 38)), rng.choice([0.25, 0.35]), seed)
+        weights = weighted(plain, rng).weights
+        nx.set_node_attributes(plain, dict(enumerate(weights.tolist())), "weight")
+        answer = ew.problems.independent_set(plain, device=device, time_limit=0)
+        assert answer.value == weights[list(answer.solution)].sum() == optimum_of(plain, weights)
+        assert not plain.subgraph(answer.solution).edges
+    assert 0 in leaves
+    assert sum(map(bool, leaves)) > 5
+
+
+def test_narrowing_saves_work_and_is_refused_past_a_limit():
+    graph = nx.random_regular_graph(3, 160, 0)
+    whole = WeightedGraph.of(np.ones(160, np.int64), *np.array(graph.edges).T)
+    slow = Rates(1e6, 1e6, 0.0)
+    tree = briefly_annealed(as_factor_graph(whole).network, slow)
+    seconds = SlicedTree(tree).run_seconds(slow)
+    assert narrowing.Narrowing(whole, tree, slow, Solver({})).pays(seconds / 2)
+    assert not narrowing.Narrowing(whole, tree, slow, Solver({})).pays(1)
 
 
 def coupled_model(rng, size, density):

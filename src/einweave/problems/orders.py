@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from einweave._support.cache import BoundedCache
 from einweave._support.units import as_float
 from einweave.api.plan import Plan, plan, runner_of
-from einweave.backends.device import CPU, named_device, quicker_device
+from einweave.backends.device import CPU, Device, named_device, quicker_device
 from einweave.errors import RunLimitError
 from einweave.network import Equation, Label, Network
 from einweave.search import SlicedTree, Tree, find_tree, to_path
@@ -98,8 +98,7 @@ class Orders:
     def price(self, network: Network, arithmetic: Arithmetic, is_annealed: bool) -> Priced:
         """Price a greedy or a briefly annealed order. That is kept, if it would repay no more."""
         name, memory_limit, time_limit, _ = self.options
-        is_auto = name == "auto"
-        device = quicker_device(network, arithmetic, CPU) if is_auto else named_device(name, CPU)
+        device = self.device_for(network, arithmetic)
         rates = device.search_rates(arithmetic)
         if is_annealed and time_limit is None:
             tree = briefly_annealed(network, rates, self.seed)
@@ -110,6 +109,12 @@ class Orders:
         if is_annealed and seconds < MIN_EFFORT / SHARE_OF_RUN and memory_limit is None:
             self.keep(tree, name)
         return Priced(seconds, tree.largest_intermediate, str(device))
+
+    def device_for(self, network: Network, arithmetic: Arithmetic) -> Device:
+        name = self.options.device
+        return (
+            quicker_device(network, arithmetic, CPU) if name == "auto" else named_device(name, CPU)
+        )
 
     def _of(self, network: Network) -> Order | None:
         return self.kept.get(self._key(Equation(network.inputs, network.output), network.sizes))

@@ -35,6 +35,10 @@ class Rates:
             largest = sys.float_info.max
             return step_seconds(self, min(multiply_adds, largest), min(elements_moved, largest))
 
+    def times(self, speed: float) -> "Rates":
+        """Give the rates of a device so many times quicker, which launches in no time."""
+        return Rates(speed * self.multiply_adds_per_second, speed * self.elements_per_second, 0.0)
+
     def without_launches(self) -> "Rates":
         return replace(self, seconds_per_step=0.0)
 

@@ -116,10 +116,7 @@ def find_tree(network: Network, rates: Rates, **options: Any) -> Tree:
 
 def briefly_annealed(network: Network, rates: Rates, seed: int = 0) -> Tree:
     """Anneal with the least effort, however long the run. The tree depends on no clock."""
-    instant = Rates(
-        BRIEF_SPEED * rates.multiply_adds_per_second, BRIEF_SPEED * rates.elements_per_second, 0.0
-    )
-    return find_tree(network, instant, optimize="anneal", seed=seed)
+    return find_tree(network, rates.times(BRIEF_SPEED), optimize="anneal", seed=seed)
 
 
 def _method(optimize: object) -> str | None:

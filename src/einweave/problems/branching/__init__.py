@@ -2,8 +2,8 @@
 
 A contraction's cost is fixed by the graph's shape, and that of branch and bound by how easy the
 instance is. So the second is estimated from a sample of its tree, and again each time that its work
-has doubled. Branch and reduce is too slow to sample, so it goes first and may soon give up. All
-are priced for one typical core, so the threads never change the choice.
+has doubled. Branch and reduce is too slow to sample, so it goes first and may soon give up. A long
+contraction is narrowed. All are priced for one typical core, so threads never change the choice.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from einweave._support.terminal import StatusLine
 from einweave._support.units import format_seconds
 from einweave.errors import RunLimitError
 from einweave.problems.branching.incumbent import annealed_set, clique_bound
+from einweave.problems.branching.narrowing import Narrowing
 from einweave.problems.branching.reducing import BranchAndReduce
 from einweave.problems.branching.search import BranchAndBound
 from einweave.problems.factors.batch import Batch
@@ -30,7 +31,8 @@ from einweave.problems.reduction.conflicts import as_factor_graph
 from einweave.problems.reduction.crowns import linear_bound
 from einweave.problems.reduction.graph import Flags, Integers, WeightedGraph
 from einweave.problems.solver import Solver
-from einweave.semiring import Array, as_semiring, choose_encoding
+from einweave.search import find_tree
+from einweave.semiring import Arithmetic, Array, as_semiring, choose_encoding
 
 # A smaller component is contracted in no time. A larger one's nodes would each take too long.
 MIN_VERTICES, MAX_VERTICES = 24, 1024
@@ -43,6 +45,8 @@ MAX_UNSAVED_SECONDS = 60
 # For a better incumbent: a share of the branching's time, the most for each vertex, and at a stop.
 ANNEALING_SHARE, ANNEALING_SECONDS, STOPPED_SECONDS = 0.02, 1e-3, 0.2
 MAX_REDUCING_SECONDS, MAX_REDUCED_VERTICES = 30, 20_000  # for branch and reduce
+MIN_NARROWED_SECONDS = 15  # of a contraction
+USUAL_NARROWING_GAIN, MAX_NARROWING_GAIN = 8, 30
 HOST_CORES = 8  # that are taken to stand beside a GPU
 
 
@@ -68,7 +72,7 @@ class Driver:
     ) -> None:
         self._solver, self._whole, self._reduction, self._value = solver, whole, reduction, value
         self._is_chosen, self._is_solved = np.zeros((2, reduction.core.weights.size), bool)
-        self._current: tuple[Integers, BranchAndBound | BranchAndReduce] | None = None
+        self._current: tuple[Integers, BranchAndBound | BranchAndReduce | Narrowing] | None = None
         self._priced: dict[bytes, FactorGraph] = {}
 
     def split(self) -> Split:
@@ -130,6 +134,8 @@ class Driver:
             self._check_limit(search.seconds + left)
             with solver.timing("run"):
                 self._run(search, left, status)
+        if not (self._current and self._current[1].is_done):
+            self._narrow(vertices, component, contraction, status)
         if self._current:
             _, last = self._current
             self._is_chosen[vertices], self._is_solved[vertices] = last.best_set, last.is_done
@@ -152,11 +158,47 @@ class Driver:
                     reducing.branch()
                     if reducing.is_done or reducing.is_hopeless:
                         return
-                    if status.is_due():
-                        _, value, bound = self.standing()
-                        status.draw(f"branching: best {value}, bound {bound}")
+                    self._show(status)
             if seconds < SEARCH_SECONDS:
                 return
+
+    def _narrow(
+        self,
+        vertices: Integers,
+        component: WeightedGraph,
+        contraction: Callable[[bool], float],
+        status: StatusLine,
+    ) -> None:
+        """Narrow a long contraction and run its leaves, unless a first one shows no gain."""
+        solver = self._solver
+        if solver.exports_chunks or any(
+            contraction(x) < MIN_NARROWED_SECONDS for x in (False, True)
+        ):
+            return
+        graph = as_factor_graph(component)
+        device = solver.orders.device_for(graph.network, _arithmetic(graph))
+        seconds = contraction(True) / _cores_of(str(device))
+        if not MIN_NARROWED_SECONDS <= seconds <= MAX_NARROWING_GAIN * solver.run_limit:
+            return
+        rates = device.search_rates(_arithmetic(graph))
+        with solver.timing("plan"):
+            limits = {"time_limit": solver.orders.options.time_limit, "run_limit": solver.run_limit}
+            tree = find_tree(
+                graph.network, rates.times(USUAL_NARROWING_GAIN), seed=solver.seed, **limits
+            )
+            narrowing = Narrowing(component, tree, rates, solver)
+        if not narrowing.pays(min(seconds, solver.run_limit)):
+            return
+        self._current = vertices, narrowing
+        while not narrowing.is_done:
+            narrowing.advance()
+            self._show(status, narrowing.share_done)
+
+    def _show(self, status: StatusLine, share: float | None = None) -> None:
+        if status.is_due():
+            _, value, bound = self.standing()
+            done = "" if share is None else f", about {min(share, 0.99):.0%} done"
+            status.draw(f"branching: best {value}, bound {bound}{done}")
 
     def _seconds_left(
         self, search: BranchAndBound, contraction: Callable[[bool], float]
@@ -187,10 +229,7 @@ class Driver:
             search.run_round()
             if search.is_done or search.seconds >= stop:
                 return
-            if status.is_due():
-                _, value, bound = self.standing()
-                share = min(search.seconds / total, 0.99)
-                status.draw(f"branching: best {value}, bound {bound}, about {share:.0%} done")
+            self._show(status, search.seconds / total)
 
     def _check_limit(self, seconds: float) -> None:
         if (seconds := seconds / host.thread_count()) > self._solver.run_limit:
@@ -202,10 +241,9 @@ class Driver:
 
     def _contraction_seconds(self, vertices: Integers, is_annealed: bool) -> float:
         graph = self._factor_graph(vertices)
-        encoding = choose_encoding(as_semiring("max-plus"), narrowest(graph)[0].dtype)
         with self._solver.timing("plan"):
-            price = self._solver.orders.price(graph.network, encoding.arithmetic, is_annealed)
-        seconds = price.seconds * (1 if price.device == "cpu" else HOST_CORES)
+            price = self._solver.orders.price(graph.network, _arithmetic(graph), is_annealed)
+        seconds = price.seconds * _cores_of(price.device)
         return max(min(seconds, SEARCH_SECONDS), seconds / SEARCH_GAIN) if is_annealed else seconds
 
     def _factor_graph(self, vertices: Integers) -> FactorGraph:
@@ -214,6 +252,14 @@ class Driver:
             is_whole = not self._reduction.has_narrowed(part)
             self._priced = {key: self._whole if is_whole else as_factor_graph(part)}
         return self._priced[key]
+
+
+def _arithmetic(graph: FactorGraph) -> Arithmetic:
+    return choose_encoding(as_semiring("max-plus"), narrowest(graph)[0].dtype).arithmetic
+
+
+def _cores_of(device: str) -> int:
+    return 1 if device == "cpu" else HOST_CORES
 
 
 @functools.cache

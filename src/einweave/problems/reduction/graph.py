@@ -70,10 +70,8 @@ class Shrunk(NamedTuple):
         """Turn an independent set of the smaller graph into one of the larger."""
         whole = self.is_taken.copy()
         whole[self.is_kept] = is_chosen
-        states, trail = whole.tolist(), self.trail.tolist()
-        while trail:
-            relation, vertex, count = trail.pop(), trail.pop(), trail.pop()
-            others = [trail.pop() for _ in range(count)]
+        states = whole.tolist()
+        for relation, vertex, others in self._records():
             if relation == UNLESS_ANY:
                 states[vertex] = not any(states[other] for other in others)
             elif relation == SAME_AS:
@@ -83,6 +81,21 @@ class Shrunk(NamedTuple):
                     states[other] = states[vertex]
                 states[vertex] = not states[vertex]
         return np.array(states, bool)
+
+    def greatest(self, values: Integers) -> Integers:
+        """Give each vertex that is kept the greatest value of those that are folded into it."""
+        values = values.copy()
+        for relation, vertex, others in reversed(list(self._records())):
+            if relation == OPPOSITE_OF_ALL:
+                values[vertex] = values[[vertex, *others]].max()
+        return values[self.is_kept]
+
+    def _records(self) -> Iterator[tuple[int, int, list[int]]]:
+        """Yield each record's relation, vertex and others, from the last."""
+        trail = self.trail.tolist()
+        while trail:
+            relation, vertex, count = trail.pop(), trail.pop(), trail.pop()
+            yield relation, vertex, [trail.pop() for _ in range(count)]
 
 
 def lifted(stages: Sequence[Shrunk], is_chosen: Flags) -> Flags:

@@ -12,6 +12,7 @@ import numpy as np
 
 from einweave.network import Network
 from einweave.search.anneal import initial_trees, partition, rotations
+from einweave.search.anneal.annealer import COLD, TEMPERATURES
 from einweave.search.anneal.budget_allocation import improved
 from einweave.search.anneal.crossover import crossover
 from einweave.search.anneal.dynamic_slicing import DynamicSlicer, Slices
@@ -23,6 +24,7 @@ from einweave.search.objective import Objective
 
 # What the optional phases take, in passes over the network. They cannot be interrupted.
 PASSES_TO_COMPARE, PASSES_TO_CUT = 5, 2
+REHEATS = 0.5, 0.15  # The first moves cuts, and the second mends details.
 
 
 def anneal_pairs(
@@ -45,6 +47,20 @@ def anneal_pairs(
         return Found(first, {})
     parts = improved(partition.cut(network, first), objective, budget, rng)
     return partition.join(parts, len(network.inputs))
+
+
+def reheated(
+    network: Network, pairs: Pairs, objective: Objective, effort: float, rng: np.random.Generator
+) -> Pairs:
+    """Anneal a good tree, with no restarts. The result is no worse."""
+    load_kernels()
+    graph, prices = hypergraph_of(network), rotations.Prices.of(objective.prices)
+    for hottest in REHEATS:
+        state = rotations.annotated(graph, children_of(pairs), prices)
+        temperatures = np.geomspace(hottest, COLD, TEMPERATURES)
+        rotations.anneal(state, prices, temperatures, effort / len(REHEATS), rng)
+        pairs = min(pairs, pairs_of(state.children), key=lambda x: objective.score(network, x))
+    return pairs
 
 
 @functools.cache
