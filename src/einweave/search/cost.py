@@ -43,6 +43,9 @@ class Rates:
         return replace(self, seconds_per_step=0.0)
 
 
+TYPICAL_RATES = Rates(4e9, 2e9, 0.0)  # of one core, for choices that no device may change
+
+
 class StepCost(NamedTuple):
     """What a step costs, if its inputs are read once and its result is written once."""
 

@@ -176,11 +176,11 @@ class Driver:
         ):
             return
         graph = as_factor_graph(component)
-        device = solver.orders.device_for(graph.network, _arithmetic(graph))
+        device = solver.orders.device_for(graph.network, arithmetic := _arithmetic(graph))
         seconds = contraction(True) / _cores_of(str(device))
         if not MIN_NARROWED_SECONDS <= seconds <= MAX_NARROWING_GAIN * solver.run_limit:
             return
-        rates = device.search_rates(_arithmetic(graph))
+        rates = device.search_rates(arithmetic)
         with solver.timing("plan"):
             limits = {"time_limit": solver.orders.options.time_limit, "run_limit": solver.run_limit}
             tree = find_tree(
@@ -206,13 +206,11 @@ class Driver:
         """Estimate the rest of the branching, or give None if contracting would be quicker."""
         most = MAX_UNSAVED_SECONDS if self._solver.exports_chunks else MAX_SECONDS
         unpriced = min(max(contraction(False) / GREEDY_EXCESS, SHORT_SECONDS), MAX_UNPRICED_SECONDS)
+        longest = ANNEALING_SECONDS * search.best_set.size
         for is_annealed in False, True:
             enough = min(contraction(is_annealed), most if is_annealed else unpriced)
             with self._solver.timing("plan"):
-                left, longest = (
-                    search.seconds_left(enough),
-                    ANNEALING_SECONDS * search.best_set.size,
-                )
+                left = search.seconds_left(enough)
                 if search.improve(min(ANNEALING_SHARE * min(left, enough), longest)):
                     left = search.seconds_left(enough)
             # Estimates tend to fall short, so the time that is spent counts against the next.

@@ -19,11 +19,11 @@ from einweave.problems.factors.constraints import (
 from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.factors.terms import Constraint, Factor, NumberedModel, Scope
 from einweave.problems.solver import Solver
-from einweave.search import Rates, Tree, find_tree
+from einweave.search import Tree, find_tree
+from einweave.search.cost import TYPICAL_RATES
 from einweave.search.find import briefly_annealed
 from einweave.search.forest import Pairs
 
-_RATES = Rates(4e9, 2e9, 0.0)  # Only their ratio matters.
 # In multiply-adds: a run that no search would repay, and one that no shape could rescue.
 SHORT_RUN, SHORT_RUN_PER_TABLE, HOPELESS_RUN = 1 << 22, 1 << 9, 1 << 64
 GREEDY_SPREAD = 32  # Greedy orders that differ by less than this say little about annealed ones.
@@ -141,8 +141,8 @@ def _leaves(tree: Tree) -> Iterator[int]:
 
 def _order(network: Network, is_greedy: bool) -> Tree:
     if is_greedy:
-        return find_tree(network, _RATES, time_limit=0)
-    return briefly_annealed(network, _RATES)
+        return find_tree(network, TYPICAL_RATES, time_limit=0)
+    return briefly_annealed(network, TYPICAL_RATES)
 
 
 def _multiply_adds(tree: Tree) -> int:

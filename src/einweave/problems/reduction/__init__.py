@@ -16,14 +16,14 @@ from einweave.problems.reduction.conflicts import as_conflicts
 from einweave.problems.reduction.crowns import without_crowns
 from einweave.problems.reduction.graph import Flags, Shrunk, WeightedGraph, lifted
 from einweave.problems.reduction.rules import without_local_patterns
-from einweave.search import Rates, SlicedTree, find_tree
+from einweave.search import SlicedTree, find_tree
+from einweave.search.cost import TYPICAL_RATES
 from einweave.semiring import Array
 
 MIN_VARIABLES = 32  # Fewer are contracted in less time than the rules take to load.
 MAX_ROUNDS = 16  # Each takes linear time, and later ones seldom find anything.
 WIDE_SECONDS = 5  # of a greedy order, on a typical core.
 MAX_KEPT_CYCLES = 0.9
-_RATES = Rates(4e9, 2e9, 0.0)
 
 
 class Reduction(NamedTuple):
@@ -75,10 +75,8 @@ def _spare_edges(graph: WeightedGraph) -> int:
 
 
 def _is_wide(graph: FactorGraph) -> bool:
-    return (
-        SlicedTree(find_tree(graph.network, _RATES, time_limit=0)).run_seconds(_RATES)
-        > WIDE_SECONDS
-    )
+    greedy = find_tree(graph.network, TYPICAL_RATES, time_limit=0)
+    return SlicedTree(greedy).run_seconds(TYPICAL_RATES) > WIDE_SECONDS
 
 
 def shrunk(graph: WeightedGraph) -> list[Shrunk]:
