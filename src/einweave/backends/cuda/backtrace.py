@@ -24,7 +24,7 @@ def trace(
     arrays = cupy.asarray(subtree.words), cupy.asarray(addresses), offsets, values
     code = load_kernel(variant, scalar_ops, 8, offsets.device.id)
     call = driver.Call(code, grid[0], grid[1], 0, [*(x.data.ptr for x in arrays), count])
-    call.launch(driver.as_stream(cupy.cuda.get_current_stream().ptr))
+    driver.launch(call.listed(), cupy.cuda.get_current_stream().ptr, ())
 
 
 def add_at(addresses: Array, weights: Array) -> None:

@@ -1,19 +1,32 @@
-"""Launches kernels through the driver, one by one or as a CUDA graph.
+"""Launches kernels through the driver, as a list of calls or as a CUDA graph.
 
 Graphs are built node by node. Capturing a stream would break any other thread's synchronisation.
 """
 
 import contextlib
 import functools
+import threading
 import weakref
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from einweave._support import call_list
+from einweave._support.call_list import OWN
+from einweave.backends.cuda import libraries
 from einweave.errors import DeviceError
 
-MAX_STREAMS = 256  # torch has 32 for each GPU and priority.
 _BUFFER, _BUFFER_SIZE, _END = 1, 2, 0  # the keys of the driver's `extra` list
+# The bases of a list of calls begin with these, and go on with those of the tensors.
+STREAM, CUBLAS_HANDLE, FIRST_BASE = range(3)
+DRIVER_TAG, CUBLAS_TAG = 1, 2
+_LAUNCH_VERSION = 4000  # of CUDA, in which `cuLaunchKernel` took its present form
+# In the words of a launch, the driver's 11 arguments come first, and then its `extra` list and the
+# size to which that points. The kernel's own arguments are last.
+_EXTRA_AT, _SIZE_AT, _ARGUMENTS_AT = 11, 16, 17
+_RELOCATIONS = 8, STREAM, 10, OWN, _EXTRA_AT + 1, OWN, _EXTRA_AT + 3, OWN
+_EXTRA = 8 * _EXTRA_AT, _BUFFER, 8 * _ARGUMENTS_AT, _BUFFER_SIZE, 8 * _SIZE_AT, _END
+_per_thread = threading.local()  # A handle of cuBLAS has one stream, so threads cannot share it.
 
 
 @functools.cache
@@ -31,22 +44,50 @@ def _checked(reply: tuple[Any, ...]) -> Any:
     return reply[-1]
 
 
+@functools.cache
+def _launch_address() -> int:
+    return int(_checked(_api().cuGetProcAddress(b"cuLaunchKernel", _LAUNCH_VERSION, 0)[:2]))
+
+
 class LoadedKernel:
     """A kernel, whose module stays loaded for at least as long as this object lives."""
 
     def __init__(self, handle: int, shared_bytes: int) -> None:
         """Allow it so much shared memory in all, with what it declares."""
         api, names = _api(), _api().CUfunction_attribute
-        self.function = api.CUfunction(handle)
-        self.launch = functools.partial(api.cuLaunchKernel, self.function)
+        self.handle, self._launch = handle, _launch_address()
         static = _checked(api.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle))
         dynamic = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         _checked(api.cuFuncSetAttribute(handle, dynamic, shared_bytes - static))
 
+    def listed(
+        self, blocks: int, threads: int, shared_bytes: int, arguments: bytes, bases: Sequence[int]
+    ) -> bytes:
+        """Make a list of one launch. Its first arguments are offsets from the numbered `bases`."""
+        relocations = [*_RELOCATIONS]
+        for position, base in enumerate(bases, _ARGUMENTS_AT):
+            relocations += position, FIRST_BASE + base
+        grid = blocks, 1, 1, threads, 1, 1, shared_bytes
+        words = self.handle, *grid, 0, 0, *_EXTRA, len(arguments)
+        return call_list.call(self._launch, DRIVER_TAG, relocations, words, arguments)
 
-@functools.lru_cache(MAX_STREAMS)
-def as_stream(handle: int) -> Any:
-    return _api().CUstream(handle)
+
+def launch(calls: bytes, stream: int, bases: Sequence[int], cublas_gpu: int | None = None) -> None:
+    """Queue a list of launches. If cuBLAS's calls are among them, name the current GPU."""
+    handle = 0 if cublas_gpu is None else _cublas_handle(cublas_gpu)
+    if failure := call_list.run(calls, (stream, handle, *bases)):
+        tag, status = failure
+        if tag == CUBLAS_TAG:
+            raise libraries.cublas_failure("a product", status)
+        _checked((_api().CUresult(status),))
+
+
+def _cublas_handle(gpu: int) -> int:
+    handles: dict[int, libraries.CublasHandle] = vars(_per_thread).setdefault("handles", {})
+    if gpu not in handles:
+        with relaxed_capture():
+            handles[gpu] = libraries.CublasHandle()
+    return handles[gpu].address
 
 
 @contextlib.contextmanager
@@ -78,36 +119,36 @@ class Call:
     def __init__(
         self, code: LoadedKernel, blocks: int, threads: int, shared_bytes: int, words: Sequence[int]
     ) -> None:
-        """`words` may also be their bytes. Holding the code keeps it loaded."""
-        self._code, self._grid = code, (blocks, 1, 1, threads, 1, 1, shared_bytes)
-        self.words = own = array("q", words)
-        size_bytes = 8 * len(own)
-        # The driver's `extra` list follows them, and then their size, to which it points.
-        own.extend((_BUFFER, 0, _BUFFER_SIZE, 0, _END, size_bytes))
-        start = own.buffer_info()[0]
-        self._extra, self._node = start + size_bytes, None
-        own[-5], own[-3] = start, self._extra + 8 * 5
+        """Holding the code keeps it loaded."""
+        self._code, self._grid = code, (blocks, threads, shared_bytes)
+        self.words, self._node = array("q", words), None
 
-    def launch(self, stream: Any) -> None:
-        reply = self._code.launch(*self._grid, stream, 0, self._extra)
-        if reply[0]:
-            _checked(reply)
+    def listed(self, addresses: Sequence[tuple[int, int]] = ()) -> bytes:
+        """Make a list of this call, with a base and an offset for each of its first words."""
+        words = array("q", [offset for _, offset in addresses]) + self.words[len(addresses) :]
+        return self._code.listed(*self._grid, words.tobytes(), [base for base, _ in addresses])
 
     @property
     def node(self) -> Any:
         if self._node is None:
+            start, count = self.words.buffer_info()
+            # The driver's `extra` list, and then the size to which it points.
+            self._extra = extra = array("q", (_BUFFER, start, _BUFFER_SIZE, 0, _END, 8 * count))
             node = _api().CUDA_KERNEL_NODE_PARAMS()
-            node.gridDimX, node.gridDimY, node.gridDimZ = self._grid[:3]
-            node.blockDimX, node.blockDimY, node.blockDimZ, node.sharedMemBytes = self._grid[3:]
-            node.func, node.extra, self._node = self._code.function, self._extra, node
+            node.func, node.extra = _api().CUfunction(self._code.handle), extra.buffer_info()[0]
+            extra[3] = extra.buffer_info()[0] + 8 * 5
+            node.gridDimX, node.blockDimX, node.sharedMemBytes = self._grid
+            node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1
+            self._node = node
         return self._node
 
 
 class CudaGraph:
     """Calls in a row, with the words that each had when it was added or last replaced."""
 
-    def __init__(self, calls: Sequence[Call]) -> None:
+    def __init__(self, calls: Sequence[Call], stream: int) -> None:
         api, self._calls = _api(), list(calls)  # They keep their kernels loaded.
+        self._stream = api.CUstream(stream)
         graph = _checked(api.cuGraphCreate(0))
         weakref.finalize(self, api.cuGraphDestroy, graph).atexit = False
         self._nodes: list[Any] = []
@@ -123,5 +164,5 @@ class CudaGraph:
         node, self._calls[position] = self._nodes[position], call
         _checked(_api().cuGraphExecKernelNodeSetParams(self._ready, node, call.node))
 
-    def launch(self, stream: Any) -> None:
-        _checked(_api().cuGraphLaunch(self._ready, stream))
+    def launch(self) -> None:
+        _checked(_api().cuGraphLaunch(self._ready, self._stream))

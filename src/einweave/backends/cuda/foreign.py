@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from einweave.backends.cuda import runtime
-from einweave.backends.cuda.driver import MAX_STREAMS
+
+MAX_STREAMS = 256  # torch has 32 for each GPU and priority.
 
 
 def memory_at(address: int, size_bytes: int, owner: object, gpu: int, offset_bytes: int = 0) -> Any:

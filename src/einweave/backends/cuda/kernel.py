@@ -17,14 +17,13 @@ from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic
 WARP, THREADS = 32, 256  # The second is a thread block's.
 
 Bases = Sequence[int]  # each slot's address
-GpuLauncher = Callable[[Bases], None]
+Relative = Sequence[tuple[int, int]]  # addresses, each as the number of a base and an offset
 
 
 class LaunchContext(NamedTuple):
     """What all the launches of a loaded program share."""
 
     gpu: int
-    stream: int
     offset_bytes: int  # of an entry in a table
     workspace_bytes: int  # which lie just before the arena
 
@@ -44,6 +43,13 @@ class Grid(NamedTuple):
     threads: int
     shared_bytes: int = 0  # beyond what the kernel declares
     addresses: int = 3  # with which its arguments begin
+
+
+class LibraryCall(NamedTuple):
+    """A launch by cuBLAS, which cannot join a CUDA graph."""
+
+    addresses: Sequence[Address]
+    listed: Callable[[Relative], bytes]
 
 
 class Node:
@@ -92,7 +98,7 @@ class GpuKernel(abc.ABC):
     @abc.abstractmethod
     def prepare(
         self, launches: Sequence[Launch[Any]], arguments: list[int], context: LaunchContext
-    ) -> Node | GpuLauncher:
+    ) -> Node | LibraryCall:
         """Make what launches a stage, given the arguments that follow the tensors' addresses."""
 
 

@@ -2,10 +2,13 @@
 
 import ctypes
 import functools
+import weakref
 from typing import Any
 
 from einweave.backends.cuda import remedies, runtime
 from einweave.errors import DeviceError
+
+_NO_NARROW_PARTIAL_SUMS = 16  # one of cuBLAS's modes
 
 
 @functools.cache
@@ -31,7 +34,27 @@ def cublas() -> ctypes.CDLL:
 
 def call_cublas(name: str, *arguments: Any) -> None:
     if status := getattr(cublas(), name)(*arguments):
-        raise DeviceError(f"{name} failed with status {status}; check free memory in nvidia-smi")
+        raise cublas_failure(name, status)
+
+
+def cublas_failure(work: str, status: int) -> DeviceError:
+    return DeviceError(
+        f"{work} failed with cuBLAS's status {status}; check free memory in nvidia-smi"
+    )
+
+
+@functools.cache
+def cublas_address(name: str) -> int:
+    return ctypes.c_int64.from_buffer(getattr(cublas(), name)).value
+
+
+class CublasHandle:
+    def __init__(self) -> None:
+        pointer = ctypes.c_void_p()
+        call_cublas("cublasCreate_v2", ctypes.byref(pointer))
+        weakref.finalize(self, cublas().cublasDestroy_v2, pointer).atexit = False
+        call_cublas("cublasSetMathMode", pointer, _NO_NARROW_PARTIAL_SUMS)
+        self.address = pointer.value or 0
 
 
 def _nvrtc_version() -> int:

@@ -1,56 +1,83 @@
 """Keeps a program's tables, kernels and graphs on one stream between runs, and launches them.
 
-A series of kernels that is launched a second time becomes a CUDA graph. Callers' arrays and the
-arena may move between runs, so a graph's nodes are aimed again when their slots' addresses change.
+Kernels and cuBLAS's calls are queued as lists, each in one call from Python. A long series of
+kernels that is launched a second time becomes a CUDA graph. Callers' arrays and the arena may move
+between runs, so a graph's nodes are aimed again when their slots' addresses change.
 """
 
 import itertools
 import operator
 import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from einweave.backends.cuda import capture, driver, pool
 from einweave.backends.cuda.compiler import compile_together
-from einweave.backends.cuda.kernel import Bases, GpuKernel, GpuLauncher, LaunchContext, Node
+from einweave.backends.cuda.kernel import Bases, GpuKernel, LaunchContext, LibraryCall, Node
 from einweave.backends.cuda.tables import Tables
 from einweave.backends.cuda.transfer import to_device
 from einweave.schedule.program import Schedule
 from einweave.schedule.step import ARENA_SLOT
+from einweave.semiring import WIDEST_LOAD_BYTES
 
-MIN_NODES = 3  # Fewer are launched as quickly one by one.
+MIN_NODES = 4  # Fewer are launched as quickly from a list.
 MAX_GRAPH_NODES = 1 << 14  # in all of a program's graphs, which take the driver's memory
 
+_Launcher = Callable[[Bases], None]
 
-class _Series:
-    def __init__(self, nodes: list[Node], stream: Any, may_be_graph: bool) -> None:
+
+class _Launches:
+    """Launches in a row, as one list of calls."""
+
+    def __init__(self, parts: Sequence[Node | LibraryCall], stream: int, gpu: int) -> None:
+        self._parts, self._stream = parts, stream
+        slots = dict.fromkeys([ARENA_SLOT, *(slot for x in parts for slot, _ in x.addresses)])
+        self._numbers = {slot: number for number, slot in enumerate(slots)}
+        self._cublas_gpu = gpu if any(isinstance(x, LibraryCall) for x in parts) else None
+        self._listed: tuple[list[int], bytes] = [], b""
+
+    def __call__(self, bases: Bases) -> None:
+        used = [bases[slot] for slot in self._numbers]
+        alignments = [x % WIDEST_LOAD_BYTES for x in used]  # They choose among a node's kernels.
+        if alignments != self._listed[0]:
+            self._listed = alignments, b"".join([self._list(x, bases) for x in self._parts])
+        driver.launch(self._listed[1], self._stream, used, self._cublas_gpu)
+
+    def _list(self, part: Node | LibraryCall, bases: Bases) -> bytes:
+        relative = [(self._numbers[slot], offset) for slot, offset in part.addresses]
+        return (part.aimed(bases) if isinstance(part, Node) else part).listed(relative)
+
+
+class _Graph:
+    """Kernels in a row. Their first run is as a list, since it may be their only one."""
+
+    def __init__(self, nodes: Sequence[Node], stream: int, gpu: int) -> None:
         self._nodes, self._stream = nodes, stream
-        self._may_be_graph = may_be_graph and len(nodes) >= MIN_NODES
+        self._first: _Launches | None = _Launches(nodes, stream, gpu)
         self._users: dict[int, set[int]] = {}
         for position, node in enumerate(nodes):
             for slot, _ in node.addresses:
                 self._users.setdefault(slot, set()).add(position)
         self._graph: driver.CudaGraph | None = None
-        self._is_repeated = False
         self._aimed_at: list[int] = []
 
-    def launch(self, bases: Bases) -> None:
-        if not self._is_repeated:
-            self._is_repeated = self._may_be_graph
-            for node in self._nodes:
-                node.aimed(bases).launch(self._stream)
+    def __call__(self, bases: Bases) -> None:
+        if first := self._first:
+            self._first = None
+            first(bases)
             return
         now = [bases[slot] for slot in self._users]
         graph, self._graph = self._graph, None  # An interrupt must not leave one half aimed.
         if graph is None:
-            graph = driver.CudaGraph([node.aimed(bases) for node in self._nodes])
+            graph = driver.CudaGraph([node.aimed(bases) for node in self._nodes], self._stream)
         elif now != self._aimed_at:
             moved = map(operator.ne, now, self._aimed_at)
             for position in set().union(*itertools.compress(self._users.values(), moved)):
                 graph.replace(position, self._nodes[position].aimed(bases))
         self._aimed_at, self._graph = now, graph
-        graph.launch(self._stream)
+        graph.launch()
 
 
 class _BasesTable:
@@ -88,8 +115,8 @@ class LoadedProgram:
         )
         self._memory = memory
         to_device(memory.ptr, tables.contents(memory.ptr), stream)
-        self._stream, self._lock = driver.as_stream(stream.ptr), threading.Lock()
-        self._batches: dict[tuple[int, ...], list[GpuLauncher]] = {}
+        self._queue, self._lock = (stream.ptr, context.gpu), threading.Lock()
+        self._batches: dict[tuple[int, ...], list[_Launcher]] = {}
         self._graph_nodes = 0
         stages = {index: x.launches for index, x in enumerate(schedule.stages) if x.launches}
         self._parts = {
@@ -109,15 +136,19 @@ class LoadedProgram:
             for launcher in self._batches.get(stages) or self._batch(stages):
                 launcher(bases)
 
-    def _batch(self, stages: tuple[int, ...]) -> list[GpuLauncher]:
-        launchers: list[GpuLauncher] = [] if self._waves.isdisjoint(stages) else [self._table]
+    def _batch(self, stages: tuple[int, ...]) -> list[_Launcher]:
+        launchers: list[_Launcher] = [] if self._waves.isdisjoint(stages) else [self._table]
         parts: list[Any] = [self._parts[stage] for stage in stages]
-        for is_node, group in itertools.groupby(parts, lambda part: isinstance(part, Node)):
-            run = list(group)
-            launchers += (
-                [_Series(run, self._stream, not self._is_captured).launch] if is_node else run
-            )
+        runs = [[*run] for _, run in itertools.groupby(parts, type)]
+        for are_graphs, group in itertools.groupby(runs, self._suits_graph):
+            if are_graphs:
+                launchers += [_Graph(run, *self._queue) for run in group]
+            else:
+                launchers.append(_Launches([*itertools.chain(*group)], *self._queue))
         if self._graph_nodes + len(stages) <= MAX_GRAPH_NODES:
             self._graph_nodes += len(stages)
             self._batches[stages] = launchers
         return launchers
+
+    def _suits_graph(self, run: Sequence[Node | LibraryCall]) -> bool:
+        return isinstance(run[0], Node) and len(run) >= MIN_NODES and not self._is_captured

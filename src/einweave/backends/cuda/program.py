@@ -82,7 +82,7 @@ class GpuProgram:
         """Put the tables on a stream, unless they are there. A caller's graph has its own."""
         if is_captured or (loaded := self.loaded.get(queue)) is None:
             tables, gpu = self._tables, self._gpu
-            context = LaunchContext(gpu, stream.ptr, tables.offset_bytes, self.workspace_bytes)
+            context = LaunchContext(gpu, tables.offset_bytes, self.workspace_bytes)
             loaded = LoadedProgram(self.schedule, tables, context, stream, is_captured)
             if not is_captured:
                 if len(self.loaded) >= MAX_STREAMS:

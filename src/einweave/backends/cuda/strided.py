@@ -3,9 +3,8 @@
 import functools
 import operator
 import struct
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from einweave._support.float_flags import UNSEEN
 from einweave.backends.cuda import capture, driver, runtime
@@ -52,12 +51,10 @@ class GpuStridedKernels:
         self.busy_blocks = BUSY_BLOCKS * self.config.gpu.multiprocessors
         self.variants = Variants.of(arithmetic, stored)
         self._loaded: dict[int, driver.LoadedKernel] = {}
-        self.lock = threading.Lock()  # Threads share the calls' words.
         with runtime.using(gpu):
             self.context = runtime.current_context()
-        self.current_context = (
-            runtime.cupy().cuda.driver.ctxGetCurrent
-        )  # It is on every call's path.
+        # It is on every call's path.
+        self.current_context = runtime.cupy().cuda.driver.ctxGetCurrent
 
     def loaded(self, variant: Variant) -> driver.LoadedKernel:
         if id(variant) not in self._loaded:  # It is one of `variants`, and slow to hash.
@@ -111,16 +108,18 @@ class Variants(NamedTuple):
 class _Launches:
     """Calls in a row. In the arena, partial sums or cuBLAS's workspace follow the tensors."""
 
-    __slots__ = "_kernels", "_scratch_start", "arena_bytes", "calls"
+    __slots__ = "_kernels", "_scratch_start", "arena_bytes", "calls", "cublas_gpu"
 
     def __init__(self, kernels: GpuStridedKernels, tensors_bytes: int) -> None:
         self.arena_bytes = self._scratch_start = aligned(tensors_bytes, ROUNDING_BYTES)
         self._kernels = kernels
-        self.calls: list[tuple[Any, ...]] = []  # each with a slot and an offset for a, b and c
+        self.calls = b""
+        self.cublas_gpu: int | None = None
 
-    def scratch(self, size_bytes: int) -> tuple[int, int]:
+    def scratch(self, size_bytes: int) -> int:
+        """Make room in the arena, and give its offset."""
         self.arena_bytes = max(self.arena_bytes, self._scratch_start + size_bytes)
-        return ARENA_SLOT, self._scratch_start
+        return self._scratch_start
 
     def run(self, stream: int, bases: Bases, is_current: bool = False) -> int:
         kernels = self._kernels
@@ -129,20 +128,7 @@ class _Launches:
                 return self.run(stream, bases, is_current=True)
         if stream and capture.is_capturing(stream):
             capture.keep_for_graph(stream, kernels)
-        handle = driver.as_stream(stream)
-        with kernels.lock:
-            for call, a, i, b, j, c, k in self.calls:
-                if type(call) is driver.Call:
-                    words = call.words
-                    words[0], words[1], words[2] = bases[a] + i, bases[b] + j, bases[c] + k
-                    call.launch(handle)
-                else:
-                    workspace = (
-                        blas.WORKSPACE_BYTES,
-                        stream,
-                        bases[ARENA_SLOT] + self._scratch_start,
-                    )
-                    call(*workspace, bases[a] + i, bases[b] + j, bases[c] + k)
+        driver.launch(self.calls, stream, bases, self.cublas_gpu)
         return UNSEEN
 
 
@@ -291,40 +277,51 @@ class _Step:
         """Add the step's calls, and say whether that could be done."""
         kernels, size = self._kernels, self._kernels.element_bytes
         (a, i), (b, j), (c, k) = self._step.places
-        inputs, result = (a, values[i] * size, b, values[j] * size), (c, values[k] * size)
+        i, j, k = values[i] * size, values[j] * size, values[k] * size
         if grid is None:
             if not isinstance(product := blas.as_one_call(self._geometry(values), 2), blas.Cublas):
                 return False
-            launches.scratch(blas.WORKSPACE_BYTES)
-            launches.calls.append((product.gemm(kernels.stored, kernels.gpu), *inputs, *result))
+            addresses = (ARENA_SLOT, launches.scratch(blas.WORKSPACE_BYTES)), (a, i), (b, j), (c, k)
+            launches.calls += product.listed(kernels.stored, blas.WORKSPACE_BYTES, addresses)
+            launches.cublas_gpu = kernels.gpu
             return True
         variant, head, block_bits, part, threads, shared_bytes = grid
         arguments = self.tiles if variant is kernels.variants.tiles else self.sums
         counts, outputs, blocks = arguments.counts(values), values[self._outputs], 1
         for count, bits in zip(counts, block_bits, strict=False):
             blocks *= (count - 1 >> bits) + 1
-        parts = -(-counts[-1] // part)
-        halves = self._halves if parts == 1 else self._halves & 3
-        words = arguments.pack(
-            0, 0, 0, halves, *head, part, blocks, outputs, *arguments.tail(values)
-        )
-        call = driver.Call(kernels.loaded(variant), parts * blocks, threads, shared_bytes, words)
-        if parts == 1:
-            launches.calls.append((call, *inputs, *result))
-        else:
-            partial, joining = launches.scratch(parts * outputs * size), self._join(outputs, parts)
-            launches.calls += (call, *inputs, *partial), (joining, *partial, *partial, *result)
+        parts, halves, joining = -(-counts[-1] // part), self._halves, b""
+        if parts > 1:
+            partial = launches.scratch(parts * outputs * size)
+            joining = self._join(outputs, parts, partial, c, k)
+            c, k, halves = ARENA_SLOT, partial, halves & 3
+        tail = arguments.tail(values)
+        words = arguments.pack(i, j, k, halves, *head, part, blocks, outputs, *tail)
+        code = kernels.loaded(variant)
+        launches.calls += code.listed(parts * blocks, threads, shared_bytes, words, (a, b, c))
+        launches.calls += joining
         return True
 
-    def _join(self, outputs: int, parts: int) -> driver.Call:
-        """Make the call that adds up the parts' results, which lie end to end."""
+    def _join(self, outputs: int, parts: int, partial: int, slot: int, offset: int) -> bytes:
+        """List the call that adds up the parts' results, which lie end to end in the arena."""
         lanes = self._lane_bits(outputs, parts, False)
         blocks = (outputs - 1 >> THREAD_BITS - lanes) + 1
-        head = self._halves & 4, True, lanes, False, parts, blocks, outputs
+        head = (
+            partial,
+            partial,
+            offset,
+            self._halves & 4,
+            True,
+            lanes,
+            False,
+            parts,
+            blocks,
+            outputs,
+        )
         groups = 0, 1, outputs, outputs, 1, 1, parts, parts
-        words = _JOIN.pack(0, 0, 0, *head, *groups, outputs, 1, 0, 1, parts, outputs, 0, 0)
+        words = _JOIN.pack(*head, *groups, outputs, 1, 0, 1, parts, outputs, 0, 0)
         code = self._kernels.loaded(self._kernels.variants.few_sums)
-        return driver.Call(code, blocks, THREADS, 0, words)
+        return code.listed(blocks, THREADS, 0, words, (ARENA_SLOT, ARENA_SLOT, slot))
 
     def _geometry(self, values: Values) -> Geometry:
         groups = self._step.kept, self._step.terms

@@ -1,14 +1,16 @@
 """Launches symbolic steps on the CPU, each in the strided kernel that should be quickest."""
 
 import functools
+import itertools
 import operator
 from array import array
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from einweave._support import float_flags, host
+from einweave._support import call_list, float_flags, host
 from einweave._support.machine_code import NativeFunction
 from einweave._support.threads import ParallelFor
+from einweave.backends.cpu.codegen.emitter import ARGUMENTS
 from einweave.backends.cpu.strided.blocks import MAX_AXES, TABLES_BYTES
 from einweave.backends.cpu.strided.choice import Candidate, candidates_for
 from einweave.backends.cpu.target import Simd, target
@@ -38,6 +40,16 @@ class _Call(NamedTuple):
     slots: tuple[int, ...]
     threads: int
     bounds: "array[int]"  # of its shares
+
+    def listed(self, values: Values, scratch_offset: int) -> bytes:
+        """List the call for one thread. Its table follows its arguments."""
+        function, head, tail, (a, b, c), _, _ = self
+        relocations = 0, a, 1, b, 2, c, 3, call_list.OWN, 4, ARENA_SLOT
+        words = 0, 0, 0, 8 * ARGUMENTS, scratch_offset, 0, 1, *head, *tail(values)
+        return call_list.call(function.address, call_list.UNCHECKED, relocations, words)
+
+
+_Shared = tuple[_Call, "array[int]"]  # a call that threads share, and its table
 
 
 class CpuStridedKernels:
@@ -88,10 +100,19 @@ class CpuStridedKernels:
             calls.append(_Call(best.function, (shares, *words), best.tail, slots, threads, bounds))
         pitch, threads = aligned(TABLES_BYTES + packed_bytes), max(x.threads for x in calls)
 
+        groups = [
+            (is_alone, [*x]) for is_alone, x in itertools.groupby(calls, lambda x: x.threads == 1)
+        ]
+
         def fill_in(values: Values) -> _Launches:
             start = aligned(values[program.arena] * size)
-            tables = [array("q", (*call.head, *call.tail(values))) for call in calls]
-            return _Launches(calls, tables, start, start + threads * pitch, pitch)
+            parts: list[bytes | _Shared] = []
+            for is_alone, group in groups:
+                if is_alone:
+                    parts.append(b"".join([x.listed(values, start) for x in group]))
+                else:
+                    parts += [(x, array("q", (*x.head, *x.tail(values)))) for x in group]
+            return _Launches(calls, parts, start, start + threads * pitch, pitch)
 
         return Recipe(fill_in, headroom)
 
@@ -99,25 +120,26 @@ class CpuStridedKernels:
 class _Launches:
     """Each thread's scratch follows the tensors in the arena."""
 
-    __slots__ = "_calls", "_pitch", "_start", "_tables", "arena_bytes"
+    __slots__ = "_calls", "_parts", "_pitch", "_start", "arena_bytes"
 
     def __init__(
-        self, calls: list[_Call], tables: list["array[int]"], start: int, stop: int, pitch: int
+        self, calls: list[_Call], parts: list[bytes | _Shared], start: int, stop: int, pitch: int
     ) -> None:
-        self._calls, self._tables = calls, tables
+        self._calls, self._parts = calls, parts  # The calls keep their kernels loaded.
         self._start, self.arena_bytes, self._pitch = start, stop, pitch
 
     def run(self, stream: int, bases: Sequence[int]) -> int:
-        scratch = bases[ARENA_SLOT] + self._start
         float_flags.take()  # These are not ours.
-        for (function, _, _, (a, b, c), threads, bounds), table in zip(
-            self._calls, self._tables, strict=True
-        ):
-            arguments = bases[a], bases[b], bases[c], table.buffer_info()[0]
-            if threads == 1:
-                function(*arguments, scratch, 0, 1)
+        for part in self._parts:
+            if isinstance(part, bytes):
+                call_list.run(part, bases)
             else:
-                each = range(scratch, bases[ARENA_SLOT] + self.arena_bytes, self._pitch)
+                ((function, _, _, (a, b, c), threads, bounds), table), arena = (
+                    part,
+                    bases[ARENA_SLOT],
+                )
+                arguments = bases[a], bases[b], bases[c], table.buffer_info()[0]
+                each = range(arena + self._start, arena + self.arena_bytes, self._pitch)
                 loop = ParallelFor(function.address, arguments, bounds, each)
                 loop.run_all(threads, stream == BORROWED_THREADS)
         return float_flags.take()

@@ -1,15 +1,14 @@
 """The family for sums of products that cuBLAS can run, as they lie or between copies."""
 
-import ctypes
 import functools
 import math
-import threading
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from einweave._support import call_list
+from einweave._support.call_list import OWN
 from einweave.backends.cuda import driver
 from einweave.backends.cuda.config import (
     GpuConfig,
@@ -18,9 +17,10 @@ from einweave.backends.cuda.config import (
     overlapped,
     plain_rates,
 )
+from einweave.backends.cuda.driver import FIRST_BASE
 from einweave.backends.cuda.families.tiled import MIN_COPYING_WORK, MIN_FORCED_SIDE, split_for_tiles
-from einweave.backends.cuda.kernel import GpuKernel, GpuLauncher, LaunchContext
-from einweave.backends.cuda.libraries import call_cublas, cublas
+from einweave.backends.cuda.kernel import GpuKernel, LaunchContext, LibraryCall
+from einweave.backends.cuda.libraries import cublas_address
 from einweave.schedule.arena import aligned
 from einweave.schedule.matrix import (
     MAX_BLAS_INTEGER,
@@ -28,7 +28,7 @@ from einweave.schedule.matrix import (
     Rearrangement,
     suitable_rearrangements,
 )
-from einweave.schedule.program import Launch
+from einweave.schedule.program import Address, Launch
 from einweave.schedule.selection import Family, Rewrite
 from einweave.schedule.step import ARENA_SLOT, Axis, Geometry, volume
 from einweave.semiring.arithmetic import TF32, WIDEST_LOAD_BYTES, Arithmetic
@@ -48,9 +48,8 @@ MIN_WORKSPACE_BYTES, WORKSPACE_BYTES = 16 << 10, 4 << 20
 _DATA_TYPES = {"float32": 0, "float64": 1, "complex64": 4, "complex128": 5}
 _DATA_TYPES |= {"float16": 2, "bfloat16": 14}
 _FLOAT32, _FLOAT64, _TF32 = 68, 70, 77
-_ANY_ALGORITHM, _NO_NARROW_PARTIAL_SUMS = -1, 16
-_Pointer = ctypes.c_void_p
-_per_thread = threading.local()  # A handle has one stream, so threads cannot share it.
+_ANY_ALGORITHM = -1
+_ONE_AT, _ZERO_AT = 192, 208  # The scalars follow a product's arguments, in bytes.
 
 
 class Cublas(MatrixProduct, GpuKernel):
@@ -63,41 +62,52 @@ class Cublas(MatrixProduct, GpuKernel):
 
     def prepare(
         self, launches: Sequence[Launch[Any]], arguments: list[int], context: LaunchContext
-    ) -> GpuLauncher:
-        ((_, addresses, _, arithmetic),), (gpu, stream, _, workspace_bytes) = launches, context
-        gemm, places = self.gemm(arithmetic, gpu), ((ARENA_SLOT, -workspace_bytes), *addresses)
-        return lambda bases: gemm(workspace_bytes, stream, *[bases[i] + x for i, x in places])
+    ) -> LibraryCall:
+        ((_, addresses, _, arithmetic),), size_bytes = launches, context.workspace_bytes
+        listed = functools.partial(self.listed, arithmetic, size_bytes)
+        return LibraryCall((Address(ARENA_SLOT, -size_bytes), *addresses), listed)
 
-    def gemm(self, arithmetic: Arithmetic, gpu: int) -> Callable[..., None]:
-        """Make a function of the workspace's size, a stream, and the four addresses."""
+    def listed(
+        self, arithmetic: Arithmetic, workspace_bytes: int, addresses: Sequence[tuple[int, int]]
+    ) -> bytes:
+        """List the calls, given a base and an offset for the workspace, a, b and c."""
         row, column, term = self.row, self.column, self.term
         (batch,) = self.batch or (Axis(1, 0, 0, 0),)
-        stored, dtype = _DATA_TYPES[arithmetic.dtype.name], arithmetic.dtype
-        summed = np.dtype(np.float32) if arithmetic.is_half else dtype
-        one, zero = (np.array(x, summed).tobytes() for x in (1, 0))
-        computed = _FLOAT64 if dtype.char in "dD" else _FLOAT32
-        computed = _TF32 if arithmetic.precision == TF32 else computed
-        shape = int(column.b != 1), int(term.a != 1), column.extent, row.extent, term.extent
-        of_a, of_b, of_c = (
-            (stored, leading, ctypes.c_longlong(stride))
-            for leading, stride in (
-                (max(term.a, row.a), batch.a),
-                (max(column.b, term.b), batch.b),
-                (row.c, batch.c),
+        (w, at_w), (a, at_a), (b, at_b), (c, at_c) = addresses
+        stored, computed, one_and_zero = _types(arithmetic)
+        # cuBLAS is column-major, so it is asked for the transpose: b times a.
+        words = (
+            *(0, column.b != 1, term.a != 1, column.extent, row.extent, term.extent, _ONE_AT),
+            *(at_b, stored, max(column.b, term.b), batch.b),
+            *(at_a, stored, max(term.a, row.a), batch.a),
+            *(_ZERO_AT, at_c, stored, row.c, batch.c, batch.extent, computed, _ANY_ALGORITHM, 0),
+        )
+        tensors = 7, FIRST_BASE + b, 11, FIRST_BASE + a, 16, FIRST_BASE + c
+        return (
+            _listed("cublasSetStream_v2", (1, driver.STREAM), (0, 0))
+            + _listed("cublasSetWorkspace_v2", (1, FIRST_BASE + w), (0, at_w, workspace_bytes))
+            + _listed(
+                "cublasGemmStridedBatchedEx", (6, OWN, 15, OWN, *tensors), words, one_and_zero
             )
         )
-        at_a, at_b, at_c = _Pointer(), _Pointer(), _Pointer()
-        # cuBLAS is column-major, so it is asked for the transpose: b times a.
-        operands = *shape, one, at_b, *of_b, at_a, *of_a
-        gemm = *operands, zero, at_c, *of_c, batch.extent, computed, _ANY_ALGORITHM
 
-        def multiply(workspace_bytes: int, stream: int, workspace: int, *tensors: int) -> None:
-            handle = _handle(gpu)
-            handle.set(stream, workspace, workspace_bytes)
-            at_a.value, at_b.value, at_c.value = tensors
-            call_cublas("cublasGemmStridedBatchedEx", handle.pointer, *gemm)
 
-        return multiply
+def _listed(
+    name: str, relocations: Sequence[int], words: Sequence[int], data: bytes = b""
+) -> bytes:
+    """List a call whose first argument is the handle."""
+    relocations = 0, driver.CUBLAS_HANDLE, *relocations
+    return call_list.call(cublas_address(name), driver.CUBLAS_TAG, relocations, words, data)
+
+
+@functools.lru_cache(16)
+def _types(arithmetic: Arithmetic) -> tuple[int, int, bytes]:
+    """Give the numbers of the stored type and the computed one, and the two scalars' bytes."""
+    dtype = arithmetic.dtype
+    computed = _FLOAT64 if dtype.char in "dD" else _FLOAT32
+    one = np.array(1, np.float32 if arithmetic.is_half else dtype).tobytes()
+    computed = _TF32 if arithmetic.precision == TF32 else computed
+    return _DATA_TYPES[dtype.name], computed, one.ljust(2 * (_ZERO_AT - _ONE_AT), b"\0")
 
 
 def choose(geometry: Geometry, config: GpuConfig) -> Cublas | Rewrite | None:
@@ -182,30 +192,6 @@ def as_one_call(geometry: Geometry, side: int) -> Cublas | Rewrite | None:
         min(axis) >= 0 and axis.extent <= MAX_BLAS_INTEGER for axis in geometry.kept
     )
     return Cublas.of(geometry, side) if is_one_call else None
-
-
-class _CublasHandle:
-    def __init__(self) -> None:
-        self.pointer = _Pointer()
-        call_cublas("cublasCreate_v2", ctypes.byref(self.pointer))
-        weakref.finalize(self, cublas().cublasDestroy_v2, self.pointer).atexit = False
-        call_cublas("cublasSetMathMode", self.pointer, _NO_NARROW_PARTIAL_SUMS)
-        self._setting: tuple[int, int, int] | None = None
-
-    def set(self, stream: int, workspace: int, workspace_bytes: int) -> None:
-        if self._setting != (setting := (stream, workspace, workspace_bytes)):
-            self._setting, size = None, ctypes.c_size_t(workspace_bytes)
-            call_cublas("cublasSetStream_v2", self.pointer, _Pointer(stream))
-            call_cublas("cublasSetWorkspace_v2", self.pointer, _Pointer(workspace), size)
-            self._setting = setting
-
-
-def _handle(gpu: int) -> _CublasHandle:
-    handles: dict[int, _CublasHandle] = vars(_per_thread).setdefault("handles", {})
-    if gpu not in handles:
-        with driver.relaxed_capture():
-            handles[gpu] = _CublasHandle()
-    return handles[gpu]
 
 
 FAMILY = Family(choose, {"blas": _forced})
