@@ -1,80 +1,51 @@
-"""The fused kernel: its tables wherever the tests run, and its results on a GPU."""
-
-import math
-import string
+"""The plain fused kernel: its tables wherever the tests run, and its results on a GPU."""
 
 import numpy as np
 import pytest
 
 import einweave as ew
 from einweave.backends.cuda.config import run_length
-from einweave.backends.cuda.families import fused
-from einweave.backends.cuda.families.fused import SHARED_BYTES, THREADS, Fused, seconds_saved
-from einweave.schedule import chains
+from einweave.backends.cuda.families.fused import plain
+from einweave.backends.cuda.families.fused.plain import SHARED_BYTES, THREADS, Fused
 from einweave.schedule.nest import offsets, trips
 from einweave.schedule.step import FIRST_OPERAND_SLOT, RESULT_SLOT
+from tests.backends.cuda.chains import fusing_by, random_chain
 from tests.lowering import assignments_of, config_for, in_turn, kernels_of
 from tests.reference import REPRESENTATIVES, Case, draw_operands, restrided
 
 pytestmark = pytest.mark.usefixtures("planned")
 
-EXTENTS = [2, 2, 2, 3, 4, 5, 8]
-
 
 @pytest.fixture
 def always_fused(monkeypatch):
-    """Small chains too, whenever a tile fits."""
-
-    def saving(chain, config):
-        return len(chain.links) ** 2 if seconds_saved(chain, config) > -math.inf else -math.inf
-
-    monkeypatch.setattr(chains, "MIN_LARGE_ELEMENTS", 0)
-    monkeypatch.setattr(chains, "LARGE_PER_SMALL", 0)
-    monkeypatch.setattr(fused, "seconds_saved", saving)
-
-
-def random_chain(rng, most_terms):
-    """A large tensor, and small ones that each sum, share and add a few labels."""
-    while True:
-        fresh = iter(string.ascii_letters)
-        held = [next(fresh) for _ in range(rng.integers(3, 8))]
-        terms = ["".join(held)]
-        for _ in range(rng.integers(2, 5)):
-            summed, shared, new = rng.integers(0, 3), rng.integers(0, 2), rng.integers(0, 3)
-            held = list(rng.permutation(held))
-            added = [next(fresh) for _ in range(new)]
-            terms.append("".join(rng.permutation(held[: summed + shared] + added)))
-            held = held[summed:] + added
-        sizes = {label: int(rng.choice(EXTENTS)) for label in sorted(set("".join(terms)))}
-        sizes[rng.choice(list(terms[0]))] = int(rng.choice([16, 37, 256, 1001]))
-        if held and all(terms) and most_terms // 50 < math.prod(sizes.values()) <= most_terms:
-            return f"{','.join(terms)}->{''.join(rng.permutation(held))}", sizes
+    with fusing_by(plain, monkeypatch):
+        yield
 
 
 def follow(kernel, tensors, run):
     """Follows fused.cu through every thread block, in sum-product. Unwritten memory is NaN."""
 
-    def places(copy, block):
+    def places(copy, start, block):
         inner, outer = offsets(copy.inner)[0], offsets(copy.outer)[0]
         origin = inner[block % len(inner)] + outer[block // len(inner)]
         both = offsets(copy.threads)[:2, :, None] + offsets(copy.turns)[:2, None, :]
         width = np.arange(run if copy.in_runs else 1)
         assert trips(copy.threads) <= THREADS
-        assert not ((copy.start + both[1]) % len(width)).any()
+        assert not ((start + both[1]) % len(width)).any()
         assert not (offsets(copy.turns)[0] % len(width)).any()
-        return origin + both[0, ..., None] + width, copy.start + both[1, ..., None] + width
+        return origin + both[0, ..., None] + width, start + both[1, ..., None] + width
 
     for block in range(trips(kernel.copies[0].inner + kernel.copies[0].outer)):
         shared = np.full(kernel.shared_elements, np.nan)
-        for copy, tensor in zip(kernel.copies, tensors, strict=True):
-            far, near = places(copy, block)
+        for copy, start, tensor in zip(kernel.copies, kernel.starts, tensors, strict=True):
+            far, near = places(copy, start, block)
             if copy is not kernel.copies[1]:
                 shared[near] = tensor[far]
-        for link, small in zip(kernel.links, kernel.copies[2:], strict=True):
+        for link, small in zip(kernel.links, kernel.starts[2:], strict=True):
             (a, b, c), columns = offsets(link.items), offsets(link.columns)[2]
             terms, lanes, width = map(np.arange, (link.terms, run, link.width))
             x = sum(np.ix_(link.source + a, link.term_pitch * terms, lanes))
-            y = sum(np.ix_(small.start + b, link.padded_columns * terms, width))
+            y = sum(np.ix_(small + b, link.padded_columns * terms, width))
             assert not (x[..., 0] % run).any()
             assert not (y[..., 0] % min(run, link.width)).any()
             totals = np.einsum("ikr,ikw->iwr", shared[x], shared[y])
@@ -85,7 +56,7 @@ def follow(kernel, tensors, run):
             assert not (targets[:, 0] % run).any()
             assert not np.isin(targets, x).any()
             shared[targets] = totals[item, j]
-        far, near = places(kernel.copies[1], block)
+        far, near = places(kernel.copies[1], kernel.starts[1], block)
         tensors[1][far] = shared[near]
 
 

@@ -1,15 +1,13 @@
 // The kernel for a chain of thin steps on one large tensor. A thread block copies a tile of that
 // tensor into shared memory, takes it through every link, and copies out what the last one made. So
-// the tensors in between never reach global memory. families/fused.py lays out the tile.
+// the tensors in between never reach global memory. families/fused/plain.py lays out the tile.
 
-// Tables `a` hold offsets in global memory, and tables `b` in shared memory.
-struct CopyNests { Nest threads, turns, inner, outer; };
+#include "chain.cuh"
+
 struct CopyNumbers { long long start, in_runs; };
 
 struct LinkNests { Nest items, columns; };
 struct LinkNumbers { long long source, target, terms, term_pitch, padded_columns, width; };
-
-enum { FIRST, LAST, SMALL };  // the places of the large tensors, and of the first small one
 
 struct Plan {
   Element* tensors[SMALL + LINKS];
@@ -22,32 +20,12 @@ struct Plan {
 
 extern __shared__ __align__(16) Element shared_memory[];
 
-// Each turn moves COUNT neighbouring runs of WIDTH elements.
-template <bool IS_IN, int WIDTH, int COUNT>
-__device__ inline void take_turns(const Nest& turns, Element* global, Element* shared) {
-  #pragma unroll 1
-  for (int turn = 0; turn < (int)turns.trips; turn += 4) {
-    const Four far = four(turns.a + turn), near = four(turns.b + turn);
-    #pragma unroll
-    for (int i = 0; i < 4 * COUNT; i++)
-      if (turn + i / COUNT < (int)turns.trips) {
-        auto* there = (Run<WIDTH>*)(global + far.at[i / COUNT]) + i % COUNT;
-        auto* here = (Run<WIDTH>*)(shared + (int)near.at[i / COUNT]) + i % COUNT;
-        if constexpr (IS_IN) start_copy(here, there);
-        else *there = *here;
-      }
-  }
-}
-
 template <bool IS_IN> __device__ inline void copy(const Plan& plan, int place) {
   const CopyNests& nests = plan.copy_nests[place];
   if (threadIdx.x >= nests.threads.trips) return;
   const Offset mine = Origin(nests.inner, nests.outer, blockIdx.x).a + __ldg(nests.threads.a + threadIdx.x);
-  Element* global = opaque(plan.tensors[place] + mine);
   Element* shared = shared_memory + (int)(plan.copy_numbers[place].start + __ldg(nests.threads.b + threadIdx.x));
-  if (!plan.copy_numbers[place].in_runs) take_turns<IS_IN, 1, 1>(nests.turns, global, shared);
-  else if (starts_run<RUN>(global)) take_turns<IS_IN, RUN, 1>(nests.turns, global, shared);
-  else take_turns<IS_IN, 1, RUN>(nests.turns, global, shared);
+  move<IS_IN>(nests.turns, plan.copy_numbers[place].in_runs, plan.tensors[place] + mine, shared);
 }
 
 template <int COUNT> __device__ inline void read_runs(Element (&values)[COUNT], const Element* line) {

@@ -1,6 +1,10 @@
 // The tensor cores' instructions. A warp multiplies 16 rows by WIDTH columns, and its sums lie as
 // the PTX manual has them: lane 4g + t holds rows g and g + 8, at columns 2t and 2t + 1 of every eight.
 
+constexpr int WARPGROUP = 128;  // threads
+constexpr int SCALARS = sizeof(Element) / sizeof(Scalar);
+constexpr bool IS_HALF = sizeof(Scalar) == 2, IS_SPLIT = sizeof(Scalar) == 4;
+
 __device__ inline unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Reads 16 x 16 of a panel's 16-bit floats as four words a lane: eight rows and the next, at each eight terms.
@@ -114,4 +118,48 @@ __device__ inline unsigned narrowed(float low, float high) {
   if constexpr (IS_FLOAT16) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   return word;
+}
+
+// A float32 is exactly the sum of three bfloat16, and six of their nine products reach its last bit. Two such
+// PARTS, in three products, keep 16 bits. Tensor cores truncate as they add, so each panel's sum starts from
+// zero and joins the total by an ordinary addition (Ootomo and Yokota, 2022).
+
+// Scaled by this, no part of a subnormal float is lost. What overflows instead is computed again.
+constexpr float SCALE = 0x1p16f;
+
+// Splits two floats into their parts, largest first.
+__device__ inline void split(float x, float y, unsigned (&parts)[PARTS][4], int word) {
+  x *= SCALE, y *= SCALE;
+  #pragma unroll
+  for (int part = 0; part < PARTS; part++) {
+    const unsigned both = parts[part][word] = narrowed(x, y);
+    x -= __uint_as_float(both << 16), y -= __uint_as_float(both & 0xffff0000);
+  }
+}
+
+// One part of a panel of float32 that has been split, as 8 x 8 matrices of bfloat16.
+template <int SIDE, int TERMS> struct PartPanel {
+  static constexpr bool IS_TRANSPOSED = false;
+  static constexpr auto LAYOUT = layout_of(16 * SIDE, 128, false);
+  alignas(128) unsigned short runs[TERMS / 8][SIDE][8];
+
+  __device__ void* at(unsigned side, unsigned term) { return &runs[term / 8][side][term % 8]; }
+};
+
+// Gives the sums of a panel, whose terms come in STEPS sixteens, times the square of SCALE.
+template <int STEPS, typename Sums, typename B>
+__device__ inline void multiply_parts(Sums& sums, unsigned (&parts)[STEPS][PARTS][4], B& b_parts) {
+  begin_products(sums, parts);
+  #pragma unroll
+  for (int order = PARTS - 1; order >= 0; order--)  // The smallest come first, before truncation could lose them.
+    #pragma unroll
+    for (int i = 0; i < STEPS * (order + 1); i++) {
+      if (order == PARTS - 1 && i == 0) add_products<true>(sums, parts[0][0], b_parts[order], 0);
+      else add_products<false>(sums, parts[i % STEPS][i / STEPS], b_parts[order - i / STEPS], i % STEPS * 16);
+    }
+  finish_products(sums);
+}
+
+template <int THREADS> __device__ inline void synchronise(unsigned barrier) {
+  asm volatile("bar.sync %0, %1;" :: "r"(barrier), "n"(THREADS) : "memory");
 }

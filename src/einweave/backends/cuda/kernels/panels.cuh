@@ -1,8 +1,6 @@
 // Brings panels of an operand into shared memory, for tensor_cores.cu. A panel is DEPTH terms of a
 // tile's rows or columns. It keeps the direction that the operand has, so that it is copied in runs.
 
-constexpr int WARPGROUP = 128;  // threads
-
 // Its lines of 128 bytes run along the fast direction. They are swizzled, so that a warp reads its share
 // from separate banks: for 16-bit floats, in the way that Hopper's tensor cores expect.
 template <int SIDE, bool IS_ALONG_TERMS> struct Panel {
@@ -30,15 +28,6 @@ template <int SIDE, bool IS_ALONG_TERMS> struct Panel {
       for (int j = 0; j < LENGTH * SCALARS; j++) values[i + j] = run.at[j / SCALARS].part[j % SCALARS];
     }
   }
-};
-
-// One part of a panel of float32 that has been split, as 8 x 8 matrices of bfloat16.
-template <int SIDE, int TERMS> struct PartPanel {
-  static constexpr bool IS_TRANSPOSED = false;
-  static constexpr auto LAYOUT = layout_of(16 * SIDE, 128, false);
-  alignas(128) unsigned short runs[TERMS / 8][SIDE][8];
-
-  __device__ void* at(unsigned side, unsigned term) { return &runs[term / 8][side][term % 8]; }
 };
 
 template <int BYTES> __device__ inline void start_copy_or_zero(void* to, const void* from, bool is_there) {
@@ -132,7 +121,3 @@ struct Barrier {
     else WAIT("test_wait");
   }
 };
-
-template <int THREADS> __device__ inline void synchronise(unsigned barrier) {
-  asm volatile("bar.sync %0, %1;" :: "r"(barrier), "n"(THREADS) : "memory");
-}

@@ -3,20 +3,13 @@
 // copies panels into shared memory, one splits b's if they are float32, and GROUPS of them multiply.
 //
 // A complex product is a real one with twice the terms and columns, in which b's element x + iy is the
-// matrix (x, y; -y, x). A float32 is exactly the sum of three bfloat16, and six of their nine products
-// reach its last bit. Two such PARTS, in three products, keep 16 bits. Tensor cores truncate as they add,
-// so each panel's sum starts from zero and joins the total by an ordinary addition (Ootomo and Yokota, 2022).
-
-constexpr int SCALARS = sizeof(Element) / sizeof(Scalar);
-constexpr bool IS_HALF = sizeof(Scalar) == 2, IS_SPLIT = sizeof(Scalar) == 4;
+// matrix (x, y; -y, x).
 
 #include "mma.cuh"
 #include "panels.cuh"
 
 constexpr int ROWS = 64 * GROUPS, WIDTH = SCALARS * COLUMNS, MULTIPLIERS = GROUPS * WARPGROUP;
 constexpr int THREADS = MULTIPLIERS + (IS_SPLIT ? 2 : 1) * WARPGROUP;
-// Scaled by this, no part of a subnormal float is lost. What overflows instead is computed again.
-constexpr float SCALE = 0x1p16f;
 
 template <bool IS_FIRST, typename First, typename Second> struct Either { using Type = Second; };
 template <typename First, typename Second> struct Either<true, First, Second> { using Type = First; };
@@ -98,16 +91,6 @@ struct Tiles {
             min(rest / rows * unsigned(plan.width), unsigned(plan.columns.trips - plan.width))};
   }
 };
-
-// Splits two floats into their parts, largest first.
-__device__ inline void split(float x, float y, unsigned (&parts)[PARTS][4], int word) {
-  x *= SCALE, y *= SCALE;
-  #pragma unroll
-  for (int part = 0; part < PARTS; part++) {
-    const unsigned both = parts[part][word] = narrowed(x, y);
-    x -= __uint_as_float(both << 16), y -= __uint_as_float(both & 0xffff0000);
-  }
-}
 
 // Each thread takes eight scalars of a column at a time.
 template <typename B, typename Parts> __device__ inline void split_panel(B& b, Parts& b_parts) {
@@ -211,15 +194,7 @@ template <typename T, typename A, typename B> __device__ inline void add_split_p
     split(pair[0], pair[1], parts[i / 4], i % 4);
   }
   T sums;
-  begin_products(sums, parts);
-  #pragma unroll
-  for (int order = PARTS - 1; order >= 0; order--)  // The smallest come first, before truncation could lose them.
-    #pragma unroll
-    for (int i = 0; i < 2 * (order + 1); i++) {
-      if (order == PARTS - 1 && i == 0) add_products<true>(sums, parts[0][0], b_parts[order], 0);
-      else add_products<false>(sums, parts[i % 2][i / 2], b_parts[order - i / 2], i % 2 * 16);
-    }
-  finish_products(sums);
+  multiply_parts(sums, parts, b_parts);
   #pragma unroll
   for (int i = 0; i < WIDTH / 2; i++) totals[i / 4][i % 4] = fmaf(sums[i / 4][i % 4], 1 / SCALE / SCALE, totals[i / 4][i % 4]);
 }
