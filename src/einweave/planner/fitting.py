@@ -99,7 +99,7 @@ class Fitter:
     def _in_half_precision(self, sliced: SlicedTree) -> Executable | None:
         """Give a lone product of 16-bit floats to the tensor cores as it is, with no 32-bit copies.
 
-        That must be one launch for each whole sum, so that only the result rounds.
+        Each whole sum must be in float32, so that only the result rounds.
         """
         spec, encoding, backward = self._spec, self._signature.encoding, self._signature.backward
         dtype, network = encoding.result_dtype, spec.network
@@ -114,7 +114,7 @@ class Fitter:
         launches = (x for stage in executable.program.schedule.stages for x in stage.launches)
         products = [launch.kernel for launch in launches if not launch.is_unary]
         terms = network.elements(network.sizes.keys() - set(network.output))
-        is_whole = [x.widened_terms for x in products] == [terms]
+        is_whole = {x.widened_terms for x in products} == {terms}
         fits = executable.workspace.least_bytes <= self._limit_bytes
         return executable if is_whole and fits else None
 

@@ -13,6 +13,7 @@ from einweave.backends.cuda.config import GpuConfig
 from einweave.backends.cuda.families import FAMILIES, tensor_cores
 from einweave.backends.cuda.families.blas import Cublas
 from einweave.backends.cuda.families.tensor_cores import TensorCores
+from einweave.backends.cuda.families.tensor_cores.partial_sums import Rounding
 from einweave.backends.cuda.runtime import NOMINAL
 from einweave.backends.device import Gpu
 from einweave.schedule.nest import offsets, trips
@@ -310,3 +311,33 @@ def test_16_bit_networks_pass_their_range_between_steps(small_gpu):
     got = ew.einsum("ij,jk,kl", a, b, c, optimize=[(0, 1), (0, 1)], device="gpu")
     want = a.astype("f8") @ b @ c
     assert relative_error(got, want) < 1.01 * relative_error(want.astype("f2"), want)
+
+
+LONG_SUMS = [
+    ("kil,jlk->ij", {"i": 40, "j": 33, "k": 301, "l": 264}),
+    ("bik,bjk->jbi", {"b": 2, "i": 130, "j": 24, "k": 70_001}),
+]
+
+
+@pytest.mark.parametrize(("equation", "sizes"), LONG_SUMS)
+def test_a_long_sum_of_16_bit_floats_is_split_in_float32(equation, sizes, forced):
+    pytest.importorskip("cuda.bindings")
+    arithmetic = arithmetic_in("float16")
+    *products, join = kernels = kernels_of(equation, sizes, GpuConfig(arithmetic, NOMINAL))
+    assert isinstance(join, Rounding)
+    assert {x.widened_terms for x in products} == {sizes["k"] * sizes.get("l", 1)}
+    for kernel in kernels:
+        variant = kernel.grid(arithmetic, True).variant
+        assert compile_kernel(variant, arithmetic.scalar_ops, 4, 90).startswith(b"\x7fELF")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("equation", "sizes"), LONG_SUMS)
+def test_only_the_total_of_a_split_sum_is_rounded_to_16_bits(equation, sizes, dtype, small_gpu):
+    rng, terms = np.random.default_rng(0), equation.split("->")[0].split(",")
+    a, b = (rng.integers(0, 4, [sizes[x] for x in term]).astype("f8") for term in terms)
+    np.moveaxis(a, terms[0].index("k"), 0)[sizes["k"] // 2 :] *= -1  # Partial sums overflow.
+    want = np.einsum(equation, a, b, optimize=True).astype(dtype)
+    got = ew.einsum(equation, a.astype(dtype), b.astype(dtype), device="gpu")
+    assert_array_equal(got.astype("f8"), want.astype("f8"))

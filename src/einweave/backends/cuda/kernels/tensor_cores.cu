@@ -287,6 +287,16 @@ __device__ inline void write_out(Element* c, Outgoing& out, int first, int rows,
   }
 }
 
+// These come from long sums, so they may as well go straight from the registers.
+__device__ inline void write_partial_sums(Sums& totals, float* c, const Plan& plan, const Tile& tile) {
+  #pragma unroll
+  for (int i = 0; i < COLUMNS / 2; i++) {
+    const unsigned row = my_row() + i % 2 * 8, column = my_column(i / 2);
+    if (row < plan.height && column < plan.width)
+      c[__ldg(plan.rows.c + tile.row + row) + __ldg(plan.columns.c + tile.column + column)] = sum_of(totals, i % 2, i / 2, 0);
+  }
+}
+
 template <typename Memory>
 __device__ inline void multiply_panels(const Element* a, const Element* b, Element* c, const Plan& plan, Memory& shared) {
   const unsigned tiles = Tiles{plan}.count, terms = plan.terms.trips, height = plan.height, width = plan.width;
@@ -314,9 +324,10 @@ __device__ inline void multiply_panels(const Element* a, const Element* b, Eleme
       if (threadIdx.x % 32 == 0) shared.is_used[panel % SLOTS].arrive();
     }
     if constexpr (IS_SPLIT) repair(totals, a, b, plan, tile);
+    if constexpr (WRITES_FLOAT32) write_partial_sums(totals, (float*)c + tile.c, plan, tile);
 
     #pragma unroll
-    for (int first = 0; first < COLUMNS; first += OUT_COLUMNS) {
+    for (int first = 0; first < COLUMNS * !WRITES_FLOAT32; first += OUT_COLUMNS) {
       synchronise<TEAM>(1 + team);
       if (first == 0 && member < TEAM_ROWS) out.rows[member] = row_offset;
       if (first == 0 && member < COLUMNS) out.columns[member] = column_offset;

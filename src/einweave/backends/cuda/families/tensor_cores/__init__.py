@@ -20,6 +20,7 @@ from einweave.backends.cuda.families import blas, tiled
 from einweave.backends.cuda.families.tensor_cores.buffers import is_float32
 from einweave.backends.cuda.families.tensor_cores.cost import floor_seconds
 from einweave.backends.cuda.families.tensor_cores.kernel import TensorCores
+from einweave.backends.cuda.families.tensor_cores.partial_sums import HALVES, Float32Split
 from einweave.backends.cuda.families.tensor_cores.tiles import best_kernel
 from einweave.schedule.matrix import rearrangements
 from einweave.schedule.selection import Family, Rewrite, Swap
@@ -75,8 +76,6 @@ def _is_able(geometry: Geometry, config: GpuConfig) -> bool:
         or min(geometry.rows, geometry.columns, terms) < 2
     ):
         return False
-    if arithmetic.is_half:  # Partial sums would be rounded to 16 bits.
-        return terms <= MAX_TERMS
     return not is_float32(arithmetic) or terms * arithmetic.scalar_ops.width >= MIN_FLOAT32_TERMS
 
 
@@ -127,16 +126,17 @@ def _options(geometry: Geometry, config: GpuConfig) -> Iterator[Option]:
     seconds, kernel = best_kernel(geometry, config)
     if terms <= MAX_TERMS:
         yield Option(seconds, geometry, kernel)
-        if config.arithmetic.is_half or kernel.tiles >= ROUNDS[-1] * multiprocessors:
+        if kernel.tiles >= ROUNDS[-1] * multiprocessors:
             return
-    rates = plain_rates(config.arithmetic, config.gpu)
+    rates, is_half = plain_rates(config.arithmetic, config.gpu), config.arithmetic.is_half
     for split in _splits(geometry, kernel.tiles, multiprocessors):
         parts = split.geometry(geometry)
-        seconds = best_kernel(parts, config)[0] + rates.seconds(0, parts.outputs)
+        elements = parts.outputs * (HALVES if is_half else 1)
+        seconds = best_kernel(parts, config)[0] + rates.seconds(0, elements)
         if (share := parts.multiply_adds / geometry.multiply_adds) < 1:
             seconds *= RAGGED_SLOWDOWN / share
-        fits = parts.outputs <= config.max_copied_elements
-        yield Option(seconds / WORTHWHILE if fits else math.inf, geometry, split)
+        seconds = seconds / WORTHWHILE if elements <= config.max_copied_elements else math.inf
+        yield Option(seconds, geometry, Float32Split(split, config) if is_half else split)
 
 
 def _splits(geometry: Geometry, tiles: int, multiprocessors: int) -> Iterator[Split]:

@@ -92,10 +92,11 @@ class TensorCores(CompiledKernel):
     sides: Sides
     tile: Tile
     gpu: Properties
+    whole_terms: int = 0  # of a split sum of 16-bit floats, whose parts it writes as float32
 
     @property
     def widened_terms(self) -> int:
-        return trips(self.sides.terms)
+        return self.whole_terms or trips(self.sides.terms)
 
     @cached_property
     def height(self) -> int:
@@ -144,6 +145,7 @@ class TensorCores(CompiledKernel):
             "tensor_cores",
             HAS_WGMMA=self.gpu.capability == HOPPER,
             IS_FLOAT16=arithmetic.dtype.char == "e",
+            WRITES_FLOAT32=self.whole_terms > 0,
             PARTS=2 if is_rough else 3,
             GROUPS=tile.groups,
             TEAM_GROUPS=team,
