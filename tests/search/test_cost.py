@@ -2,10 +2,12 @@ import itertools
 import math
 import random
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from einweave.network import Network
 from einweave.search import Rates, SlicedTree, Tree, find_tree
 from einweave.search.cost import SECONDS_PER_SLICE, step_seconds
 from einweave.search.estimator import CostEstimator, MemoryBudget
@@ -113,3 +115,43 @@ def test_an_estimate_also_has_the_overhead_of_cutting_an_array_along_its_fastest
     for label, extra in (("i", 0), ("k", more_moved / RATES.elements_per_second)):
         expected = SlicedTree(tree, {label: 8}).run_seconds(RATES) + extra
         assert estimator.estimate({label: 8}, math.inf).seconds == pytest.approx(expected, rel=1e-9)
+
+
+FUSING = Rates(math.inf, 1.0, 0.0, min_fused_elements=1 << 20)
+
+
+@pytest.mark.parametrize(
+    ("rows", "side", "passes"), [(1 << 16, 16, 4), (1 << 15, 16, 6), (1 << 16, 128, 6)]
+)
+def test_thin_steps_do_not_pay_to_read_a_large_intermediate(rows, side, passes):
+    sizes = dict.fromkeys("abcd", side) | {"r": rows}
+    network = Network((("r", "a"), ("a", "b"), ("b", "c"), ("c", "d")), ("r", "d"), sizes)
+    steps = (0, 1), (4, 2), (5, 3)
+    expected = passes * rows * side + 3 * side**2
+    assert SlicedTree(Tree(network, steps)).run_seconds(FUSING) == pytest.approx(expected)
+    assert Objective.named("time", FUSING).score(network, list(steps)) == (0, expected)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_estimator_and_the_optimal_search_know_what_fusing_saves(seed):
+    rates = replace(RATES, min_fused_elements=100)
+    tree, _, constants = random_case(seed)
+    objective = Objective.named("time", rates)
+    estimate = CostEstimator(tree, objective, MemoryBudget(math.inf), constants).estimate(
+        {}, math.inf
+    )
+    assert estimate.seconds == pytest.approx(
+        SlicedTree(tree, constants=constants).run_seconds(rates)
+    )
+
+    network = Network(
+        tuple(map(tuple, ["ra", "ab", "bc", "cd"])),
+        ("r", "d"),
+        dict(zip("abcdr", [*random.Random(seed).choices(range(2, 40), k=4), 50], strict=True)),
+    )
+    orders = itertools.product(*(itertools.combinations(range(n), 2) for n in (4, 3, 2)))
+    best, *others = (
+        SlicedTree(find_tree(network, rates, optimize=x)).run_seconds(rates)
+        for x in ("optimal", *orders)
+    )
+    assert best == pytest.approx(min(others))

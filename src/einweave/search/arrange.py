@@ -22,7 +22,7 @@ def arrange(network: Network, pairs: Pairs, objective: Objective) -> Steps:
     operands = len(network.inputs)
     if not pairs:
         return ((0,),)
-    elements, reduced, multiply_adds, _ = sizes_of(network, pairs)
+    elements, reduced, multiply_adds, *_ = sizes_of(network, pairs)
     limit = max(elements[operands:]) if objective.memory_first else math.inf
 
     # The tensors are renumbered as one-tensor steps come in between the pairs.

@@ -13,7 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from einweave.network import Label
-from einweave.search.cost import BACKWARD_STEPS, Floats, run_seconds, step_repeats, step_seconds
+from einweave.search.cost import (
+    BACKWARD_STEPS,
+    Floats,
+    fused_elements,
+    run_seconds,
+    step_repeats,
+    step_seconds,
+)
 from einweave.search.objective import Objective
 from einweave.search.slicing import FIRST_LOOP_LEVEL, Flags, Indices, Lineage, block_count
 from einweave.search.tree import Tree
@@ -154,7 +161,12 @@ class CostEstimator:
     ) -> tuple[float, float, Floats]:
         """Predict a run and its first slice, and price each step by the objective."""
         rates, steps = self._objective.rates, slice(self._operands, None)
-        moved = np.bincount(self._lineage.parents[:-1], elements[:-1])[steps] + elements[steps]
+        parents, inputs = self._lineage.parents[:-1], elements[:-1].copy()
+        made, siblings = slice(self._operands, -1), self._lineage.siblings
+        inputs[steps] -= fused_elements(
+            rates, elements[made], np.append(elements, np.inf)[siblings[made]]
+        )
+        moved = np.bincount(parents, inputs)[steps] + elements[steps]
         moved[-1] += JOINED_BLOCKS * elements[-1] * is_joined
         once = step_seconds(rates, work, moved)
         repeated = once * step_repeats(runs[levels[steps]], runs[-1], self.memory.has_backward)

@@ -5,14 +5,16 @@ multiply-adds takes rates at which all else is free. "memory" puts the largest i
 """
 
 import math
+import operator
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
 from einweave.errors import ArgumentError, ArgumentTypeError
 from einweave.network import Network
-from einweave.search.cost import Rates
+from einweave.search.cost import Rates, fused_in_steps
 from einweave.search.forest import Pairs
 
 ARITHMETIC_ONLY = Rates(1.0, math.inf, 0.0)
@@ -55,9 +57,14 @@ class Sizes(NamedTuple):
     reduced: list[int]  # and what is left once the labels that only it has are summed.
     multiply_adds: list[int]  # Of each step,
     moved: list[int]  # and the elements in its inputs and result.
+    pairs: Pairs
+
+    def step_seconds(self, rates: Rates) -> Iterator[float]:
+        traffic = map(operator.sub, self.moved, fused_in_steps(rates, self.pairs, self.elements))
+        return map(rates.seconds, self.multiply_adds, traffic)
 
     def seconds(self, rates: Rates) -> float:
-        return sum(map(rates.seconds, self.multiply_adds, self.moved))
+        return sum(self.step_seconds(rates))
 
 
 def sizes_of(network: Network, pairs: Pairs) -> Sizes:
@@ -71,7 +78,7 @@ def sizes_of(network: Network, pairs: Pairs) -> Sizes:
     elements = list(map(network.elements, live.values()))
     own = {label for label, count in holders.items() if count == 1}
     reduced = [network.elements(term - own) for term in live.values()] if own else elements.copy()
-    sizes = Sizes(elements, reduced, [], [])
+    sizes = Sizes(elements, reduced, [], [], pairs)
     for result, (first, second) in enumerate(pairs, len(live)):
         larger, smaller = live.pop(first), live.pop(second)
         if len(larger) < len(smaller):

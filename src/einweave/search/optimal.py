@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from einweave.errors import ArgumentError
 from einweave.network import Label, Network
+from einweave.search.cost import fused_elements
 from einweave.search.forest import Pairs
 from einweave.search.objective import Objective
 
@@ -44,7 +45,8 @@ def optimal_pairs(network: Network, objective: Objective) -> Pairs:
     touched, summed = _subset_extents(network)
     elements = [whole // gone for whole, gone in zip(touched, summed, strict=True)]
     limit = _least_largest_tensor(elements) if objective.memory_first else math.inf
-    price_of = objective.prices.seconds
+    prices, price_of = objective.prices, objective.prices.seconds
+    may_fuse = max(elements) >= prices.min_fused_elements
 
     options: list[list[_Option]] = [[] for _ in touched]
     least = [math.inf] * len(touched)
@@ -64,6 +66,13 @@ def optimal_pairs(network: Network, objective: Objective) -> Pairs:
                 for left in options[part]:
                     for right in options[subset ^ part]:
                         moved = left.elements + right.elements + made
+                        if may_fuse:  # Only an intermediate has a price.
+                            moved -= fused_elements(prices, left.elements, right.elements) * (
+                                left.price > 0
+                            )
+                            moved -= fused_elements(prices, right.elements, left.elements) * (
+                                right.price > 0
+                            )
                         step = price_of(whole // (left.summed * right.summed), moved)
                         if (price := left.price + right.price + step) <= best:
                             best, best_part[subset] = price, part

@@ -92,7 +92,7 @@ class _Tree:
     def _put(self, part: Network, pairs: Pairs, numbers: list[int]) -> None:
         """Record the steps of a part, whose tensors and then results have these numbers."""
         forest, sizes = Forest(part), sizes_of(part, pairs)
-        prices = map(self._objective.prices.seconds, sizes.multiply_adds, sizes.moved)
+        prices = sizes.step_seconds(self._objective.prices)
         for (first, second), price in zip(pairs, prices, strict=True):
             made = forest.merge(first, second)
             step, inputs = numbers[made], (numbers[first], numbers[second])

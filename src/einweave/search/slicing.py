@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from einweave._support.forks import cached_property
 from einweave.network import Label, Network
-from einweave.search.cost import Rates, StepCost, run_seconds, step_repeats
+from einweave.search.cost import Rates, StepCost, fused_in_steps, run_seconds, step_repeats
 from einweave.search.tree import Tree
 
 CONSTANT_LEVEL, CALL_LEVEL, FIRST_LOOP_LEVEL = range(3)
@@ -60,7 +60,11 @@ class Lineage:
             starts[first] = starts[made]
             for tensor in second:
                 starts[tensor] = starts[made] + leaves[first]
+        siblings = [-1] * len(parents)  # which stays for the input of a step on one tensor
+        for x, y in (step for step in tree.steps if len(step) == 2):
+            siblings[x], siblings[y] = y, x
         self.leaves = leaves
+        self.siblings: Indices = np.array(siblings)
         self.parents: Indices = np.array(parents)
         self._starts = np.array(starts)
         self._stops = self._starts + leaves
@@ -158,12 +162,21 @@ class SlicedTree:
         longest = sys.float_info.max / len(self.tree.steps)  # so that their sum is finite
 
         @functools.cache  # A large network has few kinds of step.
-        def cost(totals: tuple[int, int], elements: int, level: int) -> StepCost:
+        def cost(totals: tuple[int, int], elements: int, level: int, fused: int) -> StepCost:
             multiply_adds, moved = totals
-            once = rates.seconds(multiply_adds // slices, moved // slices)
+            once = rates.seconds(multiply_adds // slices, max(moved // slices - fused, 0))
             return StepCost(multiply_adds, elements, moved, min(once * repeats[level], longest))
 
-        return list(map(cost, self._totals, self.elements[operands:], self.levels[operands:]))
+        made, levels = self.elements[operands:], self.levels[operands:]
+        return list(
+            map(
+                cost,
+                self._totals,
+                made,
+                levels,
+                fused_in_steps(rates, self.tree.steps, self.elements),
+            )
+        )
 
     def run_seconds(
         self, rates: Rates, *, has_backward: bool = False, copies: float = 0, overlaps: bool = False

@@ -25,11 +25,13 @@ def test_prices_stay_true_through_many_moves(seed, extents, error):
     assert sorted(state.price[len(network.inputs) :]) == pytest.approx(expected, rel=error)
 
 
+@pytest.mark.parametrize("fused", [np.inf, 64])
 @pytest.mark.parametrize("seed", range(8))
-def test_the_compiled_price_is_the_models_time_less_the_launch(seed):
+def test_the_compiled_price_is_the_models_time_less_the_launch(seed, fused):
     # Weights are exact for powers of two. At these rates neither arm of the roofline is negligible.
     forest, rng = Forest(random_network(seed, 30, (2, 4, 8))), np.random.default_rng(seed)
-    network, rates = forest.part(list(forest.live)), Rates(*rng.uniform(1, 10, 3))
+    network = forest.part(list(forest.live))
+    rates = Rates(*rng.uniform(1, 10, 3), min_fused_elements=fused)
     graph = hypergraph_of(network)
     population = Population(graph, Objective.named("time", rates))
     state = rotations.annotated(graph, children_of(greedy_pairs(network)), population.prices)

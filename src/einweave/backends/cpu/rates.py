@@ -1,7 +1,7 @@
 """The CPU's rates for the model of run time. Nothing is timed, so that plans repeat."""
 
 import math
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 from einweave._support import host
 from einweave.backends.cpu.target import target
@@ -58,7 +58,8 @@ def search_rates(arithmetic: Arithmetic) -> Rates:
 
 
 def predicted_rates(arithmetic: Arithmetic) -> ThreadedRates:
-    multiply_adds, elements, step = astuple(search_rates(arithmetic))
+    core = search_rates(arithmetic)
     blas_threads = host.blas_thread_count() if arithmetic.suits_blas else 0
     threads = host.thread_count() if arithmetic.is_native else 1
-    return ThreadedRates(TYPICAL_GAIN * multiply_adds, elements, step, threads, blas_threads)
+    speeds = TYPICAL_GAIN * core.multiply_adds_per_second, core.elements_per_second
+    return ThreadedRates(*speeds, core.seconds_per_step, threads, blas_threads)

@@ -1,10 +1,12 @@
 """What a GPU offers an arithmetic: its rates, its registers and its widest loads."""
 
+import math
 from dataclasses import dataclass, replace
 
 from einweave._support.forks import cached_property
 from einweave.backends.cuda.kernel import THREADS
 from einweave.backends.cuda.runtime import Properties
+from einweave.schedule.chains import MIN_LARGE_ELEMENTS
 from einweave.schedule.matrix import Rearrangement
 from einweave.schedule.selection import Config
 from einweave.schedule.step import Geometry
@@ -37,10 +39,12 @@ def rates(arithmetic: Arithmetic, gpu: Properties) -> Rates:
     """Work out rates from the GPU's properties. Nothing is timed, so that plans repeat."""
     if is_log_sum_exp(arithmetic):
         plain = rates(shifting(arithmetic.dtype).product, gpu)
-        return replace(plain, elements_per_second=plain.elements_per_second / PASSES_PER_SHIFT)
+        moving = plain.elements_per_second / PASSES_PER_SHIFT
+        return Rates(plain.multiply_adds_per_second, moving, plain.seconds_per_step)
     plain = plain_rates(arithmetic, gpu)
     quickest = max(plain.multiply_adds_per_second, tensor_core_rate(arithmetic, gpu))
-    return replace(plain, multiply_adds_per_second=quickest)
+    fused = MIN_LARGE_ELEMENTS if GpuConfig(arithmetic, gpu).has_tiles else math.inf
+    return replace(plain, multiply_adds_per_second=quickest, min_fused_elements=fused)
 
 
 def plain_rates(arithmetic: Arithmetic, gpu: Properties) -> Rates:
@@ -63,21 +67,15 @@ def blas_rate(arithmetic: Arithmetic, gpu: Properties) -> float:
         return HALF_GAIN * plain
     if arithmetic.dtype.char in "dD":
         return max(plain, FLOAT64_GAIN * tensor_core_rate(arithmetic, gpu))
-    return (
-        plain * TF32_GAIN
-        if arithmetic.precision == TF32 and gpu.capability >= TF32_CAPABILITY
-        else plain
-    )
+    return plain * TF32_GAIN if GpuConfig(arithmetic, gpu).uses_tf32 else plain
 
 
 def tensor_core_rate(arithmetic: Arithmetic, gpu: Properties) -> float:
     """Give the multiply-adds a second of our kernel on tensor cores, or zero if it has none."""
     if not (arithmetic.suits_blas or (arithmetic.is_half and arithmetic.is_ordinary)):
         return 0
-    scalar_ops, by_size = (
-        arithmetic.scalar_ops,
-        TENSOR_CORES.get(gpu.capability, USUAL_TENSOR_CORES),
-    )
+    scalar_ops = arithmetic.scalar_ops
+    by_size = TENSOR_CORES.get(gpu.capability, USUAL_TENSOR_CORES)
     per_cycle = by_size.get(scalar_ops.scalar.itemsize, 0) / scalar_ops.width**2
     return gpu.multiprocessors * gpu.cycles_per_second * per_cycle
 

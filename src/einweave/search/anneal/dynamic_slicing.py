@@ -203,15 +203,17 @@ def _add_sensitivities(state: State, prices: Prices, sensitivity: _Sensitivity) 
         a, b = state.children[node, 0], state.children[node, 1]
         arithmetic = rotations.power(state.work[node]) * prices.per_multiply_add
         slack = prices.max_elements - rotations.footprint(state, prices, node)
+        in_a = rotations.read(prices, state.elements[a], state.elements[b], a > len(state.order))
+        in_b = rotations.read(prices, state.elements[b], state.elements[a], b > len(state.order))
         for word in range(labels.shape[1]):
             bits = labels[a, word] | labels[b, word]
             while bits:
                 label = 64 * word + trailing_zeros(bits)
                 bits &= bits - 1
                 moved = counted = 0.0
-                for tensor in (a, b, node):
+                for tensor, traffic in (a, in_a), (b, in_b), (node, state.elements[node]):
                     if labels[tensor, label >> 6] >> (label & 63) & 1:
-                        moved += state.elements[tensor]
+                        moved += traffic
                         counted += rotations.counted(state, prices, tensor)
                 price[label] += arithmetic + moved * prices.per_element
                 if counted > 0:

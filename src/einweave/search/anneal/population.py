@@ -73,9 +73,10 @@ class Population:
         """Make a candidate of an annealed tree, priced without the penalties that steered it."""
         steps = slice(self._graph.tensors, None)
         multiply_adds = np.exp2(np.minimum(state.work[steps], rotations.MAX_WEIGHT) / ONE_BIT)
-        moved = rotations.elements_moved(state)
         footprints = rotations.footprints(state, self.prices)
-        prices, seconds = (step_seconds(rates, multiply_adds, moved) for rates in self._rates)
+        prices, seconds = (
+            step_seconds(x, multiply_adds, rotations.traffic(state, x)) for x in self._rates
+        )
         sizes = np.append(state.size[steps][:-1] * self.objective.memory_first, 0)
         violations = sizes + (footprints > self.objective.max_elements)
         totals = seconds.sum(), multiply_adds.sum(), footprints.max()

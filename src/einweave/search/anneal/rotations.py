@@ -21,7 +21,7 @@ from einweave.search.anneal.hypergraph import (
     Nodes,
     list_upwards,
 )
-from einweave.search.cost import Rates
+from einweave.search.cost import MAX_FUSED_SMALL_ELEMENTS, Rates, fused_elements
 
 NO_LIMIT = 1 << 60
 # Counts stop growing here, so that sums of prices stay finite.
@@ -48,6 +48,8 @@ class Prices(NamedTuple):
 
     per_multiply_add: float
     per_element: float
+    min_fused_elements: float = math.inf
+    max_small_elements: float = float(MAX_FUSED_SMALL_ELEMENTS)
     size_limit: int = NO_LIMIT  # The weight above which a tensor is penalised.
     max_elements: float = math.inf  # A step with a larger footprint pays a penalty,
     penalty: float = 0.0  # this much for each time that it would fill the limit.
@@ -56,7 +58,8 @@ class Prices(NamedTuple):
 
     @classmethod
     def of(cls, rates: Rates) -> "Prices":
-        return cls(1 / rates.multiply_adds_per_second, 1 / rates.elements_per_second)
+        per_multiply_add = 1 / rates.multiply_adds_per_second
+        return cls(per_multiply_add, 1 / rates.elements_per_second, float(rates.min_fused_elements))
 
 
 class State(NamedTuple):
@@ -90,10 +93,12 @@ def annotated(graph: Hypergraph, children: Nodes, prices: Prices) -> State:
     return state
 
 
-def elements_moved(state: State) -> Floats:
-    """Count the elements in each step's two inputs and result."""
-    steps = slice(len(state.order) + 1, None)
-    return np.asarray(state.elements[steps] + state.elements[state.children[steps]].sum(axis=1))
+def traffic(state: State, rates: Rates) -> Floats:
+    """Count the elements in each step's two inputs and result, but for those that fusing saves."""
+    leaves = len(state.order) + 1
+    inputs = state.elements[children := state.children[leaves:]]
+    fused = fused_elements(rates, inputs * (children >= leaves), inputs[:, ::-1])
+    return np.asarray(state.elements[leaves:] + (inputs - fused).sum(axis=1))
 
 
 def footprints(state: State, prices: Prices) -> Floats:
@@ -166,8 +171,12 @@ def _try_rotation(state: State, prices: Prices, top: int, choice: int, tolerance
     # The top step has every label of a, b and c but those summed below it.
     top_work = work[top] + (work[inner] - size[inner]) - summed
     made = power(inner_size)
-    inner_price = _price(prices, inner_work, elements[a] + elements[c] + made, inner_size)
-    top_price = _price(prices, top_work, made + elements[b] + elements[top], size[top])
+    inner_moved = made + read(prices, elements[a], elements[c], a >= leaves)
+    inner_moved += read(prices, elements[c], elements[a], c >= leaves)
+    top_moved = elements[top] + read(prices, made, elements[b], True)
+    top_moved += read(prices, elements[b], made, b >= leaves)
+    inner_price = _price(prices, inner_work, inner_moved, inner_size)
+    top_price = _price(prices, top_work, top_moved, size[top])
     if prices.penalty > 0:
         inner_inputs = counted(state, prices, a) + counted(state, prices, c)
         top_footprint = made + counted(state, prices, b) + counted(state, prices, top)
@@ -223,7 +232,8 @@ def reprice(state: State, prices: Prices) -> None:
         work[node] = size[a] + size[b] - shared
         size[node] = work[node] - summed
         elements[node] = power(size[node])
-        moved = elements[a] + elements[b] + elements[node]
+        moved = elements[node] + read(prices, elements[a], elements[b], a > len(order))
+        moved += read(prices, elements[b], elements[a], b > len(order))
         price[node] = _price(prices, work[node], moved, size[node])
         price[node] += _penalty(prices, footprint(state, prices, node))
 
@@ -242,6 +252,13 @@ def _overlap(state: State, first: int, second: int, sibling: int, parent: int) -
             summed += weight * (~(labels[sibling, word] | labels[parent, word]) >> bit & 1)
             bits &= bits - 1
     return shared, summed
+
+
+@subroutine
+def read(prices: Prices, elements: float, other: float, is_intermediate: bool) -> float:
+    """Count an input's elements, less `cost.fused_elements`."""
+    is_thin = (elements >= prices.min_fused_elements) & (other <= prices.max_small_elements)
+    return 0.0 if is_thin & is_intermediate else elements
 
 
 @subroutine

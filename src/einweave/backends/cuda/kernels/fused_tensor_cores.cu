@@ -15,9 +15,9 @@ constexpr int LANE_ROWS = 2 / SCALARS, ITEM_ROWS = 32 * LANE_ROWS;
 // Tables `a` hold offsets in the tile that a link reads, `c` in the one that it makes, and `b` in its small tensor.
 struct LinkNests { Nest rows, terms, columns, batch; };
 
-// An *item* is a warpgroup's work at one time: ITEM_ROWS rows by `width` real columns, in one batch. The last
-// five numbers say where the link's tables lie in shared memory, in bytes.
-struct LinkNumbers { long long width, is_split, down, across, panels, items, rows, terms, columns, small; };
+// An *item* is a warpgroup's work at one time: ITEM_ROWS rows by `width` real columns, in one batch. A batch
+// has `down` by `across` of them. The other numbers say where the link's tables start in shared memory.
+struct LinkNumbers { long long width, down, across, panels, items, rows, terms, columns, small; };
 
 struct Plan {
   Element* tensors[SMALL + LINKS];
@@ -27,30 +27,41 @@ struct Plan {
   long long links, in_runs[2], turns[2], buffer_bytes;
 };
 
-using Short = unsigned short;
-struct alignas(8) Item { Short row, column, panel, batch; };
-struct alignas(4) Row { Short from, to; };
-struct alignas(8) Terms { Short at[4]; };  // Lane 4g + t takes terms t, t + 4, t + 8 and t + 12 of a panel.
+// Items are short, so all that they need is looked up, mostly as addresses or as offsets in bytes.
+struct alignas(8) Item { unsigned columns, small; };
+struct alignas(4) Row { unsigned short from, to; };  // These count elements.
+template <int COUNT> struct alignas(COUNT < 4 ? 4 * COUNT : 16) Offsets { unsigned at[COUNT]; };
+using Terms = Offsets<4>;  // Lane 4g + t takes terms t, t + 4, t + 8 and t + 12 of a panel.
 
 extern __shared__ __align__(1024) char shared_memory[];
 
-template <typename T> __device__ inline T* shared_at(long long start) { return (T*)(shared_memory + (int)start); }
+__device__ inline unsigned address_of(long long start) { return shared_address(shared_memory) + unsigned(start); }
+template <typename T> __device__ inline T* at(unsigned address) { return (T*)__cvta_shared_to_generic(address); }
+
+// The same number, but one that the compiler would otherwise work out again for every item.
+__device__ inline unsigned kept(unsigned number) {
+  asm volatile("" : "+r"(number));
+  return number;
+}
 
 // The multipliers have the first two, and the mover the third. After each tile, the mover takes the result.
 struct Buffers {
-  int loaded, spare, moved;
+  unsigned loaded, spare, moved;
 
-  __device__ Buffers(const Plan& plan) : loaded(0), spare(plan.buffer_bytes), moved(2 * spare) {}
+  __device__ Buffers(const Plan& plan) : loaded(address_of(0)), spare(loaded + plan.buffer_bytes), moved(2 * spare - loaded) {}
 
   __device__ void exchange(const Plan& plan) {
     synchronise<THREADS>(0);
-    const int result = plan.links % 2 ? spare : loaded;
+    const unsigned result = plan.links % 2 ? spare : loaded;
     spare += loaded - result, loaded = moved, moved = result;
   }
 };
 
 // The place among eight, or among a panel's sixteen terms, at which the tensor cores give lane t its j-th.
 __device__ constexpr unsigned place_of(unsigned j, unsigned t) { return j / 2 * 8 + 2 * t + j % 2; }
+
+// A sum of float32 that is shorter than a panel would be less accurate on tensor cores.
+__device__ inline bool is_split(const LinkNests& nests) { return IS_SPLIT && int(nests.terms.trips) >= DEPTH; }
 
 // A panel of a small tensor, either split or as it is. Lane 4g + t has columns t, t + 4 and so on.
 template <int WIDTH> using SplitPanel = PartPanel<WIDTH, DEPTH>[PARTS];
@@ -63,22 +74,37 @@ __device__ inline Offset entry(const Offset* table, const Nest& nest, unsigned i
   return __ldg(table + min(i, unsigned(nest.trips) - 1));
 }
 
-__device__ inline void write_tables(const LinkNests& nests, const LinkNumbers& numbers) {
-  const unsigned down = numbers.down, across = numbers.across, batch = nests.batch.trips, columns = numbers.width / SCALARS;
-  for (unsigned i = threadIdx.x; i < batch * down * across; i += MULTIPLIERS) {
-    const unsigned each = i / across / down;
-    shared_at<Item>(numbers.items)[i] = {Short(i / across * ITEM_ROWS), Short(i % across * columns),
-                                         Short((each * across + i % across) * unsigned(numbers.panels)), Short(each)};
-  }
-  for (unsigned i = threadIdx.x; i < batch * down * ITEM_ROWS; i += MULTIPLIERS) {
-    const unsigned each = i / (down * ITEM_ROWS), row = i % (down * ITEM_ROWS);
-    shared_at<Row>(numbers.rows)[i] = {Short(nests.batch.a[each] + entry(nests.rows.a, nests.rows, row)),
-                                       Short(nests.batch.c[each] + entry(nests.rows.c, nests.rows, row))};
+// Where an item lies.
+struct Position {
+  unsigned across, down, batch;
+
+  __device__ Position(const LinkNumbers& numbers, unsigned item)
+      : across(item % unsigned(numbers.across)), down(item / unsigned(numbers.across) % unsigned(numbers.down)),
+        batch(item / unsigned(numbers.across * numbers.down)) {}
+};
+
+__device__ inline unsigned item_count(const LinkNests& nests, const LinkNumbers& numbers) {
+  return unsigned(nests.batch.trips) * unsigned(numbers.down) * unsigned(numbers.across);
+}
+
+template <int WIDTH> __device__ inline void write_tables(const LinkNests& nests, const LinkNumbers& numbers) {
+  constexpr unsigned COLUMNS = WIDTH / SCALARS;
+  const unsigned panels_bytes = numbers.panels * (is_split(nests) ? sizeof(SplitPanel<WIDTH>) : sizeof(PlainPanel<WIDTH>));
+  for (unsigned i = threadIdx.x; i < item_count(nests, numbers) * ITEM_ROWS; i += MULTIPLIERS) {
+    const Position item(numbers, i / ITEM_ROWS);
+    const unsigned row = item.down * ITEM_ROWS + i % ITEM_ROWS, piece = item.batch * numbers.across + item.across;
+    Row& own = at<Row>(address_of(numbers.rows))[i];
+    own.from = nests.batch.a[item.batch] + entry(nests.rows.a, nests.rows, row);
+    own.to = nests.batch.c[item.batch] + entry(nests.rows.c, nests.rows, row);
+    if (i % ITEM_ROWS == 0)
+      at<Item>(address_of(numbers.items))[i / ITEM_ROWS] =
+          {address_of(numbers.columns) + item.across * 4 * COLUMNS, address_of(numbers.small) + piece * panels_bytes};
   }
   for (unsigned k = threadIdx.x; k < DEPTH * unsigned(numbers.panels); k += MULTIPLIERS)
-    shared_at<Terms>(numbers.terms)[k / DEPTH * 4 + k % 4].at[k / 4 % 4] = entry(nests.terms.a, nests.terms, k);
-  for (unsigned i = threadIdx.x; i < across * columns; i += MULTIPLIERS)
-    shared_at<Short>(numbers.columns)[i] = entry(nests.columns.c, nests.columns, i);
+    at<Terms>(address_of(numbers.terms))[k / DEPTH * 4 + k % 4].at[k / 4 % 4] = sizeof(Element) * entry(nests.terms.a, nests.terms, k);
+  for (unsigned j = threadIdx.x; j < unsigned(numbers.across) * COLUMNS; j += MULTIPLIERS)
+    at<Offsets<COLUMNS / 4>>(address_of(numbers.columns))[j / COLUMNS * 4 + j % 4].at[j % COLUMNS / 4] =
+        sizeof(Element) * entry(nests.columns.c, nests.columns, j);
 }
 
 // Each thread takes one column of a panel at a time, and those of its terms that one lane will have.
@@ -93,13 +119,13 @@ template <int WIDTH> __device__ inline void write_panels(const LinkNests& nests,
       values[j] = k < nests.terms.trips ? line[nests.terms.b[k]] : zero();
     for (int part = 0; part < SCALARS; part++) {
       const unsigned side = scalar_at(column / 4, column % 4) + part;
-      if (IS_SPLIT && numbers.is_split) {
+      if (is_split(nests)) {
         unsigned parts[PARTS][4];
         for (int j = 0; j < 4; j += 2) split(values[j].part[part], values[j + 1].part[part], parts, j);
         for (int n = 0; n < 2 * PARTS; n++)
-          *(unsigned*)shared_at<SplitPanel<WIDTH>>(numbers.small)[panel][n / 2].at(side, place_of(n % 2 * 2, t)) = parts[n / 2][n % 2 * 2];
+          *(unsigned*)at<SplitPanel<WIDTH>>(address_of(numbers.small))[panel][n / 2].at(side, place_of(n % 2 * 2, t)) = parts[n / 2][n % 2 * 2];
       } else {
-        for (int j = 0; j < 4; j++) shared_at<PlainPanel<WIDTH>>(numbers.small)[panel][4 * j + t][side] = values[j].part[part];
+        for (int j = 0; j < 4; j++) at<PlainPanel<WIDTH>>(address_of(numbers.small))[panel][4 * j + t][side] = values[j].part[part];
       }
     }
   }
@@ -108,26 +134,17 @@ template <int WIDTH> __device__ inline void write_panels(const LinkNests& nests,
 // One lane's share of an item.
 template <int WIDTH> struct Lane {
   static constexpr int COLUMNS = WIDTH / SCALARS / 4;
-  const unsigned g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-  const LinkNumbers& numbers;
-  const Item item;
-  const Element* source;
-  Row rows[LANE_ROWS];
+  const unsigned g, t, terms_address;
+  Item item;
+  unsigned from[LANE_ROWS], to[LANE_ROWS];  // the addresses of its rows
   Element totals[LANE_ROWS][COLUMNS] = {};
-
-  __device__ Lane(const LinkNumbers& numbers, Item item, const Element* source) : numbers(numbers), item(item), source(source) {
-    #pragma unroll
-    for (int i = 0; i < LANE_ROWS; i++) rows[i] = shared_at<Row>(numbers.rows)[item.row + row_in_item(i)];
-  }
-
-  __device__ unsigned row_in_item(int i) const { return threadIdx.x % WARPGROUP / 32 * (ITEM_ROWS / 4) + 8 * i + g; }
 
   // Reads its terms of a panel, for the tensor cores' rows g and g + 8.
   __device__ void read(Scalar (&values)[2][4], int panel) const {
-    const Terms terms = shared_at<Terms>(numbers.terms)[4 * panel + t];
+    const Terms terms = at<Terms>(terms_address)[4 * panel + t];
     #pragma unroll
     for (int i = 0; i < 4 * LANE_ROWS; i++) {
-      const Element x = source[rows[i / 4].from + terms.at[i % 4]];
+      const Element x = *at<Element>(from[i / 4] + terms.at[i % 4]);
       for (int part = 0; part < SCALARS; part++) values[i / 4 + part][i % 4] = x.part[part];
     }
   }
@@ -143,20 +160,21 @@ template <int WIDTH> struct Lane {
       }
   }
 
-  template <typename Panel> __device__ void add_split_panels(Panel* panels) {
+  __device__ void add_split_panels(int terms) {
     #pragma unroll 1
-    for (int panel = 0; panel < (int)numbers.panels; panel++) {
+    for (int panel = 0; terms > 0; panel++, terms -= DEPTH) {
       Scalar values[2][4], sums[WIDTH / 8][4];
       unsigned parts[1][PARTS][4];
       read(values, panel);
       #pragma unroll
       for (int i = 0; i < 4; i++) split(values[i % 2][i & 2], values[i % 2][i | 1], parts[0], i);
-      multiply_parts(sums, parts, panels[panel]);
+      multiply_parts(sums, parts, *at<SplitPanel<WIDTH>>(item.small + panel * sizeof(SplitPanel<WIDTH>)));
       add_sums(sums, 1 / SCALE / SCALE);
     }
   }
 
-  template <typename Panel> __device__ void add_float64_panels(Panel* panels, int terms) {
+  __device__ void add_float64_panels(int terms) {
+    const auto* panels = at<PlainPanel<WIDTH>>(item.small);
     Scalar sums[WIDTH / 8][4] = {};
     #pragma unroll 1
     for (int panel = 0; terms > 0; panel++, terms -= DEPTH) {
@@ -175,65 +193,66 @@ template <int WIDTH> struct Lane {
     add_sums(sums, 1);
   }
 
-  // A sum of float32 that is shorter than a panel would be less accurate on tensor cores.
-  __device__ void add_short_panel(PlainPanel<WIDTH>& panel, int terms) {
-    #pragma unroll 2
+  __device__ void add_short_panel(int terms) {
+    const auto& panel = *at<PlainPanel<WIDTH>>(item.small);
+    #pragma unroll 4
     for (int k = 0; k < terms; k++) {
-      const Short term = shared_at<Terms>(numbers.terms)[k % 4].at[k / 4];
+      const unsigned term = at<Terms>(terms_address)[k % 4].at[k / 4];
       #pragma unroll
       for (int i = 0; i < LANE_ROWS; i++) {
-        const Element x = source[rows[i].from + term];
+        const Element x = *at<Element>(from[i] + term);
         #pragma unroll
         for (int j = 0; j < COLUMNS; j++) totals[i][j] = multiply_add(totals[i][j], x, *(Element*)&panel[k][scalar_at(j, t)]);
       }
     }
   }
 
-  __device__ Element& output(Element* target, const Row& row, int j) const {
-    return target[row.to + shared_at<Short>(numbers.columns)[item.column + 4 * j + t]];
-  }
-
   // Gives whether all the totals are finite.
-  __device__ bool write(Element* target) const {
-    Element* places[LANE_ROWS * COLUMNS];  // All are looked up first, since a store might change the table.
+  __device__ bool write() const {
+    const auto columns = at<Offsets<COLUMNS>>(item.columns)[t];
     Scalar zeros[2] = {};
     #pragma unroll
-    for (int i = 0; i < LANE_ROWS * COLUMNS; i++) places[i] = &output(target, rows[i / COLUMNS], i % COLUMNS);
-    #pragma unroll
     for (int i = 0; i < LANE_ROWS * COLUMNS; i++) {
-      const Element total = *places[i] = totals[i / COLUMNS][i % COLUMNS];
+      const Element total = *at<Element>(to[i / COLUMNS] + columns.at[i % COLUMNS]) = totals[i / COLUMNS][i % COLUMNS];
       for (int part = 0; part < SCALARS; part++) zeros[(i + part) % 2] += 0 * total.part[part];
     }
     return zeros[0] + zeros[1] == 0;
   }
 
   // Splitting turns an infinity into NaN and overflows early, so plain arithmetic redoes what is not finite.
-  __device__ void repair(Element* target, const LinkNests& nests, const Element* small) const {
+  __device__ void repair(const LinkNests& nests, const Element* small, Position position) const {
     #pragma unroll 1
     for (int i = 0; i < LANE_ROWS * COLUMNS; i++) {
-      const Row row = shared_at<Row>(numbers.rows)[item.row + row_in_item(i / COLUMNS)];
-      Element &written = output(target, row, i % COLUMNS), total = written;
-      if (isfinite(total.part[0]) && isfinite(total.part[SCALARS - 1])) continue;
-      const Element* line = small + nests.batch.b[item.batch] + entry(nests.columns.b, nests.columns, item.column + i % COLUMNS * 4 + t);
-      total = zero();
-      for (int k = 0; k < (int)nests.terms.trips; k++) total = multiply_add(total, source[row.from + nests.terms.a[k]], line[nests.terms.b[k]]);
+      const unsigned j = i % COLUMNS, column = 4 * (position.across * COLUMNS + j) + t;
+      const Element* row = at<Element>(i < COLUMNS ? from[0] : from[LANE_ROWS - 1]);
+      Element& written = *at<Element>((i < COLUMNS ? to[0] : to[LANE_ROWS - 1]) + at<Offsets<COLUMNS>>(item.columns)[t].at[j]);
+      if (isfinite(written.part[0]) && isfinite(written.part[SCALARS - 1])) continue;
+      const Element* line = small + nests.batch.b[position.batch] + entry(nests.columns.b, nests.columns, column);
+      Element total = zero();
+      for (int k = 0; k < (int)nests.terms.trips; k++) total = multiply_add(total, row[nests.terms.a[k]], line[nests.terms.b[k]]);
       written = total;
     }
   }
 };
 
-template <int WIDTH> __device__ inline void run_link(const Plan& plan, int link, const Element* source, Element* target) {
+template <int WIDTH> __device__ inline void run_link(const Plan& plan, int link, unsigned source, unsigned target) {
   const LinkNests& nests = plan.nests[link];
   const LinkNumbers& numbers = plan.numbers[link];
-  const int items = int(nests.batch.trips) * int(numbers.down) * int(numbers.across);
+  const unsigned g = threadIdx.x % 32 / 4, t = kept(threadIdx.x % 4), first_row = threadIdx.x % WARPGROUP / 32 * (ITEM_ROWS / 4) + g;
+  const unsigned items = kept(address_of(numbers.items)), rows = kept(address_of(numbers.rows) + first_row * sizeof(Row));
+  const unsigned terms_address = kept(address_of(numbers.terms)), terms = nests.terms.trips, count = item_count(nests, numbers);
   #pragma unroll 1
-  for (int i = __shfl_sync(~0u, threadIdx.x / WARPGROUP, 0); i < items; i += GROUPS) {
-    Lane<WIDTH> lane(numbers, shared_at<Item>(numbers.items)[i], source);
-    auto* plain = shared_at<PlainPanel<WIDTH>>(numbers.small) + lane.item.panel;
-    if constexpr (!IS_SPLIT) lane.add_float64_panels(plain, nests.terms.trips);
-    else if (numbers.is_split) lane.add_split_panels(shared_at<SplitPanel<WIDTH>>(numbers.small) + lane.item.panel);
-    else lane.add_short_panel(*plain, nests.terms.trips);
-    if (!lane.write(target) && IS_SPLIT && numbers.is_split) lane.repair(target, nests, plan.tensors[SMALL + link]);
+  for (unsigned index = __shfl_sync(~0u, threadIdx.x / WARPGROUP, 0); index < count; index += GROUPS) {
+    Lane<WIDTH> lane{g, t, terms_address, at<Item>(items)[index]};
+    #pragma unroll
+    for (int i = 0; i < LANE_ROWS; i++) {
+      const Row row = at<Row>(rows)[index * ITEM_ROWS + 8 * i];
+      lane.from[i] = source + row.from * sizeof(Element), lane.to[i] = target + row.to * sizeof(Element);
+    }
+    if constexpr (!IS_SPLIT) lane.add_float64_panels(terms);
+    else if (is_split(nests)) lane.add_split_panels(terms);
+    else lane.add_short_panel(terms);
+    if (!lane.write() && is_split(nests)) lane.repair(nests, plan.tensors[SMALL + link], {numbers, index});
     __syncwarp();
   }
 }
@@ -248,7 +267,7 @@ __device__ inline int tile_count(const Plan& plan) { return plan.copies[FIRST].i
 __device__ inline void multiply_tiles(const Plan& plan) {
   #pragma unroll 1
   for (int link = 0; link < (int)plan.links; link++) {
-    write_tables(plan.nests[link], plan.numbers[link]);
+    FOR_WIDTH(plan.numbers[link].width, write_tables, plan.nests[link], plan.numbers[link]);
     FOR_WIDTH(plan.numbers[link].width, write_panels, plan.nests[link], plan.numbers[link], plan.tensors[SMALL + link]);
   }
   publish_panels();
@@ -258,8 +277,8 @@ __device__ inline void multiply_tiles(const Plan& plan) {
     #pragma unroll 1
     for (int link = 0; link < (int)plan.links; link++) {
       if (link > 0) synchronise<MULTIPLIERS>(1);
-      const int source = link % 2 ? buffers.spare : buffers.loaded, target = buffers.loaded + buffers.spare - source;
-      FOR_WIDTH(plan.numbers[link].width, run_link, plan, link, shared_at<Element>(source), shared_at<Element>(target));
+      const unsigned source = link % 2 ? buffers.spare : buffers.loaded, target = buffers.loaded + buffers.spare - source;
+      FOR_WIDTH(plan.numbers[link].width, run_link, plan, link, source, target);
     }
     buffers.exchange(plan);
   }
@@ -273,7 +292,7 @@ template <int PLACE> struct Mover {
   const unsigned member = threadIdx.x % WARPGROUP, padded = (unsigned(nests.turns.trips) + 3) / 4 * 4;
   const Offset far = entry(nests.threads.a, nests.threads, member), near = entry(nests.threads.b, nests.threads, member);
 
-  __device__ Offset* turns() const { return shared_at<Offset>(plan.turns[PLACE]); }
+  __device__ Offset* turns() const { return at<Offset>(address_of(plan.turns[PLACE])); }
 
   __device__ Mover(const Plan& plan) : plan(plan) {
     for (unsigned i = member; i < padded; i += WARPGROUP) turns()[i] = nests.turns.a[i], turns()[padded + i] = nests.turns.b[i];
@@ -281,10 +300,10 @@ template <int PLACE> struct Mover {
 
   __device__ Offset look_up(int tile) const { return Origin(nests.inner, nests.outer, min(tile, tile_count(plan) - 1)).a; }
 
-  __device__ void start(Offset origin, int buffer) const {
+  __device__ void start(Offset origin, unsigned buffer) const {
     if (member >= nests.threads.trips) return;
     const Nest own = {turns(), turns() + padded, nullptr, nests.turns.trips};
-    move<PLACE == FIRST>(own, plan.in_runs[PLACE], plan.tensors[PLACE] + origin + far, shared_at<Element>(buffer) + (int)near);
+    move<PLACE == FIRST>(own, plan.in_runs[PLACE], plan.tensors[PLACE] + origin + far, at<Element>(buffer) + (int)near);
   }
 };
 

@@ -42,10 +42,10 @@ LANES_IN_ROW = 4  # Neighbouring lanes share a row, and have different terms and
 TABLE_ALIGNMENT = 128
 MAX_PADDING_BYTES = 512  # of a large tensor's tile
 # In cycles of one multiprocessor. The first three are for its start, each link and each item.
-START, LINK, ITEM = 12_000, 400, 40
-PANEL, SHORT_TERM = 40, 3  # beside the products. The second is for each of a lane's scalars.
+START, LINK, ITEM = 12_000, 600, 120
+PANEL, SHORT_TERM = 60, 4  # beside the products. The second is for each of a lane's scalars.
 PRODUCTS = 0.65  # the share of the fat kernel's time for as many products
-MEMORY_OVERLAP = 0.8
+MEMORY_OVERLAP = 0.7
 
 Nests = tuple[Nest, ...]
 
@@ -104,12 +104,12 @@ class _Items(NamedTuple):
     """How a link is shared among the warpgroups."""
 
     width: int
-    is_split: bool
     down: int
     across: int
     panels: int
     batch: int
     terms: int
+    is_split: bool
 
     @property
     def total(self) -> int:
@@ -121,9 +121,9 @@ class _Items(NamedTuple):
         term_bytes = SPLIT_BYTES * self.width if self.is_split else size * (self.width + 4)
         return (
             8 * self.total,
-            4 * self.batch * self.down * ITEM_SCALARS // scalars,
-            2 * DEPTH * self.panels,
-            2 * self.across * self.width // scalars,
+            4 * self.total * ITEM_SCALARS // scalars,
+            4 * DEPTH * self.panels,
+            4 * self.across * self.width // scalars,
             self.batch * self.across * self.panels * DEPTH * term_bytes,
         )
 
@@ -151,7 +151,7 @@ class _TensorCoreTile(ChainTile):
         down = -(-self.elements(link) // (terms * batch) * scalars // ITEM_SCALARS)
         is_split, panels = is_float32(arithmetic) and terms >= DEPTH, -(-terms // DEPTH)
         options = (
-            _Items(width, is_split, down, -(-columns * scalars // width), panels, batch, terms)
+            _Items(width, down, -(-columns * scalars // width), panels, batch, terms, is_split)
             for width in _widths(arithmetic)
         )
         return min(options, key=lambda x: x.cycles(self.config))
@@ -182,7 +182,7 @@ class _TensorCoreTile(ChainTile):
         spans = (1 + sum((x.extent - 1) * n for x, n in each.items()) for each in pitches)
         starts = self._starts(max(spans) * self.element_bytes, (trips(x.turns) for x in copies))
         links = (
-            Link(self._nests(i, *pitches[i : i + 2]), (*items[:5], *starts[5 + 5 * i :][:5]))
+            Link(self._nests(i, *pitches[i : i + 2]), (*items[:4], *starts[5 + 5 * i :][:5]))
             for i, items in enumerate(self.items)
         )
         places = *starts[3:5], starts[1], starts[-1]

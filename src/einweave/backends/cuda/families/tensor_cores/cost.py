@@ -66,10 +66,8 @@ def floor_seconds(geometry: Geometry, arithmetic: Arithmetic, gpu: Properties) -
 
 def _load(traversal: Traversal, tile_run: int, element_bytes: int) -> float:
     """Price the copying of one element into a panel."""
-    line, copied_bytes = (
-        LINE_BYTES // element_bytes,
-        traversal.length(element_bytes) * element_bytes,
-    )
+    line = LINE_BYTES // element_bytes
+    copied_bytes = traversal.length(element_bytes) * element_bytes
     narrow = NARROW_LINE / min(tile_run, line) if copied_bytes < WIDEST_LOAD_BYTES else 0
     return LOADED_RUN / min(traversal.run, line) + narrow + TWO_BYTE_LOAD * (copied_bytes == 2)
 
