@@ -24,11 +24,11 @@ _SOURCE = f"""
 %Head = type {{ ptr, i64, i64, i64 }}
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
-define i64 @kernel(ptr %list, i64 %size, ptr %bases) {{
+define i64 @kernel(ptr %list, i32 %size, ptr %bases) {{
 start:
   %words = alloca [{MAX_WORDS} x i64], align 64
   %own = ptrtoint ptr %words to i64
-  %end = getelementptr i8, ptr %list, i64 %size
+  %end = getelementptr i8, ptr %list, i32 %size
   br label %next
 next:
   %call = phi ptr [ %list, %start ], [ %following, %make ]
@@ -113,7 +113,7 @@ def _loop() -> Callable[[bytes, int, bytes], int]:
     from einweave._support import machine_code  # LLVM is slow to load.
 
     loaded = machine_code.load(_SOURCE, lambda: _SOURCE, machine_code.Processor("", ""), 3)
-    text, word = ctypes.c_char_p, ctypes.c_int64
-    loop = ctypes.CFUNCTYPE(word, text, word, text)(loaded.address)
+    # Without declared arguments, ctypes passes bytes and an `int` in half the time.
+    loop = ctypes.CFUNCTYPE(ctypes.c_int64)(loaded.address)
     vars(loop)["owner"] = loaded
     return loop

@@ -36,14 +36,16 @@ class _Launches:
         slots = dict.fromkeys([ARENA_SLOT, *(slot for x in parts for slot, _ in x.addresses)])
         self._numbers = {slot: number for number, slot in enumerate(slots)}
         self._cublas_gpu = gpu if any(isinstance(x, LibraryCall) for x in parts) else None
-        self._listed: tuple[list[int], bytes] = [], b""
+        self._used = operator.itemgetter(*slots, ARENA_SLOT)  # It gives a tuple of two or more.
+        self._aim: tuple[Bases, list[int], bytes] = (), [], b""
 
     def __call__(self, bases: Bases) -> None:
-        used = [bases[slot] for slot in self._numbers]
-        alignments = [x % WIDEST_LOAD_BYTES for x in used]  # They choose among a node's kernels.
-        if alignments != self._listed[0]:
-            self._listed = alignments, b"".join([self._list(x, bases) for x in self._parts])
-        driver.launch(self._listed[1], self._stream, used, self._cublas_gpu)
+        aimed_at, alignments, calls = self._aim
+        if (used := self._used(bases)) != aimed_at:  # In a loop, pools give the same memory again.
+            if (now := [x % WIDEST_LOAD_BYTES for x in used]) != alignments:
+                calls = b"".join([self._list(x, bases) for x in self._parts])
+            self._aim = used, now, calls
+        driver.launch(calls, self._stream, used, self._cublas_gpu)
 
     def _list(self, part: Node | LibraryCall, bases: Bases) -> bytes:
         relative = [(self._numbers[slot], offset) for slot, offset in part.addresses]

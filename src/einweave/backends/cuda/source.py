@@ -23,11 +23,12 @@ _OPERATORS = _WRAPPING | {
     "logical_xor": "!=",
     **COMPARISONS,
 }
-# What tells a kernel that it may take two tropical terms at once. For int32, the compiler finds
-# Hopper's instructions by itself.
+# What tells a kernel that it may take two tropical terms at once.
 _PAIRED = {
     ("int16", "fmax(total, add(a, b))"): "MULTIPLY_ADD_PAIRS __viaddmax_s16x2",
     ("int16", "fmin(total, add(a, b))"): "MULTIPLY_ADD_PAIRS __viaddmin_s16x2",
+    ("int32", "fmax(total, add(a, b))"): "BEST_OF_THREE __vimax3_s32",
+    ("int32", "fmin(total, add(a, b))"): "BEST_OF_THREE __vimin3_s32",
     ("float32", "fmax(total, add(a, b))"): "SUM_IS_MAXIMUM true",
     ("float32", "fmin(total, add(a, b))"): "SUM_IS_MAXIMUM false",
 }

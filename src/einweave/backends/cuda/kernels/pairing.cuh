@@ -84,6 +84,40 @@ class Pairing {
     signs = MIXED;
   }
 };
+#elif defined(BEST_OF_THREE) && __CUDA_ARCH__ >= 900 && __CUDA_ARCH__ < 1100
+// In int32, one instruction adds a term and compares it, but on a unit that works at half the rate.
+// So some columns have their terms added by the unit that multiplies, and compared two at a time.
+struct Pairing {
+  static constexpr int MULTIPLIED = 5 * COLUMNS / 8;
+  const int one = gridDim.y;  // The compiler must not know.
+
+  template <typename Read, typename Midway>
+  __device__ bool add_panel(Totals<ROWS, COLUMNS>& totals, int, Read read, Midway midway) const {
+    #pragma unroll
+    for (int k = 0; k < DEPTH; k += 2) {
+      Element x[2][ROWS], y[2][COLUMNS];
+      read(k, x[0], y[0]);
+      read(k + 1, x[1], y[1]);
+      #pragma unroll
+      for (int i = 0; i < ROWS; i++)
+        #pragma unroll
+        for (int j = 0; j < COLUMNS; j++) {
+          const auto term = [&](int n) {
+            int sum;
+            asm("mad.lo.s32 %0, %1, %2, %3;" : "=r"(sum) : "r"(x[n][i].part[0]), "r"(one), "r"(y[n][j].part[0]));
+            return sum;
+          };
+          Element& total = totals.at[i][j];
+          if (j < MULTIPLIED) total.part[0] = BEST_OF_THREE(total.part[0], term(0), term(1));
+          else total = multiply_add(multiply_add(total, x[0][i], y[0][j]), x[1][i], y[1][j]);
+        }
+      if (k == 0) midway();
+    }
+    return true;
+  }
+
+  template <typename Tile> __device__ void finish(Tile&) {}
+};
 #else
 struct Pairing {
   template <typename... Anything> __device__ bool add_panel(Anything&&...) { return false; }
