@@ -9,10 +9,12 @@ from einweave.backends.cuda.families import (
     tensor_cores,
     tiled,
     tiny,
+    transposed,
 )
 from einweave.schedule.selection import algorithms_of
 
 FAMILIES = tuple(
-    x.FAMILY for x in (fused, decomposed, tensor_cores, blas, tiny, tiled, staged, streaming)
+    x.FAMILY
+    for x in (fused, decomposed, tensor_cores, blas, tiny, tiled, transposed, staged, streaming)
 )
 ALGORITHMS = algorithms_of(FAMILIES)
