@@ -97,10 +97,16 @@ def call(
     return pack(function, tag, len(relocations), count, *relocations, *words) + data
 
 
-def run(calls: bytes, bases: Sequence[int]) -> tuple[int, int] | None:
-    """Make the calls without the GIL. Stop at one that fails, and give its tag and its status."""
-    failure = _loop()(calls, len(calls), _packer(len(bases))(*bases))
-    return divmod(failure, 1 << 32) if failure else None
+def bound(calls: bytes, bases: Sequence[int]) -> Callable[[], int]:
+    """Give a function that makes the calls without the GIL, and returns zero for success.
+
+    It stops at a call that fails, and returns what `tag_and_status` reads.
+    """
+    return functools.partial(_loop(), calls, len(calls), _packer(len(bases))(*bases))
+
+
+def tag_and_status(failure: int) -> tuple[int, int]:
+    return divmod(failure, 1 << 32)
 
 
 @functools.lru_cache(MAX_WORDS)
@@ -109,7 +115,7 @@ def _packer(words: int) -> Callable[..., bytes]:
 
 
 @functools.cache
-def _loop() -> Callable[[bytes, int, bytes], int]:
+def _loop() -> Callable[..., int]:
     from einweave._support import machine_code  # LLVM is slow to load.
 
     loaded = machine_code.load(_SOURCE, lambda: _SOURCE, machine_code.Processor("", ""), 3)

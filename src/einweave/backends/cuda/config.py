@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from einweave._support.forks import cached_property
 from einweave.backends.cuda.kernel import THREADS
 from einweave.backends.cuda.runtime import Properties
-from einweave.schedule.chains import MIN_LARGE_ELEMENTS
 from einweave.schedule.matrix import Rearrangement
 from einweave.schedule.selection import Config
 from einweave.schedule.step import Geometry
@@ -32,6 +31,9 @@ PERMUTATION_SLOWDOWN = 1.15  # beside a plain copy
 SECONDS_PER_STEP = 2e-6  # Most steps are tiny, and share their launch.
 # cuBLAS over the plain cores in TF32 and in 16-bit floats, and over our own kernel in float64.
 TF32_GAIN, HALF_GAIN, FLOAT64_GAIN, TF32_CAPABILITY = 6, 13, 1.15, 80
+# The search counts on fusion for tensors this large, on tensor cores. Elsewhere thin steps often come
+# alone, and counting on it made as many trees slower as quicker.
+MIN_PRICED_FUSION = 1 << 26
 PASSES_PER_SHIFT = 4  # The exact log-sum-exp kernel takes about as long on steps too thin to shift.
 
 
@@ -43,7 +45,7 @@ def rates(arithmetic: Arithmetic, gpu: Properties) -> Rates:
         return Rates(plain.multiply_adds_per_second, moving, plain.seconds_per_step)
     plain = plain_rates(arithmetic, gpu)
     quickest = max(plain.multiply_adds_per_second, tensor_core_rate(arithmetic, gpu))
-    fused = MIN_LARGE_ELEMENTS if GpuConfig(arithmetic, gpu).has_tiles else math.inf
+    fused = MIN_PRICED_FUSION if quickest > plain.multiply_adds_per_second else math.inf
     return replace(plain, multiply_adds_per_second=quickest, min_fused_elements=fused)
 
 

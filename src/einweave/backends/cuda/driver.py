@@ -8,7 +8,7 @@ import functools
 import threading
 import weakref
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from einweave._support import call_list
@@ -74,12 +74,23 @@ class LoadedKernel:
 
 def launch(calls: bytes, stream: int, bases: Sequence[int], cublas_gpu: int | None = None) -> None:
     """Queue a list of launches. If cuBLAS's calls are among them, name the current GPU."""
+    if failure := bound(calls, stream, bases, cublas_gpu)():
+        raise_for(failure)
+
+
+def bound(
+    calls: bytes, stream: int, bases: Sequence[int], cublas_gpu: int | None
+) -> Callable[[], int]:
+    """Give a function that launches as `launch` does, with this thread's handle of cuBLAS."""
     handle = 0 if cublas_gpu is None else _cublas_handle(cublas_gpu)
-    if failure := call_list.run(calls, (stream, handle, *bases)):
-        tag, status = failure
-        if tag == CUBLAS_TAG:
-            raise libraries.cublas_failure("a product", status)
-        _checked((_api().CUresult(status),))
+    return call_list.bound(calls, (stream, handle, *bases))
+
+
+def raise_for(failure: int) -> None:
+    tag, status = call_list.tag_and_status(failure)
+    if tag == CUBLAS_TAG:
+        raise libraries.cublas_failure("a product", status)
+    _checked((_api().CUresult(status),))
 
 
 def _cublas_handle(gpu: int) -> int:

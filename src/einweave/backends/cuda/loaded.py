@@ -37,15 +37,23 @@ class _Launches:
         self._numbers = {slot: number for number, slot in enumerate(slots)}
         self._cublas_gpu = gpu if any(isinstance(x, LibraryCall) for x in parts) else None
         self._used = operator.itemgetter(*slots, ARENA_SLOT)  # It gives a tuple of two or more.
-        self._aim: tuple[Bases, list[int], bytes] = (), [], b""
+        self._aim: tuple[Bases, Callable[[], int]] | None = None
+        self._listed: tuple[list[int], bytes] = [], b""
 
-    def __call__(self, bases: Bases) -> None:
-        aimed_at, alignments, calls = self._aim
-        if (used := self._used(bases)) != aimed_at:  # In a loop, pools give the same memory again.
-            if (now := [x % WIDEST_LOAD_BYTES for x in used]) != alignments:
-                calls = b"".join([self._list(x, bases) for x in self._parts])
-            self._aim = used, now, calls
-        driver.launch(calls, self._stream, used, self._cublas_gpu)
+    def launch(self, bases: Bases) -> None:
+        # In a loop, pools hand out the same memory again.
+        aim, used = self._aim, self._used(bases)
+        if failure := (aim[1] if aim and aim[0] == used else self._bound(bases, used))():
+            driver.raise_for(failure)
+
+    def _bound(self, bases: Bases, used: Bases) -> Callable[[], int]:
+        alignments = [x % WIDEST_LOAD_BYTES for x in used]  # They choose among a node's kernels.
+        if alignments != self._listed[0]:
+            self._listed = alignments, b"".join([self._list(x, bases) for x in self._parts])
+        run = driver.bound(self._listed[1], self._stream, used, self._cublas_gpu)
+        if self._cublas_gpu is None:  # The next run may be on another thread.
+            self._aim = used, run
+        return run
 
     def _list(self, part: Node | LibraryCall, bases: Bases) -> bytes:
         relative = [(self._numbers[slot], offset) for slot, offset in part.addresses]
@@ -65,10 +73,10 @@ class _Graph:
         self._graph: driver.CudaGraph | None = None
         self._aimed_at: list[int] = []
 
-    def __call__(self, bases: Bases) -> None:
+    def launch(self, bases: Bases) -> None:
         if first := self._first:
             self._first = None
-            first(bases)
+            first.launch(bases)
             return
         now = [bases[slot] for slot in self._users]
         graph, self._graph = self._graph, None  # An interrupt must not leave one half aimed.
@@ -144,9 +152,9 @@ class LoadedProgram:
         runs = [[*run] for _, run in itertools.groupby(parts, type)]
         for are_graphs, group in itertools.groupby(runs, self._suits_graph):
             if are_graphs:
-                launchers += [_Graph(run, *self._queue) for run in group]
+                launchers += [_Graph(run, *self._queue).launch for run in group]
             else:
-                launchers.append(_Launches([*itertools.chain(*group)], *self._queue))
+                launchers.append(_Launches([*itertools.chain(*group)], *self._queue).launch)
         if self._graph_nodes + len(stages) <= MAX_GRAPH_NODES:
             self._graph_nodes += len(stages)
             self._batches[stages] = launchers

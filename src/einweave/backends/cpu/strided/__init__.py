@@ -132,7 +132,7 @@ class _Launches:
         float_flags.take()  # These are not ours.
         for part in self._parts:
             if isinstance(part, bytes):
-                call_list.run(part, bases)
+                call_list.bound(part, bases)()
             else:
                 ((function, _, _, (a, b, c), threads, bounds), table), arena = (
                     part,

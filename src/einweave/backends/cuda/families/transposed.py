@@ -16,7 +16,7 @@ from einweave.semiring import Arithmetic
 
 SIDES = 8, 4  # of a thread's square
 # Neighbouring threads take so many squares along the fastest axis of a, and then of the result.
-READ_SQUARES, WRITTEN_SQUARES = 8, 16
+READ_SQUARES, WRITTEN_SQUARES = 4, 16
 
 
 @dataclass(frozen=True)

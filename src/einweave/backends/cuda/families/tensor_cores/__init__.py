@@ -35,6 +35,7 @@ ROUNDS = 1, 2, 4
 WIDE_SIDE = 64  # A side this long may serve as the rows, although the other is longer.
 PLAIN_OVERLAP = 0.3  # of arithmetic and memory, in the staged and tiled kernels
 TILED_SLOWDOWN = 2  # The tiled kernel suffers more from any layout, and has hardly ever won.
+STAGED_PREFERENCE = 0.9  # In a near tie, the staged kernel is the less likely to be much slower.
 RAGGED_SLOWDOWN = 1.5  # A ragged last part has a launch of its own, on few multiprocessors.
 WORTHWHILE = 0.9  # of the time that a copy or a split would replace
 
@@ -111,7 +112,7 @@ def _seconds_otherwise(geometry: Geometry, config: GpuConfig) -> float:
     seconds = plain_rates(config.arithmetic, config.gpu).seconds
     arms = seconds(geometry.multiply_adds, 0), seconds(0, geometry.elements_moved)
     is_tiled = tiled.is_fat(geometry, config.arithmetic)
-    return overlapped(*arms, PLAIN_OVERLAP) * (TILED_SLOWDOWN if is_tiled else 1)
+    return overlapped(*arms, PLAIN_OVERLAP) * (TILED_SLOWDOWN if is_tiled else STAGED_PREFERENCE)
 
 
 def _as_it_lies(geometry: Geometry, config: GpuConfig) -> Option:
