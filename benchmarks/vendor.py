@@ -100,13 +100,14 @@ def pairs(settings):
 
 
 @contextlib.contextmanager
-def by_cuquantum(*arguments):
+def by_cuquantum(*arguments, is_tuned=True):
     """Give a function that contracts einsum's arguments along cuQuantum's own, autotuned, order."""
     from cuquantum.tensornet import Network
 
     with Network(*arguments, options={"blocking": "auto"}) as network:
         network.contract_path({"samples": 16})
-        network.autotune(iterations=2)
+        if is_tuned:
+            network.autotune(iterations=2)
         yield network.contract
 
 
@@ -143,12 +144,20 @@ def network_cases():
     yield "graph of 200 vertices", [*map(cp.asarray, operands)], terms, ()
 
 
+def in_double(operands, terms, output):
+    """Give cuQuantum's result in double precision. In single, it can be 1e-4 off."""
+    wide = [x.astype(np.promote_types(x.dtype, "f8")) for x in operands]
+    with by_cuquantum(*interleaved(wide, terms, output), is_tuned=False) as contract:
+        return contract()
+
+
 def networks(_):
     for name, operands, terms, output in network_cases():
         arguments = interleaved(operands, terms, output)
         ours = functools.partial(ew.einsum, *arguments)
+        want = in_double(operands, terms, output) if operands[0].real.itemsize < 8 else None
         with by_cuquantum(*arguments) as theirs:
-            check(ours(), theirs())
+            check(ours(), theirs() if want is None else want)
             row(f"{name}, {operands[0].dtype}", in_turn({"einweave": ours, "cuQuantum": theirs}))
         release()
 

@@ -1,6 +1,7 @@
 """NVRTC needs no GPU, so every kernel is compiled wherever the tests run."""
 
 from dataclasses import replace
+from importlib import resources
 
 import ml_dtypes
 import numpy as np
@@ -18,6 +19,7 @@ from einweave.backends.cuda.runtime import NOMINAL, OLDEST_CAPABILITY
 from einweave.backends.cuda.source import read_source
 from einweave.semiring import choose_encoding
 from einweave.semiring.named import NAMED
+from tests.backends.cuda.test_tensor_cores import arithmetic_in
 from tests.lowering import arithmetic_of, assignments_of, config_for
 from tests.reference import CASES, REPRESENTATIVES, Case
 
@@ -29,6 +31,8 @@ THIN = "kab,kc->acb", {"k": 2, "a": 1 << 12, "b": 64, "c": 2}
 LARGE = "kab,kc->acb", {"k": 2, "a": 1 << 16, "b": 64, "c": 2}
 FAT = "ibj,jbk->ibk", {"i": 64, "j": 40, "k": 64, "b": 4}
 CHAIN = "abr,ax,by->xyr", {"a": 4, "b": 4, "x": 4, "y": 4, "r": 1 << 20}
+WIDE_CHAIN = "abr,ax,by->xyr", {"a": 16, "b": 16, "x": 16, "y": 16, "r": 1 << 20}
+TRANSPOSITION = "ab->ba", {"a": 4096, "b": 4096}
 IN_RUNS = "bjic,bjkc->cbik", {"i": 256, "j": 64, "k": 256, "b": 2, "c": 1}
 
 
@@ -130,3 +134,32 @@ def test_terms_are_paired_only_where_a_maximum_has_three_inputs(capability):
     scalar_ops = arithmetic_of(case).scalar_ops
     size, paired = (len(compile_kernel(variant, scalar_ops, 4, x)) for x in (capability, 90))
     assert (size > 0.8 * paired) == (capability == 100)
+
+
+def one_of_each_kernel(gpu):
+    """Give the variant and arithmetic of each kernel that this GPU takes, by its file's name."""
+    tropical, half = arithmetic_of(Case("max-plus", "f4")), arithmetic_in("float16")
+    work = [(tropical, x) for x in (THIN, LARGE, FAT, CHAIN)]
+    work += (half, ("ik,jk->ij", {"i": 40, "j": 40, "k": 1 << 17})), (half, TRANSPOSITION)
+    work.append((arithmetic_in("complex64"), WIDE_CHAIN))
+    assigned = [y for x, step in work for y in assignments_of(*step, GpuConfig(x, gpu))]
+    own = [x for x in assigned if not isinstance(x.kernel, Cublas)]
+    found = [(x.kernel.grid(x.arithmetic, True).variant, x.arithmetic) for x in own]
+    found += (
+        (x, tropical) for x in (TINY, backtrace.ALONE, *strided.Variants.of(tropical, tropical))
+    )
+    return {variant.name: (variant, arithmetic) for variant, arithmetic in found}
+
+
+@pytest.mark.parametrize("capability", [75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121])
+def test_every_kernel_compiles_for_every_capability(capability):
+    shared_bytes = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}.get(capability, 99) << 10
+    kernels = one_of_each_kernel(NOMINAL._replace(capability=capability, shared_bytes=shared_bytes))
+    if capability in (80, 90):  # The others lack some tensor cores.
+        files = (resources.files("einweave.backends.cuda") / "kernels").iterdir()
+        assert {f"{x}.cu" for x in (*kernels, "checksum")} == {
+            x.name for x in files if x.name.endswith(".cu")
+        }
+    for variant, arithmetic in kernels.values():
+        code = compile_kernel(variant, arithmetic.scalar_ops, 4, capability)
+        assert code.startswith(b"\x7fELF")

@@ -31,8 +31,8 @@ PERMUTATION_SLOWDOWN = 1.15  # beside a plain copy
 SECONDS_PER_STEP = 2e-6  # Most steps are tiny, and share their launch.
 # cuBLAS over the plain cores in TF32 and in 16-bit floats, and over our own kernel in float64.
 TF32_GAIN, HALF_GAIN, FLOAT64_GAIN, TF32_CAPABILITY = 6, 13, 1.15, 80
-# The search counts on fusion for tensors this large, on tensor cores. Elsewhere thin steps often come
-# alone, and counting on it made as many trees slower as quicker.
+# The search counts on fusion for tensors this large, on tensor cores. Elsewhere thin steps often
+# come alone, and counting on it made as many trees slower as quicker.
 MIN_PRICED_FUSION = 1 << 26
 PASSES_PER_SHIFT = 4  # The exact log-sum-exp kernel takes about as long on steps too thin to shift.
 
