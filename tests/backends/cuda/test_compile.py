@@ -32,6 +32,8 @@ LARGE = "kab,kc->acb", {"k": 2, "a": 1 << 16, "b": 64, "c": 2}
 FAT = "ibj,jbk->ibk", {"i": 64, "j": 40, "k": 64, "b": 4}
 CHAIN = "abr,ax,by->xyr", {"a": 4, "b": 4, "x": 4, "y": 4, "r": 1 << 20}
 WIDE_CHAIN = "abr,ax,by->xyr", {"a": 16, "b": 16, "x": 16, "y": 16, "r": 1 << 20}
+LONG_SUM = "dca,cbd->ba", dict.fromkeys("abcd", 384)
+AWKWARD = "akb,kj->bja", {"a": 720, "b": 800, "j": 24, "k": 40}
 TRANSPOSITION = "ab->ba", {"a": 4096, "b": 4096}
 IN_RUNS = "bjic,bjkc->cbik", {"i": 256, "j": 64, "k": 256, "b": 2, "c": 1}
 
@@ -140,7 +142,7 @@ def one_of_each_kernel(gpu):
     """Give the variant and arithmetic of each kernel that this GPU takes, by its file's name."""
     tropical, half = arithmetic_of(Case("max-plus", "f4")), arithmetic_in("float16")
     work = [(tropical, x) for x in (THIN, LARGE, FAT, CHAIN)]
-    work += (half, ("ik,jk->ij", {"i": 40, "j": 40, "k": 1 << 17})), (half, TRANSPOSITION)
+    work += ((half, x) for x in (LONG_SUM, AWKWARD, TRANSPOSITION))
     work.append((arithmetic_in("complex64"), WIDE_CHAIN))
     assigned = [y for x, step in work for y in assignments_of(*step, GpuConfig(x, gpu))]
     own = [x for x in assigned if not isinstance(x.kernel, Cublas)]
