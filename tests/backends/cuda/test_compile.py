@@ -157,7 +157,7 @@ def one_of_each_kernel(gpu):
 def test_every_kernel_compiles_for_every_capability(capability):
     shared_bytes = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}.get(capability, 99) << 10
     kernels = one_of_each_kernel(NOMINAL._replace(capability=capability, shared_bytes=shared_bytes))
-    if capability in (80, 90):  # The others lack some tensor cores.
+    if capability == NOMINAL.capability:  # The others do not use them all.
         files = (resources.files("einweave.backends.cuda") / "kernels").iterdir()
         assert {f"{x}.cu" for x in (*kernels, "checksum")} == {
             x.name for x in files if x.name.endswith(".cu")
