@@ -101,9 +101,10 @@ def _as_link(step: Step) -> Step | None:
         return None
     step = step._replace(origins=(geometry,))
     step = step.swapped() if geometry.a_elements < large else step
-    # A wire that a small tensor sums by itself, or that nothing has, would belong to no tile.
+    # A wire that one tensor sums by itself, or that neither has, would have no place in a tile.
     kept, summed = step.geometry
-    return step if all(x.a for x in summed) and all(x.a or x.b for x in kept) else None
+    is_product = all(x.a and x.b for x in summed)
+    return step if is_product and all(x.a or x.b for x in kept) else None
 
 
 def _cut_into_chains(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from einweave.errors import ArgumentError
 from einweave.network import Label, Network
-from einweave.search.cost import fused_elements
+from einweave.search.cost import Rates, fused_elements
 from einweave.search.forest import Pairs
 from einweave.search.objective import Objective
 
@@ -66,13 +66,9 @@ def optimal_pairs(network: Network, objective: Objective) -> Pairs:
                 for left in options[part]:
                     for right in options[subset ^ part]:
                         moved = left.elements + right.elements + made
-                        if may_fuse:  # Only an intermediate has a price.
-                            moved -= fused_elements(prices, left.elements, right.elements) * (
-                                left.price > 0
-                            )
-                            moved -= fused_elements(prices, right.elements, left.elements) * (
-                                right.price > 0
-                            )
+                        moved -= may_fuse and _fused(prices, left, right) + _fused(
+                            prices, right, left
+                        )
                         step = price_of(whole // (left.summed * right.summed), moved)
                         if (price := left.price + right.price + step) <= best:
                             best, best_part[subset] = price, part
@@ -80,6 +76,11 @@ def optimal_pairs(network: Network, objective: Objective) -> Pairs:
                 least[subset] = best
                 options[subset].append(_Option(best, made, summed[subset]))
     return _pairs(best_part, operands)
+
+
+def _fused(prices: Rates, option: _Option, other: _Option) -> int:
+    is_intermediate = option.price > 0
+    return is_intermediate and fused_elements(prices, option.elements, other.elements)
 
 
 def _parts(subset: int) -> Iterator[int]:

@@ -110,3 +110,31 @@ def test_a_large_chain_matches_numpy_in_slices_too(slices):
     operands = draw_operands(Case("sum-product", "f4"), np.random.default_rng(0), equation, sizes)
     plan = ew.plan(equation, *operands, device="gpu", slices=slices, optimize=in_turn(3))
     np.testing.assert_array_equal(plan(*operands), np.einsum(equation, *operands, optimize=True))
+
+
+# The large tensor sums c by itself, or with a small one; or a small one does.
+LONE_SUMS = ["rabc,ax,by->rxy", "rabc,axc,by->rxy", "rab,axc,by->rxy"]
+
+
+@pytest.mark.parametrize("side", [4, 16])
+def test_a_step_whose_large_tensor_sums_a_label_alone_is_not_fused(side):
+    sizes = dict.fromkeys("abxy", side) | {"c": 2, "r": (1 << 23) // side**2}
+    config = config_for("gpu", Case("sum-product", "f4"))
+    lone, shared = (assignments_of(x, sizes, config) for x in LONE_SUMS[:2])
+    assert (len(lone), len(shared)) == (2, 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("side", [4, 16])
+@pytest.mark.parametrize("equation", LONE_SUMS)
+def test_labels_that_a_small_tensor_lacks_or_broadcasts_are_summed(equation, side):
+    cp, rng = pytest.importorskip("cupy"), np.random.default_rng(0)
+    sizes = dict.fromkeys("abxy", side) | {"c": 2, "r": (1 << 22) // side**2}
+    large, first, second = draw_operands(Case("sum-product", "f4"), rng, equation, sizes)
+    for rows in side, 1:
+        small = [xp.broadcast_to(xp.asarray(second[:rows]), second.shape) for xp in (np, cp)]
+        views = cp.asarray(large), cp.asarray(first), small[1]
+        want = np.einsum(equation, large, first, small[0], optimize=True)
+        np.testing.assert_array_equal(
+            ew.plan(equation, *views, optimize=in_turn(3))(*views).get(), want
+        )

@@ -29,6 +29,7 @@ PAIR = "abr,ax,by->xyr", {"a": 32, "b": 16, "x": 32, "y": 24, "r": 700}
 
 @pytest.fixture
 def always_fused(monkeypatch):
+    monkeypatch.setattr(tensor_cores, "MIN_LONGEST_SUM", 0)
     with fusing_by(tensor_cores, monkeypatch):
         yield
 
@@ -109,7 +110,7 @@ def test_the_tables_of_a_chain_give_its_contraction(dtype, always_fused):
         want = in_order(equation, operands)
         slots = dict(enumerate(map(np.ravel, operands), FIRST_OPERAND_SLOT))
         slots[RESULT_SLOT] = np.full(want.size, np.nan)
-        assert kernel.starts[-1] <= NOMINAL.shared_bytes
+        assert kernel.shared_bytes <= NOMINAL.shared_bytes
         follow(kernel, [slots[x.buffer.slot] for x in chain.places], arithmetic.element_bytes)
         assert_array_equal(slots[RESULT_SLOT], want.ravel(), equation)
         checked += 1

@@ -316,6 +316,7 @@ def test_16_bit_networks_pass_their_range_between_steps(small_gpu):
 LONG_SUMS = [
     ("kil,jlk->ij", {"i": 40, "j": 33, "k": 301, "l": 264}),
     ("bik,bjk->jbi", {"b": 2, "i": 130, "j": 24, "k": 70_001}),
+    ("zik,zkj->zij", {"z": 4, "i": 64, "j": 64, "k": 8193}),  # The last part has one term.
 ]
 
 

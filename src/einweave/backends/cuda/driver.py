@@ -28,6 +28,8 @@ _RELOCATIONS = 8, STREAM, 10, OWN, _EXTRA_AT + 1, OWN, _EXTRA_AT + 3, OWN
 _EXTRA = 8 * _EXTRA_AT, _BUFFER, 8 * _ARGUMENTS_AT, _BUFFER_SIZE, 8 * _SIZE_AT, _END
 _per_thread = threading.local()  # A handle of cuBLAS has one stream, so threads cannot share it.
 
+Relative = Sequence[tuple[int, int]]  # addresses, each as the number of a base and an offset
+
 
 @functools.cache
 def _api() -> Any:
@@ -134,7 +136,7 @@ class Call:
         self._code, self._grid = code, (blocks, threads, shared_bytes)
         self.words, self._node = array("q", words), None
 
-    def listed(self, addresses: Sequence[tuple[int, int]] = ()) -> bytes:
+    def listed(self, addresses: Relative = ()) -> bytes:
         """Make a list of this call, with a base and an offset for each of its first words."""
         words = array("q", [offset for _, offset in addresses]) + self.words[len(addresses) :]
         return self._code.listed(*self._grid, words.tobytes(), [base for base, _ in addresses])

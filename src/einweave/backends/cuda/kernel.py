@@ -17,7 +17,6 @@ from einweave.semiring import WIDEST_LOAD_BYTES, Arithmetic
 WARP, THREADS = 32, 256  # The second is a thread block's.
 
 Bases = Sequence[int]  # each slot's address
-Relative = Sequence[tuple[int, int]]  # addresses, each as the number of a base and an offset
 
 
 class LaunchContext(NamedTuple):
@@ -49,7 +48,7 @@ class LibraryCall(NamedTuple):
     """A launch by cuBLAS, which cannot join a CUDA graph."""
 
     addresses: Sequence[Address]
-    listed: Callable[[Relative], bytes]
+    listed: Callable[[driver.Relative], bytes]
 
 
 class Node:

@@ -28,7 +28,7 @@ MAX_GRAPH_NODES = 1 << 14  # in all of a program's graphs, which take the driver
 _Launcher = Callable[[Bases], None]
 
 
-class _Launches:
+class _Series:
     """Launches in a row, as one list of calls."""
 
     def __init__(self, parts: Sequence[Node | LibraryCall], stream: int, gpu: int) -> None:
@@ -65,7 +65,7 @@ class _Graph:
 
     def __init__(self, nodes: Sequence[Node], stream: int, gpu: int) -> None:
         self._nodes, self._stream = nodes, stream
-        self._first: _Launches | None = _Launches(nodes, stream, gpu)
+        self._first: _Series | None = _Series(nodes, stream, gpu)
         self._users: dict[int, set[int]] = {}
         for position, node in enumerate(nodes):
             for slot, _ in node.addresses:
@@ -154,7 +154,7 @@ class LoadedProgram:
             if are_graphs:
                 launchers += [_Graph(run, *self._queue).launch for run in group]
             else:
-                launchers.append(_Launches([*itertools.chain(*group)], *self._queue).launch)
+                launchers.append(_Series([*itertools.chain(*group)], *self._queue).launch)
         if self._graph_nodes + len(stages) <= MAX_GRAPH_NODES:
             self._graph_nodes += len(stages)
             self._batches[stages] = launchers

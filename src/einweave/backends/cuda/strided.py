@@ -60,7 +60,7 @@ class GpuStridedKernels:
         if id(variant) not in self._loaded:  # It is one of `variants`, and slow to hash.
             with runtime.using(self.gpu), driver.relaxed_capture():
                 code = load_kernel(variant, self.arithmetic.scalar_ops, 4, self.gpu)
-            self._loaded[id(variant)] = code
+            self._loaded.setdefault(id(variant), code)  # Another thread may have listed its own.
         return self._loaded[id(variant)]
 
     def prepare(self, program: SymbolicProgram, plans: int) -> Callable[[Values], Recipe | None]:
@@ -306,20 +306,10 @@ class _Step:
         """List the call that adds up the parts' results, which lie end to end in the arena."""
         lanes = self._lane_bits(outputs, parts, False)
         blocks = (outputs - 1 >> THREAD_BITS - lanes) + 1
-        head = (
-            partial,
-            partial,
-            offset,
-            self._halves & 4,
-            True,
-            lanes,
-            False,
-            parts,
-            blocks,
-            outputs,
-        )
+        head = self._halves & 4, True, lanes, False, parts, blocks, outputs
         groups = 0, 1, outputs, outputs, 1, 1, parts, parts
-        words = _JOIN.pack(*head, *groups, outputs, 1, 0, 1, parts, outputs, 0, 0)
+        axes = outputs, 1, 0, 1, parts, outputs, 0, 0
+        words = _JOIN.pack(partial, partial, offset, *head, *groups, *axes)
         code = self._kernels.loaded(self._kernels.variants.few_sums)
         return code.listed(blocks, THREADS, 0, words, (ARENA_SLOT, ARENA_SLOT, slot))
 

@@ -203,8 +203,12 @@ def _add_sensitivities(state: State, prices: Prices, sensitivity: _Sensitivity) 
         a, b = state.children[node, 0], state.children[node, 1]
         arithmetic = rotations.power(state.work[node]) * prices.per_multiply_add
         slack = prices.max_elements - rotations.footprint(state, prices, node)
-        in_a = rotations.read(prices, state.elements[a], state.elements[b], a > len(state.order))
-        in_b = rotations.read(prices, state.elements[b], state.elements[a], b > len(state.order))
+        in_a = rotations.elements_read(
+            prices, state.elements[a], state.elements[b], a > len(state.order)
+        )
+        in_b = rotations.elements_read(
+            prices, state.elements[b], state.elements[a], b > len(state.order)
+        )
         for word in range(labels.shape[1]):
             bits = labels[a, word] | labels[b, word]
             while bits:

@@ -171,10 +171,10 @@ def _try_rotation(state: State, prices: Prices, top: int, choice: int, tolerance
     # The top step has every label of a, b and c but those summed below it.
     top_work = work[top] + (work[inner] - size[inner]) - summed
     made = power(inner_size)
-    inner_moved = made + read(prices, elements[a], elements[c], a >= leaves)
-    inner_moved += read(prices, elements[c], elements[a], c >= leaves)
-    top_moved = elements[top] + read(prices, made, elements[b], True)
-    top_moved += read(prices, elements[b], made, b >= leaves)
+    inner_moved = made + elements_read(prices, elements[a], elements[c], a >= leaves)
+    inner_moved += elements_read(prices, elements[c], elements[a], c >= leaves)
+    top_moved = elements[top] + elements_read(prices, made, elements[b], True)
+    top_moved += elements_read(prices, elements[b], made, b >= leaves)
     inner_price = _price(prices, inner_work, inner_moved, inner_size)
     top_price = _price(prices, top_work, top_moved, size[top])
     if prices.penalty > 0:
@@ -232,8 +232,8 @@ def reprice(state: State, prices: Prices) -> None:
         work[node] = size[a] + size[b] - shared
         size[node] = work[node] - summed
         elements[node] = power(size[node])
-        moved = elements[node] + read(prices, elements[a], elements[b], a > len(order))
-        moved += read(prices, elements[b], elements[a], b > len(order))
+        moved = elements[node] + elements_read(prices, elements[a], elements[b], a > len(order))
+        moved += elements_read(prices, elements[b], elements[a], b > len(order))
         price[node] = _price(prices, work[node], moved, size[node])
         price[node] += _penalty(prices, footprint(state, prices, node))
 
@@ -255,7 +255,7 @@ def _overlap(state: State, first: int, second: int, sibling: int, parent: int) -
 
 
 @subroutine
-def read(prices: Prices, elements: float, other: float, is_intermediate: bool) -> float:
+def elements_read(prices: Prices, elements: float, other: float, is_intermediate: bool) -> float:
     """Count an input's elements, less `cost.fused_elements`."""
     is_thin = (elements >= prices.min_fused_elements) & (other <= prices.max_small_elements)
     return 0.0 if is_thin & is_intermediate else elements

@@ -134,10 +134,8 @@ class _Launches:
             if isinstance(part, bytes):
                 call_list.bound(part, bases)()
             else:
-                ((function, _, _, (a, b, c), threads, bounds), table), arena = (
-                    part,
-                    bases[ARENA_SLOT],
-                )
+                (function, _, _, (a, b, c), threads, bounds), table = part
+                arena = bases[ARENA_SLOT]
                 arguments = bases[a], bases[b], bases[c], table.buffer_info()[0]
                 each = range(arena + self._start, arena + self.arena_bytes, self._pitch)
                 loop = ParallelFor(function.address, arguments, bounds, each)

@@ -68,7 +68,7 @@ class Cublas(MatrixProduct, GpuKernel):
         return LibraryCall((Address(ARENA_SLOT, -size_bytes), *addresses), listed)
 
     def listed(
-        self, arithmetic: Arithmetic, workspace_bytes: int, addresses: Sequence[tuple[int, int]]
+        self, arithmetic: Arithmetic, workspace_bytes: int, addresses: driver.Relative
     ) -> bytes:
         """List the calls, given a base and an offset for the workspace, a, b and c."""
         row, column, term = self.row, self.column, self.term

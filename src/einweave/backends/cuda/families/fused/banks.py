@@ -47,9 +47,7 @@ def pitches_for(
         if digit in padded and digit not in dense:
             starts = [0]
             for other in filter(pitches.__contains__, padded):
-                starts = [x + i * pitches[other] for i in range(other.extent) for x in starts][
-                    :banks
-                ]
+                starts = _lanes(starts, other.extent, pitches[other], banks)
             options = range(end, end + banks, run)
             pitch = min(options, key=lambda x: _conflicts(starts, digit.extent, x, banks))
         pitches[digit] = pitch
@@ -57,7 +55,11 @@ def pitches_for(
     return pitches
 
 
-def _conflicts(starts: Sequence[int], count: int, pitch: int, banks: int) -> int:
+def _lanes(starts: Sequence[int], extent: int, pitch: int, banks: int) -> list[int]:
+    """Extend the offsets of the lanes that are served together by one more digit."""
+    return [x + i * pitch for i in range(min(extent, banks)) for x in starts][:banks]
+
+
+def _conflicts(starts: Sequence[int], extent: int, pitch: int, banks: int) -> int:
     """Count the most lanes that meet in a bank."""
-    places = [x + i * pitch for i in range(min(count, banks)) for x in starts]
-    return max(Counter(x % banks for x in places[:banks]).values())
+    return max(Counter(x % banks for x in _lanes(starts, extent, pitch, banks)).values())

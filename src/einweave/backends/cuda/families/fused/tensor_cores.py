@@ -1,5 +1,6 @@
 """Takes a tile through all the links of a chain on tensor cores (fused_tensor_cores.cu)."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -22,7 +23,6 @@ from einweave.backends.cuda.families.fused.tile import (
     LAST,
     ChainTile,
     Copy,
-    Counts,
     largest_tile,
 )
 from einweave.backends.cuda.families.tensor_cores.buffers import SPLIT_BYTES, is_float32
@@ -38,8 +38,9 @@ from einweave.semiring import Arithmetic
 GROUPS = 4  # of warps that multiply
 DEPTH, ITEM_SCALARS = 16, 64  # a panel's terms, and the real rows of an item
 WIDTHS, FLOAT64_WIDTHS = (64, 32, 16), (32, 16)  # an item's real columns
+MIN_LONGEST_SUM = DEPTH  # Shorter sums of float32 are not split, and suit the plain kernel.
 LANES_IN_ROW = 4  # Neighbouring lanes share a row, and have different terms and columns.
-TABLE_ALIGNMENT = 128
+BUFFERS, TURN_BYTES, TABLE_ALIGNMENT = 3, 16, 128
 MAX_PADDING_BYTES = 512  # of a large tensor's tile
 # In cycles of one multiprocessor. The first three are for its start, each link and each item.
 START, LINK, ITEM = 12_000, 600, 120
@@ -50,7 +51,7 @@ MEMORY_OVERLAP = 0.7
 Nests = tuple[Nest, ...]
 
 
-class Link(NamedTuple):
+class LinkRecord(NamedTuple):
     """One link, in the order of fused_tensor_cores.cu's LinkNests and LinkNumbers."""
 
     nests: Nests
@@ -60,8 +61,9 @@ class Link(NamedTuple):
 @dataclass(frozen=True)
 class FusedTensorCores(CompiledKernel):
     copies: tuple[Copy, ...]  # of the first large tensor and the last
-    links: tuple[Link, ...]
-    starts: tuple[int, ...]  # in bytes: of the copies' turns, the second buffer, and the end
+    links: tuple[LinkRecord, ...]
+    starts: tuple[int, ...]  # in bytes: of each copy's turns, and of the second buffer
+    shared_bytes: int
     gpu: Properties
 
     @cached_property
@@ -69,7 +71,7 @@ class FusedTensorCores(CompiledKernel):
         links = self.links + self.links[-1:] * (MAX_LINKS - len(self.links))
         groups: list[Nests] = [x[:4] for x in self.copies] + [x.nests for x in links]
         numbers = [n for x in links for n in x.numbers]
-        numbers += len(self.links), *(x.in_runs for x in self.copies), *self.starts[:-1]
+        numbers += len(self.links), *(x.in_runs for x in self.copies), *self.starts
         farthest = max(reach(sum(x, ())) for x in groups)
         return Argument([*itertools.chain(*groups)], numbers, reach=farthest)
 
@@ -85,7 +87,7 @@ class FusedTensorCores(CompiledKernel):
             RUN=run_length(arithmetic.element_bytes),
         )
         blocks = min(trips(self.copies[0].inner + self.copies[0].outer), self.gpu.multiprocessors)
-        return Grid(variant, blocks, WARPGROUP * (GROUPS + 1), self.starts[-1], 2 + MAX_LINKS)
+        return Grid(variant, blocks, WARPGROUP * (GROUPS + 1), self.shared_bytes, 2 + MAX_LINKS)
 
 
 def _widths(arithmetic: Arithmetic) -> tuple[int, ...]:
@@ -93,8 +95,14 @@ def _widths(arithmetic: Arithmetic) -> tuple[int, ...]:
 
 
 def best_tile(wires: Wires, config: GpuConfig) -> ChainTile | None:
-    """The small tensors stay in shared memory, so a tile holds all of their wires."""
+    """Give the largest tile, if any. It holds all of the small tensors, which never change."""
     if not (config.arithmetic.suits_blas and tensor_core_rate(config.arithmetic, config.gpu)):
+        return None
+    terms = (
+        math.prod(x.extent for x in wires if x.small[i] and not x.large[i + 1])
+        for i in range(len(wires[0].small))
+    )
+    if is_float32(config.arithmetic) and max(terms) < MIN_LONGEST_SUM:
         return None
     counts = {i: x.extent if any(x.small) or not all(x.large) else 1 for i, x in enumerate(wires)}
     return largest_tile(wires, counts, lambda x: _TensorCoreTile(wires, x, config))
@@ -140,33 +148,40 @@ class _Items(NamedTuple):
         return LINK + aligned(self.total, GROUPS) * (ITEM + summing)
 
 
+@functools.lru_cache(maxsize=1024)
+def _best_items(rows: int, columns: int, terms: int, batch: int, config: GpuConfig) -> _Items:
+    arithmetic, scalars = config.arithmetic, config.arithmetic.scalar_ops.width
+    down, panels = -(-rows * scalars // ITEM_SCALARS), -(-terms // DEPTH)
+    is_split = is_float32(arithmetic) and terms >= DEPTH
+    options = (
+        _Items(width, down, -(-columns * scalars // width), panels, batch, terms, is_split)
+        for width in _widths(arithmetic)
+    )
+    return min(options, key=lambda x: x.cycles(config))
+
+
 class _TensorCoreTile(ChainTile):
-    def __init__(self, wires: Wires, counts: Counts, config: GpuConfig) -> None:
-        super().__init__(wires, counts, config)
-        self.items = [self._items(link) for link in self.links]
+    @cached_property
+    def items(self) -> list[_Items]:
+        return [self._items(link) for link in self.links]
 
     def _items(self, link: int) -> _Items:
         columns, terms, batch = map(self.size, self.groups(link))
-        arithmetic, scalars = self.config.arithmetic, self.config.arithmetic.scalar_ops.width
-        down = -(-self.elements(link) // (terms * batch) * scalars // ITEM_SCALARS)
-        is_split, panels = is_float32(arithmetic) and terms >= DEPTH, -(-terms // DEPTH)
-        options = (
-            _Items(width, down, -(-columns * scalars // width), panels, batch, terms, is_split)
-            for width in _widths(arithmetic)
-        )
-        return min(options, key=lambda x: x.cycles(self.config))
+        rows = self.elements(link) // (terms * batch)
+        return _best_items(rows, columns, terms, batch, self.config)
 
-    def _starts(self, buffer_bytes: int, turns: Iterable[int]) -> list[int]:
-        """Place the three buffers, the copies' turns, and each link's tables."""
-        sizes = [buffer_bytes] * 3 + [2 * 8 * aligned(x, 4) for x in turns]
+    def _sizes(self, buffer_bytes: int, turns: Iterable[int]) -> list[int]:
+        """List the bytes of the three buffers, of the copies' turns, and of each link's tables."""
+        sizes = [buffer_bytes] * BUFFERS + [TURN_BYTES * aligned(x, 4) for x in turns]
         sizes += (n for x in self.items for n in x.table_bytes(self.config.arithmetic))
-        return [*itertools.accumulate((aligned(x, TABLE_ALIGNMENT) for x in sizes), initial=0)]
+        return [aligned(x, TABLE_ALIGNMENT) for x in sizes]
 
     def fits(self) -> bool:
-        largest = max(map(self.elements, range(len(self.links) + 1)))
-        turns = (4 * -(-self.elements(x) // WARPGROUP) for x in (FIRST, LAST))  # at most
-        buffer_bytes = largest * self.element_bytes + MAX_PADDING_BYTES
-        return self._starts(buffer_bytes, turns)[-1] <= self.config.gpu.shared_bytes
+        elements = [*map(self.elements, range(len(self.links) + 1))]
+        turns = (4 * -(-elements[x] // WARPGROUP) for x in (FIRST, LAST))  # at most
+        buffer_bytes = max(elements) * self.element_bytes + MAX_PADDING_BYTES
+        shared_bytes = self.config.gpu.shared_bytes
+        return BUFFERS * buffer_bytes < shared_bytes >= sum(self._sizes(buffer_bytes, turns))
 
     def seconds(self) -> float:
         gpu, rates = self.config.gpu, plain_rates(self.config.arithmetic, self.config.gpu)
@@ -180,13 +195,16 @@ class _TensorCoreTile(ChainTile):
         pitches = [self._pitches(index) for index in range(len(self.links) + 1)]
         copies = tuple(self._copy(end, pitches[end]) for end in (FIRST, LAST))
         spans = (1 + sum((x.extent - 1) * n for x, n in each.items()) for each in pitches)
-        starts = self._starts(max(spans) * self.element_bytes, (trips(x.turns) for x in copies))
-        links = (
-            Link(self._nests(i, *pitches[i : i + 2]), (*items[:4], *starts[5 + 5 * i :][:5]))
-            for i, items in enumerate(self.items)
+        sizes = self._sizes(max(spans) * self.element_bytes, (trips(x.turns) for x in copies))
+        starts = itertools.islice(itertools.accumulate(sizes, initial=0), BUFFERS, None)
+        turns, links = [next(starts) for _ in copies], []
+        for i, items in enumerate(self.items):
+            tables = [next(starts) for _ in items.table_bytes(self.config.arithmetic)]
+            numbers = items.width, items.down, items.across, items.panels, *tables
+            links.append(LinkRecord(self._nests(i, *pitches[i : i + 2]), numbers))
+        return FusedTensorCores(
+            copies, tuple(links), (*turns, sizes[0]), sum(sizes), self.config.gpu
         )
-        places = *starts[3:5], starts[1], starts[-1]
-        return FusedTensorCores(copies, tuple(links), places, self.config.gpu)
 
     def _stride(self, digit: Digit, index: int) -> int:
         return digit.step * self.wires[digit.wire].large[index]

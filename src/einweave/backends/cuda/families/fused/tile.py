@@ -42,6 +42,7 @@ class ChainTile(abc.ABC):
         self.held.sort(key=lambda i: abs(wires[i].large[FIRST]))
         self.line = [i for i in self.held if not any(wires[i].small)]
         self.tasks = math.prod(-(-x.extent // counts[i]) for i, x in enumerate(wires))
+        self._crossing = [(i, wires[i]) for i in self.held if any(wires[i].small)]
 
     @abc.abstractmethod
     def fits(self) -> bool:
@@ -60,12 +61,11 @@ class ChainTile(abc.ABC):
 
     def across(self, index: int) -> list[int]:
         """List the wires of a large tensor, but for the line."""
-        return [i for i in self.held if self.wires[i].large[index] and any(self.wires[i].small)]
+        return [i for i, wire in self._crossing if wire.large[index]]
 
     def groups(self, link: int) -> tuple[list[int], list[int], list[int]]:
         """Group the wires of a link's small tensor: columns, terms and batch."""
-        wires = self.wires
-        own = [(i, *wires[i].large[link : link + 2]) for i in self.held if wires[i].small[link]]
+        own = [(i, *x.large[link : link + 2]) for i, x in self._crossing if x.small[link]]
         return (
             [i for i, before, _ in own if not before],
             [i for i, _, after in own if not after],
@@ -116,14 +116,20 @@ def largest_tile(
         for end in (FIRST, LAST)
     )
     line = [i for i in first if not any(wires[i].small)]
-    best, wanted_bytes = make(counts), SECTOR_BYTES
-    while wanted_bytes <= best.config.gpu.shared_bytes:
-        for order in (last, first, line):
+    best, orders, wanted_bytes = make(counts), [last, first, line], SECTOR_BYTES
+    if not best.fits():
+        return None
+    while orders and wanted_bytes <= best.config.gpu.shared_bytes:
+        for order in orders.copy():
             larger = _grown(wires, best.counts, order, wanted_bytes // best.element_bytes)
-            if (tile := best if larger == best.counts else make(larger)).fits():
+            if larger == best.counts:
+                continue
+            if (tile := make(larger)).fits():
                 best = tile
             elif wanted_bytes == SECTOR_BYTES:
                 return None
+            else:
+                orders.remove(order)
         wanted_bytes *= 2
     return best
 

@@ -31,7 +31,7 @@ from einweave.schedule.nest import (
     trips,
     two_levels,
 )
-from einweave.schedule.step import Geometry
+from einweave.schedule.step import Axis, Geometry
 from einweave.semiring import WIDEST_LOAD_BYTES
 
 WIDTHS = 16, 32, 48, 64, 96, 128  # in real columns, for each of which mma.cuh has an instruction
@@ -84,6 +84,7 @@ def _sides(geometry: Geometry, element_bytes: int, max_patch: int) -> Iterator[S
     """Yield likely orders of the rows and the columns."""
     kept = nest_of(geometry.kept)
     terms = terms_in_runs(geometry, max(4, WIDEST_LOAD_BYTES // element_bytes))
+    terms = terms or nest_of([Axis(1, 0, 0, 0)])  # The last part of a split may have one term.
     columns, rest = take(tuple(x for x in kept if not x.is_row), MAX_SIDE, lambda x: x.is_column)
     patches = _patches(tuple(x for x in kept if x.is_row), element_bytes)
     for patch, rows in dict.fromkeys(x for x in patches if trips(x[0]) <= max_patch):
