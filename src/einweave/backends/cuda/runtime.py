@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from einweave._support.collector import collector_paused
 from einweave._support.forks import after_fork
 from einweave.backends.cuda import remedies
 from einweave.backends.cuda.remedies import OR_CPU
@@ -45,7 +46,8 @@ def import_cupy() -> Any:
     if len(packages := remedies.cupy_packages()) > 1:
         raise remedies.unusable_cupy(f"{' and '.join(packages)} have overwritten each other")
     try:
-        import cupy
+        with collector_paused():  # Its objects would hasten a full collection, which is slow.
+            import cupy
 
         release = cupy.__version__  # An uninstalled CuPy can leave a folder that imports.
     except Exception as error:
