@@ -84,12 +84,15 @@ def _on_host(cache: BoundedCache[Any], call: Call, operands: Sequence[Any]) -> A
     for x in operands:
         if type(x) is not np.ndarray:
             return None
-        parts += x.shape, x.strides, x.dtype, x.flags.aligned
+        parts += x.shape, x.strides, x.dtype
     if (run := cache.get(key := tuple(parts))) is None:
         layouts = [(x.shape, x.strides, x.itemsize) for x in operands]
-        kinds = call, *parts[3::4], *parts[4::4], family_key(layouts)
+        aligned = [x.flags.aligned for x in operands]
+        kinds = call, *parts[3::3], *aligned, family_key(layouts)
         family = cache.get_or_make(kinds, lambda: _host_family(call, operands))
-        cache.put(key, run := (family and family(layouts)) or _decline)
+        run = (family and family(layouts)) or _decline
+        if all(aligned):  # Asking at every call would slow the shortest. Kernels ask by themselves.
+            cache.put(key, run)
     return run(*operands)
 
 

@@ -157,6 +157,10 @@ class StridedLaunch:
         return self.launches.run(stream, [allocation, 0, result, *operands])
 
     def __call__(self, *operands: Array) -> Array | None:
+        """Run on NumPy's arrays, whose alignment is no part of the key that led here."""
+        for operand in operands:
+            if not operand.flags.aligned:
+                return None
         return self.run(operands)
 
     def run(self, operands: Sequence[Array], out: Array | None = None) -> Array | None:
