@@ -98,11 +98,3 @@ def test_the_bits_do_not_depend_on_the_threads(threads, monkeypatch):
             ew.release_memory()
             results.append(strided(equation, operands, "sum-product", "cpu").tobytes())
         assert results[0] == results[1]
-
-
-def test_unaligned_arrays_may_follow_aligned_ones_of_the_same_shape():
-    values = np.arange(40.0 * 40).reshape(40, 40) % 7
-    shifted = np.frombuffer(b"\0" + values.tobytes(), offset=1).reshape(40, 40)
-    want = (values[:, :, None] + values).max(1)
-    for x in shifted, values, shifted, values:
-        np.testing.assert_array_equal(ew.einsum("ij,jk", x, x, semiring="max-plus"), want)

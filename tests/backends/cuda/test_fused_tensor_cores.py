@@ -12,11 +12,10 @@ from einweave.backends.cuda.config import BANKS_BYTES, GpuConfig, run_length
 from einweave.backends.cuda.families.fused import tensor_cores
 from einweave.backends.cuda.families.fused.tensor_cores import FusedTensorCores
 from einweave.backends.cuda.runtime import NOMINAL
-from einweave.backends.device import Gpu
 from einweave.schedule.nest import offsets, trips
 from einweave.schedule.step import FIRST_OPERAND_SLOT, RESULT_SLOT
 from tests.backends.cuda.chains import fusing_by, random_chain
-from tests.backends.cuda.test_tensor_cores import A100, arithmetic_in, whole_numbers
+from tests.backends.cuda.test_tensor_cores import A100, arithmetic_in, shrink_gpu, whole_numbers
 from tests.lowering import assignments_of, in_turn, kernels_of
 from tests.reference import restrided
 
@@ -36,12 +35,7 @@ def always_fused(monkeypatch):
 
 @pytest.fixture(params=["newest", "oldest"])
 def small_gpu(request, monkeypatch, always_fused):
-    """Each thread block has many tiles. The oldest instructions run on newer GPUs too."""
-    real = Gpu(0).properties
-    if real.capability not in (80, 90):
-        pytest.skip("this GPU's tensor cores are used only for 16-bit floats")
-    small = (real if request.param == "newest" else A100)._replace(multiprocessors=3)
-    monkeypatch.setattr(Gpu, "properties", small)
+    shrink_gpu(monkeypatch, request.param)
 
 
 def gates(rng, qubits, widths):

@@ -59,11 +59,15 @@ def forced(monkeypatch):
 
 @pytest.fixture(params=["newest", "oldest"])
 def small_gpu(request, monkeypatch, forced):
+    shrink_gpu(monkeypatch, request.param)
+
+
+def shrink_gpu(monkeypatch, instructions):
     """Each thread block has many tiles. The oldest instructions run on newer GPUs too."""
     real = Gpu(0).properties
     if real.capability not in (80, 90):
         pytest.skip("this GPU's tensor cores are used only for 16-bit floats")
-    small = (real if request.param == "newest" else A100)._replace(multiprocessors=3)
+    small = (real if instructions == "newest" else A100)._replace(multiprocessors=3)
     monkeypatch.setattr(Gpu, "properties", small)
 
 

@@ -1,5 +1,23 @@
-// Lets the tiled kernel take the best of two float32 tropical terms in one instruction.
-//
+// Lets the tiled kernel take the best of two tropical terms in one instruction.
+
+// Goes through a panel two terms at a time. `add(i, j, x, y)` has each term's two lines of factors.
+template <typename Read, typename Midway, typename Add> __device__ inline void for_pairs(Read read, Midway midway, Add add) {
+  #pragma unroll
+  for (int k = 0; k < DEPTH; k += 2) {
+    Element x[2][ROWS], y[2][COLUMNS];
+    read(k, x[0], y[0]);
+    read(k + 1, x[1], y[1]);
+    #pragma unroll
+    for (int i = 0; i < ROWS; i++)
+      #pragma unroll
+      for (int j = 0; j < COLUMNS; j++) add(i, j, x, y);
+    if (k == 0) midway();
+  }
+}
+
+using RowPairs = Element[2][ROWS];
+using ColumnPairs = Element[2][COLUMNS];
+
 // Hopper compares three integers at once, but only two floats. Floats of one sign are ordered as
 // their bits are, so a warp whose totals all have one sign compares bits. A maximum that is positive
 // stays so. One that is negative may not: then the panel is done again, as floats. As bits, NaN
@@ -45,21 +63,11 @@ class Pairing {
 
   template <Signs SIGNS, typename Read, typename Midway>
   __device__ static void add_pairs(Tile& totals, Read read, Midway midway) {
-    #pragma unroll
-    for (int k = 0; k < DEPTH; k += 2) {
-      Element x[2][ROWS], y[2][COLUMNS];
-      read(k, x[0], y[0]);
-      read(k + 1, x[1], y[1]);
-      #pragma unroll
-      for (int i = 0; i < ROWS; i++)
-        #pragma unroll
-        for (int j = 0; j < COLUMNS; j++) {
-          const auto term = [&](int n) { return oriented(x[n][i].part[0]) + oriented(y[n][j].part[0]); };
-          float& total = totals.at[i][j].part[0];
-          total = best<SIGNS>(total, term(0), term(1));
-        }
-      if (k == 0) midway();
-    }
+    for_pairs(read, midway, [&](int i, int j, const RowPairs& x, const ColumnPairs& y) {
+      const auto term = [&](int n) { return oriented(x[n][i].part[0]) + oriented(y[n][j].part[0]); };
+      float& total = totals.at[i][j].part[0];
+      total = best<SIGNS>(total, term(0), term(1));
+    });
   }
 
  public:
@@ -93,26 +101,16 @@ struct Pairing {
 
   template <typename Read, typename Midway>
   __device__ bool add_panel(Totals<ROWS, COLUMNS>& totals, int, Read read, Midway midway) const {
-    #pragma unroll
-    for (int k = 0; k < DEPTH; k += 2) {
-      Element x[2][ROWS], y[2][COLUMNS];
-      read(k, x[0], y[0]);
-      read(k + 1, x[1], y[1]);
-      #pragma unroll
-      for (int i = 0; i < ROWS; i++)
-        #pragma unroll
-        for (int j = 0; j < COLUMNS; j++) {
-          const auto term = [&](int n) {
-            int sum;
-            asm("mad.lo.s32 %0, %1, %2, %3;" : "=r"(sum) : "r"(x[n][i].part[0]), "r"(one), "r"(y[n][j].part[0]));
-            return sum;
-          };
-          Element& total = totals.at[i][j];
-          if (j < MULTIPLIED) total.part[0] = BEST_OF_THREE(total.part[0], term(0), term(1));
-          else total = multiply_add(multiply_add(total, x[0][i], y[0][j]), x[1][i], y[1][j]);
-        }
-      if (k == 0) midway();
-    }
+    for_pairs(read, midway, [&](int i, int j, const RowPairs& x, const ColumnPairs& y) {
+      const auto term = [&](int n) {
+        int sum;
+        asm("mad.lo.s32 %0, %1, %2, %3;" : "=r"(sum) : "r"(x[n][i].part[0]), "r"(one), "r"(y[n][j].part[0]));
+        return sum;
+      };
+      Element& total = totals.at[i][j];
+      if (j < MULTIPLIED) total.part[0] = BEST_OF_THREE(total.part[0], term(0), term(1));
+      else total = multiply_add(multiply_add(total, x[0][i], y[0][j]), x[1][i], y[1][j]);
+    });
     return true;
   }
 
