@@ -1,8 +1,10 @@
-"""Whole-command times for one amplitude, beside quimb and Qiskit's state vector.
+"""Circuits, beside quimb, Qiskit's state vector and Aer.
 
+python -m benchmarks.circuits --row energy|heisenberg|shots|qaoa [--device gpu]
+python -m benchmarks.circuits --row new-bits|amplitudes|samples FILE [--device gpu]
 python -m benchmarks.circuits [FILE.qasm ...]
 
-Every command reads the same file and prints the probability of all zeros. quimb runs with its
+A row times calls within this process. Otherwise whole commands are timed: every one reads the same file and prints the probability of all zeros. quimb runs with its
 default search and with its quicker one. Both use cotengrust and kahypar if they are installed.
 """
 
@@ -21,6 +23,7 @@ from pathlib import Path
 import numpy as np
 
 import einweave as ew
+from benchmarks.questions import ROWS
 from benchmarks.workloads import grid_matchings
 
 LARGEST_STATE_QUBITS = 28
@@ -114,7 +117,15 @@ def main():
     parser.add_argument("files", type=Path, nargs="*", help="more circuits")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the circuits' names")
     parser.add_argument("--timeout", type=float, default=20, help="in seconds, for each command")
+    parser.add_argument("--row", choices=ROWS, help="time one question's calls")
+    parser.add_argument("--device", default="cpu", help="for a row")
+    parser.add_argument("--layers", type=int, help="for a row's circuit, if not the usual number")
+    parser.add_argument("--count", type=int, help="of a row's amplitudes or samples")
     arguments = parser.parse_args()
+    if arguments.row:
+        print(ROWS[arguments.row].__doc__, flush=True)
+        ROWS[arguments.row](arguments)
+        return
     with tempfile.TemporaryDirectory() as folder:
         small = written(Path(folder), "warm-up", *random_grid(3, 4, 12))
         for command in COMMANDS.values():  # so that compiled code is in its caches

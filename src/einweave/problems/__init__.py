@@ -23,6 +23,7 @@ from einweave.problems.answers import (
     Answer,
     Best,
     Count,
+    DensityMatrix,
     Ensemble,
     Expectation,
     Explanation,
@@ -33,11 +34,12 @@ from einweave.problems.answers import (
     Partition,
     Polynomial,
     Seconds,
+    Shots,
     Spectrum,
 )
-from einweave.problems.circuits.gates import Circuit
-from einweave.problems.circuits.qasm import parse_circuit, read_circuit
-from einweave.problems.circuits.tasks import amplitude, expectation
+from einweave.problems.circuits.circuit import Circuit
+from einweave.problems.circuits.reading.sources import parse_circuit, read_circuit
+from einweave.problems.circuits.tasks import amplitude, density_matrix, expectation, sample
 from einweave.problems.formulas.tasks import model_count
 from einweave.problems.graphs.tasks import (
     independence_polynomial,
@@ -55,6 +57,7 @@ __all__ = [
     "Best",
     "Circuit",
     "Count",
+    "DensityMatrix",
     "Ensemble",
     "Expectation",
     "Explanation",
@@ -66,8 +69,10 @@ __all__ = [
     "Partition",
     "Polynomial",
     "Seconds",
+    "Shots",
     "Spectrum",
     "amplitude",
+    "density_matrix",
     "expectation",
     "independence_polynomial",
     "independent_set",
@@ -79,6 +84,7 @@ __all__ = [
     "parse_circuit",
     "partition",
     "read_circuit",
+    "sample",
     "spin_glass",
     "thermal_ensemble",
 ]

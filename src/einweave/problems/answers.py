@@ -1,11 +1,13 @@
 """What the tasks return. Users read these records, and never make them."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from einweave._support.forks import cached_property
 from einweave.api.report import Cost
 from einweave.errors import warn
 from einweave.semiring import Array
@@ -186,10 +188,10 @@ class Explanation(Answer):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Amplitude(Answer):
-    """An amplitude, `mantissa * 2**exponent`, or an array with an axis for each open qubit.
+    """An amplitude, `mantissa * 2**exponent`, or an array of them with one exponent.
 
-    The exponent is 0 for an amplitude above 2^-800. `value` and `probability` round to a double,
-    while `log10_probability` and `phase`, which is in radians, cannot underflow.
+    The exponent is 0 above 2^-800, or 2^-50 in complex64. `value` and `probability` round to the
+    dtype, while `log10_probability` and `phase`, which is in radians, cannot underflow.
 
     >>> import einweave as ew
     >>> ew.problems.amplitude(ew.problems.parse_circuit("qreg q[1];"), "*").probability
@@ -201,11 +203,11 @@ class Amplitude(Answer):
 
     @property
     def value(self) -> Any:
-        return self._as_double(self.mantissa * 2.0**self.exponent, "amplitude")
+        return self._checked(self.mantissa * 2.0**self.exponent, "amplitude")
 
     @property
     def probability(self) -> Any:
-        return self._as_double((abs(self.mantissa) * 2.0**self.exponent) ** 2, "probability")
+        return self._checked((abs(self.mantissa) * 2.0**self.exponent) ** 2, "probability")
 
     @property
     def log10_probability(self) -> Any:
@@ -219,19 +221,61 @@ class Amplitude(Answer):
     def __repr__(self) -> str:
         return f"Amplitude({self.mantissa}{f' * 2**{self.exponent}' if self.exponent else ''})"
 
-    def _as_double(self, rounded: Any, name: str) -> Any:
-        if np.max(abs(rounded)) < np.finfo(float).tiny and np.any(self.mantissa):
-            warn(f"the {name} is too small for a double; see log10_probability")
+    def _checked(self, rounded: Any, name: str) -> Any:
+        if np.max(abs(rounded), initial=0) < np.finfo(np.result_type(rounded)).tiny and np.any(
+            self.mantissa
+        ):
+            kind = "complex64" if np.result_type(rounded).char in "fF" else "a double"
+            warn(f"the {name} is too small for {kind}; see log10_probability")
         return rounded
 
 
 @dataclass(frozen=True)
 class Expectation(Answer):
-    """The expectation `value` of a product of Pauli operators.
+    """An observable's expectation `value`, and if it was asked for, its `gradient`.
 
     >>> import einweave as ew
     >>> ew.problems.expectation(ew.problems.parse_circuit("qreg q[1];"), "Z")
     Expectation(value=1.0)
     """
 
-    value: float
+    value: Any
+    gradient: Any = field(repr=False, compare=False)  # in the order of the circuit's parameters
+
+
+@dataclass(frozen=True, eq=False)
+class DensityMatrix(Answer):
+    """The reduced density matrix of some qubits, as the `value`.
+
+    >>> import einweave as ew
+    >>> ew.problems.density_matrix(ew.problems.parse_circuit("qreg q[3];"), [2, 0]).value.shape
+    (4, 4)
+    """
+
+    value: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shots(Answer):
+    """A circuit's `samples` as strings of bits, bit 0 first, and their `counts` as a sorted dict.
+
+    The `value` has the same samples as an array, with a row of zeros and ones for each.
+
+    >>> import einweave as ew
+    >>> ew.problems.sample(ew.problems.parse_circuit("qreg q[2]; U(pi,0,0) q[0];"), 3).counts
+    {'10': 3}
+    """
+
+    value: Array
+
+    @cached_property
+    def samples(self) -> list[str]:
+        text, width = (self.value + ord("0")).tobytes().decode(), self.value.shape[1]
+        return [text[start : start + width] for start in range(0, len(text), width)]
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        return dict(sorted(Counter(self.samples).items()))
+
+    def __repr__(self) -> str:
+        return "Shots({:,} of {:,} bits)".format(*self.value.shape)

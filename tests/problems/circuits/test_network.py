@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import einweave as ew
-from einweave.problems.circuits.gates import gates_of
+from einweave.problems.circuits.circuit import wiring_of
 from einweave.problems.circuits.network import circuit_network, simplify
 from tests.problems.circuits.reference import HEADER, as_qasm, random_steps
 
@@ -21,7 +21,7 @@ def parsed(qubits, text):
 
 def labels_left(circuit):
     network = simplify(
-        circuit_network(gates_of(circuit), dict.fromkeys(range(circuit.qubits), "0"))
+        circuit_network(wiring_of(circuit).gates, dict.fromkeys(range(circuit.qubits), "0"))
     )
     return len({label for operand in network.operands for label in operand.labels})
 

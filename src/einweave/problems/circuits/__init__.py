@@ -1,1 +1,1 @@
-"""Quantum circuits: from OpenQASM to gates, to a simplified network, to amplitudes."""
+"""Quantum circuits: from files and Qiskit's objects to gates, and from gates to answers."""

@@ -11,64 +11,110 @@ simplifications of Gray and Kourtis, "Hyper-optimized tensor network contraction
 
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from einweave.problems.circuits.gates import Gate, ties, without_noise
+from einweave.problems.circuits.replay import Entries, recorded
 from einweave.semiring import Array
 
 OPEN = "*"
 
-_BASIS = dict(zip("01", np.eye(2, dtype=complex), strict=True))
+_BASIS = dict(zip("01", map(Entries, np.eye(2, dtype=complex)), strict=True))
+_ONE = Entries(np.ones((), complex))
 
 MAX_PARTNERS = 8  # tried for each label, since a control's may sit on thousands of operands
 MIN_ELEMENT = 2.0**-400  # that a merge may make. The product of two cannot underflow.
 
+Labels = tuple[int, ...]
+
 
 class Operand(NamedTuple):
-    labels: tuple[int, ...]
-    tensor: Array
+    labels: Labels
+    tensor: Entries
 
 
 class CircuitNetwork(NamedTuple):
     operands: list[Operand]
-    output: tuple[int, ...]
+    output: Labels
 
 
-def circuit_network(gates: Iterable[Gate], ends: Mapping[int, str]) -> CircuitNetwork:
-    """Give each piece of wire a label. `ends` has "0", "1" or `OPEN` for the end of each qubit."""
-    unused = itertools.count()
-    wires = {qubit: next(unused) for qubit in ends}
+def circuit_network(gates: Sequence[Gate], ends: Mapping[int, str]) -> CircuitNetwork:
+    """Give each piece of wire a label. `ends` has "0", "1" or `OPEN` for the end of each wire."""
+    unused, made = itertools.count(), set[int]()
+    for gate in gates:
+        if not gate.is_square:
+            made.update(wire for wire in gate.outputs if wire not in gate.inputs)
+    wires = {wire: next(unused) for wire in ends if wire not in made}
     operands = [Operand((label,), _BASIS["0"]) for label in wires.values()]
     for gate in gates:
-        incoming = [wires[qubit] for qubit in gate.qubits]
-        outgoing = [next(unused) for _ in gate.qubits]
+        incoming = [wires.pop(wire) for wire in gate.inputs]
+        outgoing = [next(unused) for _ in gate.outputs]
         operands.append(Operand((*outgoing, *incoming), gate.tensor))
-        wires.update(zip(gate.qubits, outgoing, strict=True))
-    operands += [Operand((wires[q],), _BASIS[end]) for q, end in ends.items() if end != OPEN]
-    return CircuitNetwork(operands, tuple(wires[q] for q, end in ends.items() if end == OPEN))
+        wires.update(zip(gate.outputs, outgoing, strict=True))
+    operands += [Operand((wires[x],), _BASIS[end]) for x, end in ends.items() if end != OPEN]
+    return CircuitNetwork(operands, tuple(wires[x] for x, end in ends.items() if end == OPEN))
 
 
-def simplify(network: CircuitNetwork) -> CircuitNetwork:
-    """Apply both rules for as long as they apply. The value and the output stay the same."""
+def simplify(network: CircuitNetwork, merges: bool = True) -> CircuitNetwork:
+    """Apply the rules for as long as they apply. The value and the output stay the same."""
     operands = _Operands(network)
     # Ties go first, because a merge can bury one.
-    while operands.to_tie or operands.to_merge:
+    while operands.to_tie or (merges and operands.to_merge):
         queue = operands.to_tie or operands.to_merge
         if (key := queue.popleft()) not in operands.live:
             continue
         if queue is operands.to_merge:
             operands.merge(key)
-        elif operands.live[key].tensor.any():
+        elif np.count_nonzero(operands.live[key].tensor.values):
             operands.tie(key)
         else:
-            zeros = [Operand((label,), np.zeros(2, complex)) for label in network.output]
-            return network._replace(operands=zeros or [Operand((), np.zeros((), complex))])
+            terms: list[Labels] = [(label,) for label in network.output] or [()]
+            zeros = [Operand(x, Entries(np.zeros((2,) * len(x), complex))) for x in terms]
+            return network._replace(operands=zeros)
     tensors = [operand for operand in operands.live.values() if operand.labels]
-    scalars = _gathered(operand.tensor for operand in operands.live.values() if not operand.labels)
+    scalars = _gathered([operand for operand in operands.live.values() if not operand.labels])
     return network._replace(operands=[*tensors, *scalars])
+
+
+def contracted(parts: Sequence[Operand], kept: Labels, magnitudes: Array = None) -> Operand:
+    """Contract one operand or two, given the same contraction of their absolute values if known."""
+    sums = _einsum([(part.labels, part.tensor.values) for part in parts], kept)
+    values = without_noise(sums, _magnitudes(parts, kept) if magnitudes is None else magnitudes)
+    if not any(part.tensor.source for part in parts):
+        return Operand(kept, Entries(values))
+    a, b = parts if len(parts) == 2 else (parts[0], Operand((), _ONE))
+    batch = [x for x in kept if x in a.labels and x in b.labels]
+    rows = [x for x in kept if x not in b.labels]
+    columns = [x for x in kept if x not in a.labels]
+    summed = [x for x in dict.fromkeys(a.labels + b.labels) if x not in kept]
+    labels = (*batch, *rows, *columns)
+    values = values.transpose([*map(kept.index, labels)])
+    factors = _as_matrices(a, batch, rows, summed), _as_matrices(b, batch, summed, columns)
+    return Operand(labels, recorded(values, *factors))
+
+
+def _as_matrices(operand: Operand, *groups: list[int]) -> Entries:
+    """Give an operand one axis for each group of labels. It repeats along those that it lacks."""
+    labels = [label for group in groups for label in group]
+    own = [*operand.labels, *(x for x in labels if x not in operand.labels)]
+    axes, shape = [*map(own.index, labels)], [1 << len(group) for group in groups]
+    repeats = 1 << len(own) - len(operand.labels)
+    return operand.tensor.viewed(
+        lambda x: x.repeat(repeats).reshape([2] * len(own)).transpose(axes).reshape(shape)
+    )
+
+
+def _magnitudes(parts: Sequence[Operand], kept: Labels) -> Array:
+    return _einsum([(part.labels, abs(part.tensor.values)) for part in parts], kept)
+
+
+def _einsum(operands: list[tuple[Labels, Array]], kept: Labels) -> Array:
+    small: defaultdict[int, int] = defaultdict(lambda: len(small))  # NumPy's labels stop at 52.
+    arguments = [x for labels, tensor in operands for x in (tensor, [small[x] for x in labels])]
+    return np.einsum(*arguments, [small[label] for label in kept])
 
 
 def _smallest_element(tensor: Array) -> float:
@@ -91,7 +137,7 @@ class _Operands:
 
     def tie(self, key: int) -> None:
         labels, tensor = self.live[key]
-        for axis, other_axis, flip in ties(tensor):
+        for axis, other_axis, flip in ties(tensor.values):
             label, other = labels[axis], None if other_axis is None else labels[other_axis]
             if other is not None and self._keep_priority(other) < self._keep_priority(label):
                 label, other = other, label
@@ -112,11 +158,11 @@ class _Operands:
                 continue
             if len(group) == 1 and len(kept) == len(labels):
                 continue
-            magnitudes = _contracted([Operand(x, abs(tensor)) for x, tensor in parts], kept)
+            magnitudes = _magnitudes(parts, kept)
             if _smallest_element(magnitudes) >= MIN_ELEMENT:
                 for each in group:
                     self._remove(each)
-                self._add(Operand(kept, without_noise(_contracted(parts, kept), magnitudes)))
+                self._add(contracted(parts, kept, magnitudes))
                 return
 
     def _groups(self, key: int) -> Iterator[set[int]]:
@@ -151,25 +197,22 @@ def _substituted(operand: Operand, label: int, other: int | None, flip: int) -> 
     axis = labels.index(label)
     rest = tuple(x for x in labels if x not in (label, other))
     if other is None:
-        return Operand(rest, tensor.take(flip, axis))
-    tensor = np.flip(tensor, axis) if flip else tensor
+        return Operand(rest, tensor.viewed(lambda x: x.take(flip, axis)))
+    tensor = tensor.viewed(lambda x: np.flip(x, axis)) if flip else tensor
     if other in labels:
-        return Operand((*rest, other), tensor.diagonal(0, axis, labels.index(other)))
+        diagonal = tensor.viewed(lambda x: x.diagonal(0, axis, labels.index(other)))
+        return Operand((*rest, other), diagonal)
     return Operand((*labels[:axis], other, *labels[axis + 1 :]), tensor)
 
 
-def _contracted(operands: list[Operand], kept: tuple[int, ...]) -> Array:
-    small: defaultdict[int, int] = defaultdict(lambda: len(small))  # NumPy's labels stop at 52.
-    arguments = [x for labels, tensor in operands for x in (tensor, [small[x] for x in labels])]
-    return np.einsum(*arguments, [small[label] for label in kept])
-
-
-def _gathered(scalars: Iterable[Array]) -> list[Operand]:
-    """Multiply the scalars together, as far as that cannot underflow."""
-    products = [1 + 0j]
-    for scalar in map(complex, scalars):
+def _gathered(scalars: Sequence[Operand]) -> list[Operand]:
+    """Multiply the scalars together: constants as far as that cannot underflow, others in pairs."""
+    products, varying = [1 + 0j], deque(scalar for scalar in scalars if scalar.tensor.source)
+    for scalar in (complex(x.tensor.values) for x in scalars if not x.tensor.source):
         if abs(products[-1] * scalar) >= MIN_ELEMENT:
             products[-1] *= scalar
         else:
             products.append(scalar)
-    return [Operand((), np.array(product)) for product in products]
+    while len(varying) > 1:
+        varying.append(contracted([varying.popleft(), varying.popleft()], ()))
+    return [*(Operand((), Entries(np.array(product))) for product in products), *varying]

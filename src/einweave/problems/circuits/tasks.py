@@ -1,131 +1,245 @@
-"""Amplitudes and expectation values. Each is one contraction of a simplified network."""
+"""The questions about a circuit: amplitudes, expectation values, density matrices and samples."""
 
-import math
 import numbers
-from collections.abc import Iterable, Mapping
-from typing import Unpack
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Unpack
 
 import numpy as np
 
 from einweave._support import host
-from einweave._support.files import FilePath
 from einweave._support.units import format_bytes
+from einweave.backends.device import CPU
 from einweave.errors import ArgumentError, ArgumentTypeError, MemoryLimitError
-from einweave.network import Equation
-from einweave.problems.answers import Amplitude, Expectation
-from einweave.problems.circuits.gates import Circuit, Gate, gates_of, light_cone
-from einweave.problems.circuits.network import OPEN, circuit_network, simplify
-from einweave.problems.circuits.qasm import read_circuit
-from einweave.problems.solver import Solver, TaskOptions
-from einweave.problems.text import is_path
+from einweave.problems.answers import Amplitude, DensityMatrix, Expectation, Shots
+from einweave.problems.circuits import frameworks
+from einweave.problems.circuits.amplitudes import amplitudes
+from einweave.problems.circuits.expectations import Measurement
+from einweave.problems.circuits.network import OPEN
+from einweave.problems.circuits.observables import (
+    Observable,
+    as_codes,
+    as_observable,
+    checked_qubits,
+    checked_word,
+)
+from einweave.problems.circuits.reading.sources import CircuitLike, as_circuit
+from einweave.problems.circuits.sampling import samples
+from einweave.problems.circuits.simulation import Simulation
+from einweave.problems.circuits.terms import Reduced, Terms, terms_of
+from einweave.problems.solver import TaskOptions
 from einweave.semiring import Array
 
 MIN_PLAIN_EXPONENT = -800  # Amplitudes above this power of two are given as they are.
-
-_PAULIS = {
-    "X": np.array([[0, 1], [1, 0]], complex),
-    "Y": np.array([[0, -1j], [1j, 0]], complex),
-    "Z": np.array([[1, 0], [0, -1]], complex),
-}
+MIN_PLAIN_SINGLE_EXPONENT = -50  # The same in complex64, whose squares must stay in range too.
+DENSITY_COPIES, BYTES_PER_SHOT = 6, 128
 
 
 def amplitude(
-    circuit: Circuit | FilePath, bits: str | None = None, **options: Unpack[TaskOptions]
+    circuit: CircuitLike,
+    bits: str | Iterable[str] | None = None,
+    *,
+    parameters: Any = None,
+    dtype: Any = None,
+    **options: Unpack[TaskOptions],
 ) -> Amplitude:
-    """Compute a basis state's amplitude at the end of `circuit`, a `Circuit` or a file's name.
+    """Compute amplitudes of basis states at the end of a unitary circuit.
 
-    `bits` has a 0 or a 1 for each qubit, qubit 0 first, and is all zeros by default. A * leaves a
-    qubit open, and gives the answer an axis for it. `help(ew.problems)` lists the `options`.
+    Parameters
+    ----------
+    circuit
+        Qiskit's `QuantumCircuit`, a `Circuit`, or a file's name.
+    bits
+        A 0 or a 1 for each qubit, qubit 0 first, and all zeros by default. A * leaves a qubit open,
+        and gives the answer an axis for it. A list of strings gives it a first axis for those.
+    parameters
+        The values of the unbound parameters, in the order of `circuit.parameters` or as a dict.
+    dtype
+        "complex128", the default, or "complex64".
+    options
+        As `help(ew.problems)` lists them.
 
+    Examples
+    --------
     >>> import einweave as ew
-    >>> circuit = ew.problems.parse_circuit('include "qelib1.inc"; qreg q[2]; h q;')
-    >>> round(ew.problems.amplitude(circuit, "01").probability, 9)
-    0.25
+    >>> circuit = ew.problems.parse_circuit('include "qelib1.inc"; qreg q[2]; h q[0];')
+    >>> ew.problems.amplitude(circuit, ["10", "01"]).probability
+    array([0.5, 0. ])
     """
-    solver, circuit = Solver(options), _as_circuit(circuit)
-    bits = "0" * circuit.qubits if bits is None else bits
-    ends = _by_qubit(bits, "bits", ("0", "1", OPEN), circuit)
-    if OPEN in bits:
-        _require_memory(bits.count(OPEN))  # before what may be a long search
-    mantissa, exponent = _contract(solver, gates_of(circuit), ends)
-    mantissa = mantissa if OPEN in bits else complex(mantissa)
-    return Amplitude(mantissa, exponent, **vars(solver.statistics))
+    simulation = Simulation(as_circuit(circuit), dtype, options)
+    wiring, is_one = simulation.wiring, isinstance(bits, str | None) or not np.iterable(bits)
+    if wiring.not_unitary:
+        raise ArgumentError(
+            f"the circuit has {wiring.not_unitary}, so it is not unitary and has no amplitudes; ask"
+            " for an expectation, a density_matrix or a sample"
+        )
+    qubits, values = len(wiring.qubits), wiring.angles.checked(frameworks.on_host(parameters))
+    words: Any = ["0" * qubits if bits is None else bits] if is_one else bits
+    codes = as_codes([checked_word(word, "bits", f"01{OPEN}", qubits) for word in words], qubits)
+    is_open = (codes == ord(OPEN)).any(axis=0)
+    if (codes[:, is_open] != ord(OPEN)).any():
+        raise ArgumentError("the strings of bits leave different qubits open; ask for each apart")
+    shape = (len(codes),) * (not is_one) + (2,) * (opened := int(is_open.sum()))
+    _require_memory(  # before what may be a long search
+        len(codes) * simulation.dtype.itemsize << opened,
+        f"the amplitudes of {opened:,} open qubits take",
+        "leave fewer open",
+    )
+    mantissa, exponent = np.zeros(shape, simulation.dtype), 0
+    if len(codes):
+        with simulation.turn():
+            mantissa, exponent = amplitudes(simulation, values, codes[:, ~is_open] & 1, is_open)
+    is_single = simulation.dtype == np.complex64
+    if exponent > (MIN_PLAIN_SINGLE_EXPONENT if is_single else MIN_PLAIN_EXPONENT):
+        mantissa *= 2.0**exponent
+        exponent = 0
+    found = mantissa.reshape(shape) if shape else complex(mantissa.item())
+    return Amplitude(found, exponent, **vars(simulation.statistics))
 
 
 def expectation(
-    circuit: Circuit | FilePath, paulis: str | Mapping[int, str], **options: Unpack[TaskOptions]
+    circuit: CircuitLike,
+    paulis: Any,
+    *,
+    parameters: Any = None,
+    gradient: bool = False,
+    noise: Any = None,
+    dtype: Any = None,
+    **options: Unpack[TaskOptions],
 ) -> Expectation:
-    """Compute the expectation value of a product of Pauli operators at the end of `circuit`.
+    """Compute the expectation value of an observable at the end of a circuit.
 
-    `paulis` is a string such as "ZIX", qubit 0 first, or a mapping such as {0: "Z", 2: "X"}.
-    `circuit` and `options` are as in `amplitude`.
+    Parameters
+    ----------
+    paulis
+        The observable. A string such as "ZIX", qubit 0 first; a sum such as {"ZIX": 0.5, "IYI": 1};
+        a product such as {0: "Z", 2: matrix, (3, 4): matrix}; or Qiskit's `SparsePauliOp`, `Pauli`
+        or `SparseObservable`. A list of observables gives an array of values.
+    gradient
+        Whether to differentiate by every parameter too. If `parameters` is an array of torch or
+        JAX, so is the value, and that library can differentiate it.
+    noise
+        A `NoiseModel` of Qiskit Aer.
+    circuit, parameters, dtype, options
+        As for `amplitude`.
 
+    Examples
+    --------
     >>> import einweave as ew
     >>> circuit = ew.problems.parse_circuit('include "qelib1.inc"; qreg q[2]; x q[0];')
-    >>> ew.problems.expectation(circuit, "ZI").value
-    -1.0
+    >>> ew.problems.expectation(circuit, {"ZI": 2, "IZ": 0.5}).value
+    -1.5
     """
-    solver, circuit = Solver(options), _as_circuit(circuit)
-    letters = _by_qubit(_spelt_out(paulis, circuit), "paulis", ("I", *_PAULIS), circuit)
-    observable = [Gate((qubit,), _PAULIS[x]) for qubit, x in letters.items() if x != "I"]
-    cone = light_cone(gates_of(circuit), observable)
-    gates = [*cone, *observable, *(gate.inverse() for gate in reversed(cone))]
-    ends = {qubit: "0" for gate in gates for qubit in gate.qubits}
-    mantissa, exponent = _contract(solver, gates, ends)
-    return Expectation(math.ldexp(mantissa.real, exponent), **vars(solver.statistics))
-
-
-def _contract(solver: Solver, gates: Iterable[Gate], ends: Mapping[int, str]) -> tuple[Array, int]:
-    """Contract the gates' network, to amplitudes and the power of two that multiplies them."""
-    operands, output = simplify(circuit_network(gates, ends))
-    equation = Equation(tuple(operand.labels for operand in operands), output)
-    tensors = [np.array(operand.tensor, order="C") for operand in operands]
-    mantissa, exponent = solver.contract(equation, tensors, return_exponent=True)
-    if exponent > MIN_PLAIN_EXPONENT:
-        mantissa *= 2.0**exponent
-        return mantissa, 0
-    return mantissa, exponent
-
-
-def _require_memory(open_qubits: int) -> None:
-    needed, free = np.dtype(complex).itemsize << open_qubits, host.free_bytes()
-    if needed > free:
-        raise MemoryLimitError(
-            f"the amplitudes of {open_qubits:,} open qubits take {format_bytes(needed)}, and"
-            f" {format_bytes(free)} is free; leave fewer open"
-        )
-
-
-def _as_circuit(circuit: Circuit | FilePath) -> Circuit:
-    if isinstance(circuit, Circuit):
-        return circuit
-    if not is_path(circuit) or str(circuit).rstrip().endswith(";") or "\n" in str(circuit):
-        raise ArgumentTypeError(
-            f"{circuit!r:.40} is not a file's name; for OpenQASM text pass parse_circuit(text),"
-            " and for Qiskit's circuit parse_circuit(qiskit.qasm2.dumps(circuit))"
-        )
-    return read_circuit(circuit)
-
-
-def _spelt_out(paulis: str | Mapping[int, str], circuit: Circuit) -> str:
-    if not isinstance(paulis, Mapping):
-        return paulis
-    for qubit, letter in paulis.items():
-        if not isinstance(qubit, numbers.Integral) or not 0 <= qubit < circuit.qubits:
-            raise ArgumentError(f"there is no qubit {qubit!r:.20}; use 0 to {circuit.qubits - 1}")
-        if letter not in ("I", *_PAULIS):
-            raise ArgumentError(f"qubit {qubit} has {letter!r:.20}; use one of I, X, Y, Z")
-    return "".join(paulis.get(qubit, "I") for qubit in range(circuit.qubits))
-
-
-def _by_qubit(word: str, name: str, alphabet: tuple[str, ...], circuit: Circuit) -> dict[int, str]:
-    if not isinstance(word, str):
-        raise ArgumentTypeError(f"{name} must be a string, not {type(word).__name__}")
-    if invalid := next((x for x in word if x not in alphabet), None):
-        raise ArgumentError(f"{name} holds {invalid!r}; use only {', '.join(alphabet)}")
-    if len(word) != circuit.qubits:
+    simulation = Simulation(as_circuit(circuit, noise), dtype, options)
+    wiring, is_list = simulation.wiring, isinstance(paulis, list | tuple)
+    observables = [as_observable(x, len(wiring.qubits)) for x in (paulis if is_list else [paulis])]
+    is_real = all(observable.is_hermitian for observable in observables)
+    if gradient and (is_list or not is_real):
         raise ArgumentError(
-            f"{name} has {len(word):,} characters but the circuit has {circuit.qubits:,} qubits;"
-            " give one for each, qubit 0 first"
+            "a gradient is of one Hermitian observable; ask for each such part apart"
         )
-    return dict(enumerate(word))
+
+    def evaluated(given: Any, has_gradient: bool) -> tuple[Any, Array]:
+        sums, slopes = _means(simulation, observables, wiring.angles.checked(given), has_gradient)
+        sums = sums.real if is_real else sums
+        return sums if is_list else sums.item(), slopes
+
+    if frameworks.is_framework_array(parameters) and is_real and not is_list:
+        wiring.angles.checked(np.zeros(parameters.shape))  # A trace has no values yet.
+        value, slopes = frameworks.differentiable(evaluated, parameters, bool(gradient))
+    else:
+        value, slopes = evaluated(frameworks.on_host(parameters), bool(gradient))
+    return Expectation(value, slopes, **vars(simulation.statistics))
+
+
+def density_matrix(
+    circuit: CircuitLike,
+    qubits: Iterable[int],
+    *,
+    parameters: Any = None,
+    noise: Any = None,
+    dtype: Any = None,
+    **options: Unpack[TaskOptions],
+) -> DensityMatrix:
+    """Compute the reduced density matrix of some `qubits`, of which the first is the slowest.
+
+    `circuit`, `parameters`, `noise`, `dtype` and `options` are as for `expectation`.
+
+    >>> import einweave as ew
+    >>> bell = ew.problems.parse_circuit('include "qelib1.inc"; qreg q[2]; h q[0]; cx q[0],q[1];')
+    >>> ew.problems.density_matrix(bell, [1]).value.real
+    array([[0.5, 0. ],
+           [0. , 0.5]])
+    """
+    simulation = Simulation(as_circuit(circuit, noise), dtype, options)
+    wiring = simulation.wiring
+    wires = tuple([wiring.qubits[qubit] for qubit in checked_qubits(qubits, len(wiring.qubits))])
+    values, size = wiring.angles.checked(frameworks.on_host(parameters)), 1 << len(wires)
+    _require_memory(
+        DENSITY_COPIES * np.dtype(complex).itemsize * size**2,
+        f"making the density matrix of {len(wires):,} qubits takes",
+        "name fewer",
+    )
+    found, _ = _measured(simulation, wires, lambda: [Reduced(wires)], values, size**2, False)
+    matrix = found.reshape(size, size).astype(simulation.dtype, copy=False)
+    return DensityMatrix(matrix, **vars(simulation.statistics))
+
+
+def sample(
+    circuit: CircuitLike,
+    shots: int,
+    *,
+    parameters: Any = None,
+    noise: Any = None,
+    dtype: Any = None,
+    **options: Unpack[TaskOptions],
+) -> Shots:
+    """Draw so many `shots` of a circuit's classical bits, or of its qubits if it measures none.
+
+    Each is exact and independent, and the same `seed` draws the same ones. `circuit`, `parameters`,
+    `noise`, `dtype` and `options` are as for `expectation`.
+
+    >>> import einweave as ew
+    >>> bell = ew.problems.parse_circuit('include "qelib1.inc"; qreg q[2]; h q[0]; cx q[0],q[1];')
+    >>> list(ew.problems.sample(bell, 100).counts)
+    ['00', '11']
+    """
+    simulation = Simulation(as_circuit(circuit, noise), dtype, options)
+    if isinstance(shots, bool) or not isinstance(shots, numbers.Integral):
+        raise ArgumentTypeError(f"shots is {shots!r:.30}; use a whole number")
+    if shots < 0:
+        raise ArgumentError(f"shots is {shots}; use a number that is not negative")
+    values = simulation.wiring.angles.checked(frameworks.on_host(parameters))
+    size_bytes = int(shots) * (BYTES_PER_SHOT + 4 * len(simulation.wiring.bits))
+    _require_memory(size_bytes, "so many shots take", "draw fewer at a time")
+    with simulation.turn():
+        return Shots(samples(simulation, values, int(shots)), **vars(simulation.statistics))
+
+
+def _means(
+    simulation: Simulation, observables: Sequence[Observable], values: Array, has_gradient: bool
+) -> tuple[Array, Array]:
+    key, qubits = tuple([observable.key for observable in observables]), simulation.wiring.qubits
+    terms = lambda: terms_of(observables, qubits)  # noqa: E731
+    return _measured(simulation, key, terms, values, len(observables), has_gradient)
+
+
+def _measured(
+    simulation: Simulation,
+    key: Hashable,
+    terms: Callable[[], list[Terms]],
+    values: Array,
+    count: int,
+    has_gradient: bool,
+) -> tuple[Array, Array]:
+    with simulation.turn():
+        measurement = simulation.remembered(
+            (key, count, has_gradient), lambda: Measurement(simulation, terms(), has_gradient)
+        )
+        return measurement.run(simulation, values, count)
+
+
+def _require_memory(size_bytes: int, subject: str, remedy: str) -> None:
+    if not CPU.surely_has(size_bytes) and size_bytes > (free_bytes := host.free_bytes()):
+        raise MemoryLimitError(
+            f"{subject} {format_bytes(size_bytes)}, and {format_bytes(free_bytes)} is free; {remedy}"
+        )

@@ -1,4 +1,4 @@
-"""Scans OpenQASM text before it is parsed, for each gate's line and for the circuit's size.
+"""Scans OpenQASM 2 before it is parsed, for each gate's line and for the circuit's size.
 
 A few characters can declare a billion qubits, or gates that double at each level of nesting, so
 the limits are checked before anything is built. The grammar is left to the parser.
@@ -20,10 +20,7 @@ _COMMENT = re.compile(r"//.*")
 _STATEMENT = re.compile(r"(?=[^\s;])(?P<word>\w*)(?P<rest>[^;{]*)(?:\{(?P<body>[^}]*)\}?)?")
 _DECLARED = re.compile(r"\s*(?P<name>\w*)\s*(?:\[\s*(?P<size>[0-9]+)|\(\s*(?P<parameters>\w))?")
 _LONG_INDEX = re.compile(r"\[\s*[0-9]{19}")  # which the parser cannot hold in a machine word
-_NOT_UNITARY = {
-    "reset": "reset is not supported, as it is not unitary; use a fresh qubit instead",
-    "if": "'if' is not supported, as it needs a mid-circuit measurement; use a controlled gate",
-}
+_CONDITIONED = re.compile(r"\s*\([^)]*\)\s*(?!if\b)(\w*)(.*)", re.DOTALL)
 
 
 class _ExpandedSize(NamedTuple):
@@ -60,11 +57,11 @@ class Prescan:
             raise self.error(number, f"a size or an index is over the limit of {MAX_BITS:,}")
         match word:
             case "OPENQASM" if rest.split()[:1] not in (["2"], ["2.0"]):
-                raise self.error(number, "expected version 2.0; export the circuit as OpenQASM 2")
+                raise self.error(number, "expected version 2.0 or 3.0, on the first line")
             case "include" if not rest.lstrip().startswith(('"qelib1.inc"', "'qelib1.inc'")):
                 raise self.error(number, 'only "qelib1.inc" can be included; paste others in')
-            case "reset" | "if":
-                raise self.error(number, _NOT_UNITARY[word])
+            case "if" if conditioned := _CONDITIONED.fullmatch(rest):
+                self._add(number, conditioned[1], conditioned[2], body)
             case "qreg" | "creg":
                 self._declare(number, word, rest)
             case "gate" | "opaque":

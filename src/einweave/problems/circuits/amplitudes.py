@@ -1,0 +1,119 @@
+"""The amplitudes of some strings of bits: from the whole state if that is quick, or from a network."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from einweave.backends import arrays
+from einweave.backends.device import CPU
+from einweave.network import Equation
+from einweave.problems.circuits.batches import Batches, distinct_rows, rounded_up
+from einweave.problems.circuits.blocks import wires_of
+from einweave.problems.circuits.gates import Wires
+from einweave.problems.circuits.given import GivenNetwork, as_numbers
+from einweave.problems.circuits.network import OPEN, circuit_network, simplify
+from einweave.problems.circuits.simulation import SETUP_SECONDS_PER_GATE, Loader, Simulation, Swept
+from einweave.problems.circuits.sweeps import Sizing, Sweep, reordered
+from einweave.semiring import Array
+
+STATE_COPIES = 3
+# In a shorter list, bits agree by chance, and a network that relied on that would not serve again.
+MIN_STRINGS_TO_SHARE = 16
+SWEPT_SHARE_OF_RANGE = (
+    0.4  # A sweep has no exponent, so amplitudes further down come from a network.
+)
+
+
+def amplitudes(
+    simulation: Simulation, parameters: Array, bits: Array, is_open: Array
+) -> tuple[Array, int]:
+    """Give a row of amplitudes for each row of bits, and the power of two that multiplies them.
+
+    `bits` has a column for each qubit that is not open.
+    """
+    wires, angles = np.array(simulation.wiring.qubits), simulation.wiring.angles.inputs(parameters)
+    given, opened = tuple(wires[~is_open].tolist()), tuple(wires[is_open].tolist())
+    if len(bits) == 1 and simulation.solver.has_checkpoint:
+        return _with_bits_built_in(simulation, angles, dict(zip(given, bits[0], strict=True)))
+    bits, positions = distinct_rows(bits) if len(bits) > 1 else (bits, slice(None))
+    is_varying = (bits != bits[0]).any(axis=0) | (1 < len(bits) < MIN_STRINGS_TO_SHARE)
+    varying = frozenset(wires[~is_open][is_varying].tolist())
+    question = given, varying, opened, rounded_up(len(bits))
+    routes = simulation.remembered((_Routes, question), lambda: _Routes(simulation, *question))
+    found, exponent = routes.run(simulation, angles, bits)
+    return found[positions], exponent
+
+
+class _Routes:
+    def __init__(
+        self,
+        simulation: Simulation,
+        given: Wires,
+        varying: frozenset[int],
+        opened: Wires,
+        strings: int,
+    ) -> None:
+        gates, self._question = simulation.wiring.gates, (given, varying, opened, strings)
+        live = wires_of(gates).union(opened)
+        swept = simulation.swept(Sizing.of_vector(gates, live).sizes, STATE_COPIES)
+        self._batches: Batches | None = None
+        self._sweep: tuple[Sweep, Loader, Swept] | None = None
+        if (allowed := swept.seconds - SETUP_SECONDS_PER_GATE * len(gates)) > 0:
+            self._batches = self._network(simulation, allowed)
+        if swept.seconds < (self._batches.seconds if self._batches else math.inf):
+            sweep = Sweep(gates, live, False, {})
+            self._sweep = sweep, Loader(sweep.tensors, simulation.dtype), swept
+
+    def run(self, simulation: Simulation, angles: Array, bits: Array) -> tuple[Array, int]:
+        if self._sweep:
+            found = self._from_state(simulation, angles, bits, *self._sweep)
+            if abs(found).max() > np.finfo(simulation.dtype).tiny ** SWEPT_SHARE_OF_RANGE:
+                return found, 0
+        if not self._batches:
+            with simulation.solver.timing("plan"):
+                self._batches = self._network(simulation, math.inf)
+        return self._batches.run(simulation, angles, bits)
+
+    def _network(self, simulation: Simulation, allowed: float) -> Batches:
+        given, varying, opened, strings = self._question
+        gates, first_input = simulation.wiring.gates, len(simulation.wiring.angles)
+        network = GivenNetwork(gates, given, varying, opened, first_input)
+        return Batches(simulation, network, strings, allowed)
+
+    def _from_state(
+        self,
+        simulation: Simulation,
+        angles: Array,
+        bits: Array,
+        sweep: Sweep,
+        loader: Loader,
+        swept: Swept,
+    ) -> Array:
+        given, _, opened, _ = self._question
+        is_live = np.isin(given, sweep.wires)
+        with simulation.sweeping(swept):
+            matrices = loader.load(loader.replay.run(angles), swept.device)
+            state = sweep.run(matrices, arrays.library(swept.device).ones(1, simulation.dtype))
+            state = reordered(
+                state, sweep.wires, [x for x in (*given, *opened) if x in sweep.wires]
+            )
+            rows = arrays.moved(as_numbers(bits[:, is_live]), swept.device)
+            found = arrays.moved(state.reshape(-1, 1 << len(opened))[rows], CPU)
+        found[bits[:, ~is_live].any(axis=1)] = 0
+        return found
+
+
+def _with_bits_built_in(
+    simulation: Simulation, angles: Array, bits: dict[int, int]
+) -> tuple[Array, int]:
+    """Simplify for these very bits. A checkpoint knows one amplitude by that network."""
+    wiring = simulation.wiring
+    ends = {wire: str(bits.get(wire, OPEN)) for wire in wiring.qubits}
+    with simulation.solver.timing("plan"):
+        operands, output = simplify(circuit_network(wiring.gates, ends))
+    tensors: Sequence[Array] = [operand.tensor for operand in operands]
+    loaded, exponent = Loader(tensors, simulation.dtype).load_scaled(angles, CPU)
+    equation = Equation(tuple([operand.labels for operand in operands]), output)
+    values, power = simulation.solver.contract(equation, loaded, return_exponent=True)
+    return np.reshape(values, (1, -1)), exponent + power

@@ -1,0 +1,171 @@
+"""Contracts a network for many strings of bits at once, as one ordinary contraction.
+
+A subtree depends only on the bits of its own operands, so with k bits it has only 2^k values, however
+many strings there are (Pan, Chen and Zhang, 2021). The bits of the subtree that gains most by that
+are the *key*. Their labels stay open, and the strings are sorted into a bucket for each value. Any
+other given bit is looked up, for each bucket and each row in it. Slices then share the work on the
+key, and keep to a memory limit, a cluster and a checkpoint as they always do.
+"""
+
+import heapq
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from einweave.backends import arrays
+from einweave.backends.device import CPU
+from einweave.network import Equation, Label, Network
+from einweave.problems.circuits.given import GivenNetwork, bit_inputs
+from einweave.problems.circuits.network import Labels
+from einweave.problems.circuits.simulation import Loader, Simulation
+from einweave.problems.orders import BATCH
+from einweave.semiring import Array
+
+MAX_KEYS = 8  # that are tried on each list of strings
+MAX_PAGE_BYTES = 1 << 30  # of the looked-up operands and the result, in one run
+PAGE_SHARE = 1 / 4  # of a memory limit, for the same. The run has half, and the rest is for copies.
+SIGNIFICANT_BITS = 3  # in a number of rows, so that lists of about one length share a plan
+
+
+class _Key(NamedTuple):
+    labels: Labels
+    shared_seconds: float  # for the steps that depend on no other bits
+    row_seconds: float  # for the rest, for each string
+
+
+class Batches:
+    """A network's amplitudes for up to about so many strings at a time."""
+
+    def __init__(
+        self, simulation: Simulation, network: GivenNetwork, strings: int, allowed: float = math.inf
+    ) -> None:
+        self._network, self._keys = network, [_Key((), 0.0, 0.0)]
+        self._loader = Loader([operand.tensor for operand in network.operands], simulation.dtype)
+        self._given = [tuple(x for x in y.labels if x in network.varying) for y in network.operands]
+        self._rest = [
+            y.labels[len(x) :] for x, y in zip(self._given, network.operands, strict=True)
+        ]
+        self.single = Network(self._rest, network.output, {x: 2 for y in self._rest for x in y})
+        if network.varying:
+            self._keys = self._find_keys(simulation, strings, allowed)
+            self.seconds = min(
+                _seconds(key, max(strings, 1 << len(key.labels))) for key in self._keys
+            )
+        else:
+            self.seconds = simulation.price(self.single, allowed)
+
+    def run(self, simulation: Simulation, angles: Array, bits: Array) -> tuple[Array, int]:
+        """Give a row of amplitudes for each row of bits, and the power of two that multiplies them."""
+        network, solver = self._network, simulation.solver
+        with solver.timing("run"):
+            bits = network.completed(bits)
+            inputs = np.concatenate([angles, bit_inputs(bits[0])])
+            tables, exponent = self._loader.load_scaled(inputs, simulation.home)
+        if not network.varying:
+            equation = Equation(self.single.inputs, network.output)
+            values, power = solver.contract(equation, tables, return_exponent=True)
+            return _on_host(values).reshape(1, -1).repeat(len(bits), axis=0), exponent + power
+        key = min(self._keys, key=lambda key: _seconds(key, self._padded(bits, key.labels))).labels
+        codes = network.codes(bits, key)
+        rows = _rows_within_buckets(codes)
+        height = self._page_rows(simulation, key, int(rows.max()) + 1)
+        found = np.empty((len(bits), 1 << len(network.output)), simulation.dtype)
+        powers, pages = np.empty((len(bits), 1), np.int32), int(rows.max()) // height + 1
+        for page in range(pages):
+            chosen = np.flatnonzero(rows // height == page)
+            places = codes[chosen], rows[chosen] % height
+            strings = np.zeros((1 << len(key), height), int)  # A spare place repeats string 0.
+            strings[places] = chosen
+            with solver.sharing(pages, holds_memory=True):
+                equation, operands = self._page(simulation, tables, bits, key, strings)
+                values, powers[chosen] = solver.contract(equation, operands, return_exponent=True)
+            found[chosen] = _on_host(values).reshape(len(strings), -1, height)[
+                places[0], :, places[1]
+            ]
+        np.ldexp(parts := found.view(found.real.dtype), powers - powers.max(), out=parts)
+        return found, exponent + int(powers.max())
+
+    def _page(
+        self, simulation: Simulation, tables: list[Array], bits: Array, key: Labels, strings: Array
+    ) -> tuple[Equation, list[Array]]:
+        terms, operands, buckets = list[tuple[Label, ...]](), [], (2,) * len(key)
+        with simulation.solver.timing("run"), arrays.working_on(simulation.home):
+            for given, rest, table in zip(self._given, self._rest, tables, strict=True):
+                if set(given) <= set(key):
+                    terms.append((*given, *rest))
+                    operands.append(table)
+                    continue
+                codes = arrays.moved(self._network.codes(bits, given)[strings], simulation.home)
+                looked_up = table.reshape(1 << len(given), -1).T.take(codes, axis=1)
+                terms.append((*rest, *key, BATCH))
+                operands.append(looked_up.reshape(*table.shape[len(given) :], *buckets, -1))
+        rows = [BATCH] * (not self._network.varying <= set(key))
+        return Equation(tuple(terms), (*key, *self._network.output, *rows)), operands
+
+    def _padded(self, bits: Array, key: Labels) -> int:
+        """Count the strings once all buckets are as long as the longest."""
+        if self._network.varying <= set(key):
+            return 1 << len(key)
+        return int(np.bincount(self._network.codes(bits, key)).max()) << len(key)
+
+    def _page_rows(self, simulation: Simulation, key: Labels, rows: int) -> int:
+        if self._network.varying <= set(key):
+            return 1  # Only a string that is repeated could be in a second row.
+        most = max(1, self._max_strings(simulation) >> len(key))
+        return min(most, rounded_up(math.ceil(rows / math.ceil(rows / most))))
+
+    def _max_strings(self, simulation: Simulation) -> int:
+        terms = [rest for given, rest in zip(self._given, self._rest, strict=True) if given]
+        elements = sum(1 << len(term) for term in (*terms, self._network.output))
+        room = min(MAX_PAGE_BYTES, PAGE_SHARE * simulation.limit_bytes)
+        return max(1, int(room) // (elements * simulation.dtype.itemsize))
+
+    def _find_keys(self, simulation: Simulation, strings: int, allowed: float) -> list[_Key]:
+        """Price each subtree's bits as the key, in a tree for one string."""
+        tree, steps = simulation.ordered(self.single, allowed, strings)
+        most = min(4 * strings, self._max_strings(simulation)).bit_length() - 1
+        bits = [frozenset(given) for given in self._given]
+        own, shared, constant = [0.0] * len(bits), [0.0] * len(bits), 0.0
+        for step, seconds in zip(tree.steps, steps, strict=True):
+            bits.append(frozenset[int]().union(*map(bits.__getitem__, step)))
+            constant += seconds * (not bits[-1])
+            seconds *= bool(bits[-1])
+            own.append(seconds + sum(own[x] for x in step))
+            shared.append(seconds * 2 ** min(most, len(bits[-1])) + sum(shared[x] for x in step))
+        keys = {frozenset[int](): _Key((), constant, own[-1])} | {
+            labels: _Key(tuple(sorted(labels)), constant + inside, own[-1] - once)
+            for labels, once, inside in zip(bits, own, shared, strict=True)
+            if 0 < len(labels) <= most
+        }
+        best = heapq.nsmallest(MAX_KEYS, keys.values(), key=lambda key: _seconds(key, strings))
+        return [keys[frozenset()], *best]
+
+
+def rounded_up(count: int) -> int:
+    dropped = max(0, count.bit_length() - SIGNIFICANT_BITS)
+    return -(-count >> dropped) << dropped
+
+
+def distinct_rows(bits: Array) -> tuple[Array, Array]:
+    """Give the distinct rows of bits, and each row's position among them."""
+    packed = np.packbits(np.pad(bits, [(0, 0), (0, 1)]), axis=1)
+    words = np.ascontiguousarray(packed).view(f"V{packed.shape[1]}").ravel()
+    _, firsts, positions = np.unique(words, return_index=True, return_inverse=True)
+    return bits[firsts], positions
+
+
+def _seconds(key: _Key, strings: int) -> float:
+    return key.shared_seconds + strings * key.row_seconds
+
+
+def _rows_within_buckets(codes: Array) -> Array:
+    order, counts = np.argsort(codes, kind="stable"), np.bincount(codes)
+    rows = np.empty_like(order)
+    rows[order] = np.arange(len(codes)) - (counts.cumsum() - counts).repeat(counts)
+    return rows
+
+
+def _on_host(values: Array | Sequence[Array]) -> Array:
+    return np.asarray(arrays.moved(values, CPU))

@@ -1,0 +1,1 @@
+"""Circuits in: files become Qiskit's programs, and programs become gates on wires."""

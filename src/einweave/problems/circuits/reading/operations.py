@@ -1,0 +1,320 @@
+"""Turns Qiskit's operations into gates, by their matrices or by their definitions."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from einweave.errors import ArgumentError
+from einweave.problems.circuits.angles import Angles
+from einweave.problems.circuits.circuit import Bit, Circuit, Wiring
+from einweave.problems.circuits.gates import fuse, is_simple, product
+from einweave.problems.circuits.reading.conditions import UnusableOperationError, truth_of
+from einweave.problems.circuits.reading.noise import Noise, error_of, kraus_operators
+from einweave.problems.circuits.reading.prescan import MAX_GATES
+from einweave.problems.circuits.reading.wires import WireBuilder
+from einweave.semiring import Array
+
+# A definition within both of these is multiplied out, in case it is a plain gate such as ccz.
+MAX_FUSED_QUBITS = 3
+MAX_FUSED_GATES = 64
+MAX_OPERATOR_QUBITS = 10  # of an operation that has only a matrix, such as a Clifford
+TRACE_TOLERANCE = 1e-8  # Qiskit's
+
+# Each of these is A + B cos(kt) + C sin(kt), with this k.
+_FREQUENCIES = dict.fromkeys(["rx", "ry", "rz", "crx", "cry", "crz", "rzz"], 0.5)
+_FREQUENCIES |= dict.fromkeys(["p", "u1", "cp", "cu1", "global_phase"], 1.0)
+
+Places = Mapping[Any, int]  # the number of each of a program's qubits and bits
+Locator = Callable[[int, str], Exception]  # from an instruction's position and its fault
+
+
+def _by_position(position: int, problem: str) -> Exception:
+    return ArgumentError(f"in circuit.data[{position}], {problem}")
+
+
+def converted(
+    program: Any, is_qasm: bool = False, noise: Noise | None = None, located: Locator = _by_position
+) -> Circuit:
+    """Make a circuit of Qiskit's, which must not change afterwards. Names are unique in QASM."""
+    noisy = noise.inserted(program) if noise else program
+    expansion = _Expansion(noisy, Angles(program.parameters), is_qasm, noise)
+    builder, final = expansion.builder, _final_measurements(noisy)
+    places = _places(noisy, range(noisy.num_qubits), range(noisy.num_clbits))
+    expansion.add_phase(noisy.global_phase)
+    for position, instruction in enumerate(noisy.data):
+        try:
+            if position not in final:
+                expansion.add(instruction, places, noise)
+        except UnusableOperationError as error:
+            raise located(position, error.args[0]) from None
+        except RecursionError:
+            raise located(position, "the definitions are nested too deeply") from None
+    gates, builder.gates, not_unitary = fuse(builder.gates), [], builder.not_unitary
+    for instruction in reversed(final.values()):
+        expansion.measure(instruction, places, noise, is_final=True)
+    qubits = tuple(builder.qubits)
+    reported = tuple(builder.bits) if expansion.has_measured else qubits, expansion.has_measured
+    wiring = Wiring(gates, qubits, builder.gates, *reported, expansion.angles, not_unitary)
+    names = tuple(parameter.name for parameter in program.parameters)
+    return Circuit(len(qubits), names, wiring, (converted, (program, is_qasm, noise)))
+
+
+def _places(program: Any, qubits: Sequence[int], bits: Sequence[int]) -> Places:
+    return dict(zip([*program.qubits, *program.clbits], [*qubits, *bits], strict=True))
+
+
+def _final_measurements(program: Any) -> dict[int, Any]:
+    """Find the measurements after which nothing else uses their qubit or their bit, last first."""
+    final, used = {}, set[Any]()
+    if program.num_clbits:
+        for position, instruction in reversed(list(enumerate(program.data))):
+            own = *instruction.qubits, *instruction.clbits
+            if instruction.name == "measure" and used.isdisjoint(own):
+                final[position] = instruction
+            elif not (instruction.is_directive() or instruction.name == "delay"):
+                used.update(own)
+    return final
+
+
+class _Expansion:
+    def __init__(self, program: Any, angles: Angles, is_qasm: bool, noise: Noise | None) -> None:
+        self.builder, self.angles = WireBuilder(program.num_qubits, program.num_clbits), angles
+        self.has_measured = False
+        self._knows_definitions = is_qasm and not noise  # by their names
+        self._matrices: dict[tuple[Any, ...], Array] = {}
+        self._operations = 0
+
+    def add(self, instruction: Any, places: Places, noise: Noise | None) -> None:
+        operation, name = instruction.operation, instruction.name
+        qubits = [places[qubit] for qubit in instruction.qubits]
+        self._count(1)
+        if instruction.is_control_flow():
+            return self._add_blocks(instruction, places, noise)
+        if name == "measure":
+            return self.measure(instruction, places, noise, is_final=False)
+        if name == "store" or name.startswith("set_"):
+            raise UnusableOperationError(f"{name!r} is not supported")
+        kraus = noise.channel(instruction.label or name, qubits) if noise else None
+        if name == "reset":
+            self.builder.reset(*qubits)
+        elif not (instruction.is_directive() or self._add_directly(operation, qubits)):
+            is_whole = kraus is not None or instruction.is_standard_gate()
+            bits = [places[bit] for bit in instruction.clbits]
+            self._add_definition(operation, qubits, bits, None if is_whole else noise)
+        return self._add_channel(qubits, kraus)
+
+    def measure(
+        self, instruction: Any, places: Places, noise: Noise | None, is_final: bool
+    ) -> None:
+        qubit, bit = places[instruction.qubits[0]], places[instruction.clbits[0]]
+        if noise:
+            self._add_channel([qubit], noise.channel(instruction.label or "measure", [qubit]))
+        self.builder.measure(qubit, bit, noise.confusion(qubit) if noise else None, is_final)
+        self.has_measured = True
+
+    def add_phase(self, angle: Any) -> None:
+        if _is_unbound(angle) or angle:
+            self._add_rotation("global_phase", [], angle)
+
+    def _add_program(
+        self, program: Any, qubits: Sequence[int], bits: Sequence[int], noise: Noise | None
+    ) -> None:
+        places = _places(program, qubits, bits)
+        self.add_phase(program.global_phase)
+        for instruction in program.data:
+            self.add(instruction, places, noise)
+
+    def _add_directly(self, operation: Any, qubits: list[int]) -> bool:
+        """Add an operation that needs no definition, or say that this one does."""
+        name, given = operation.name, getattr(operation, "params", ())
+        is_standard = getattr(operation, "base_class", None) in _standard_classes()
+        if any(isinstance(x, float) and not math.isfinite(x) for x in given):
+            raise UnusableOperationError(f"a parameter of {name!r} is not a finite number")
+        if is_standard and not any(map(_is_unbound, given)):
+            key = operation.base_class, name, *given
+            if key not in self._matrices:
+                self._matrices[key] = _matrix(operation)
+            self.builder.unitary(qubits, self._matrices[key])
+        elif is_standard and name in _FREQUENCIES:
+            self._add_rotation(name, qubits, *given)
+        elif is_standard and name in ("u", "u3"):
+            for part, position in ("p", 2), ("ry", 0), ("p", 1):
+                self._add_rotation(part, qubits, given[position])
+        else:
+            return self._add_by_arrays(operation, qubits)
+        return True
+
+    def _add_by_arrays(self, operation: Any, qubits: list[int]) -> bool:
+        from qiskit.circuit.library import Initialize, UnitaryGate
+
+        size = 1 << len(qubits)
+        if isinstance(operation, UnitaryGate):
+            self.builder.unitary(qubits, np.array(operation.params[0], complex))
+        elif (error := error_of(operation)) is not None:
+            self._add_channel(qubits, kraus_operators(error))
+        elif operation.name == "kraus" and np.ndim(operation.params) == 3:
+            self._add_channel(qubits, np.array(operation.params, complex))
+        elif (
+            isinstance(operation, Initialize)
+            and len(operation.params) == size
+            and self.builder.condition is True
+        ):
+            for qubit in qubits:
+                self.builder.reset(qubit)
+            state = np.array(operation.params, complex)
+            self.builder.prepare(qubits, state / np.linalg.norm(state))
+        else:
+            return False
+        return True
+
+    def _add_rotation(self, name: str, qubits: list[int], angle: Any) -> None:
+        if _is_unbound(angle):
+            entries = self.angles.add(angle, _FREQUENCIES[name])
+            self.builder.rotation(qubits, _rotation_parts(name), entries)
+        else:
+            self.builder.unitary(qubits, _matrix(_standard_gates()[name].base_class(float(angle))))
+
+    def _add_channel(self, qubits: list[int], kraus: Array | None) -> None:
+        if kraus is None:
+            return
+        size, rows = 1 << len(qubits), kraus.reshape(-1, kraus.shape[-1])
+        if kraus.shape[1:] != (size, size):
+            raise UnusableOperationError(f"its noise is not for {len(qubits)} qubit(s)")
+        if not abs(rows.conj().T @ rows - np.eye(size)).max() <= TRACE_TOLERANCE:
+            raise UnusableOperationError("the Kraus operators do not preserve the trace")
+        self.builder.channel(qubits, kraus, "noise")
+
+    def _add_definition(
+        self, operation: Any, qubits: list[int], bits: list[int], noise: Noise | None
+    ) -> None:
+        builder = self.builder
+        key = (operation.name, *operation.params) if self._knows_definitions else ()
+        if key in self._matrices:
+            return builder.unitary(qubits, self._matrices[key])
+        if (definition := _definition(operation)) is None:
+            return None
+        start, wires = len(builder.gates), builder.wires(qubits)
+        self._add_program(definition, qubits, bits, noise)
+        if len(qubits) > MAX_FUSED_QUBITS or len(builder.gates) - start > MAX_FUSED_GATES:
+            return None
+        parts, is_plain = builder.gates[start:], builder.condition is True and not bits
+        if is_plain and wires == builder.wires(qubits) and all(x.is_square for x in parts):
+            whole = product(parts, wires)
+            if len(qubits) == 1 or is_simple(whole):
+                builder.gates[start:] = [whole]
+                if key and not whole.matrix.source:
+                    self._matrices[key] = whole.matrix.values
+        return None
+
+    def _add_blocks(self, instruction: Any, places: Places, noise: Noise | None) -> None:
+        operation, builder = instruction.operation, self.builder
+        qubits, bits = (
+            [places[x] for x in own] for own in (instruction.qubits, instruction.clbits)
+        )
+        for condition, body in self._blocks(operation, places):
+            with builder.given(condition):
+                if builder.condition is not False:
+                    self._add_program(body, qubits, bits, noise)
+
+    def _blocks(self, operation: Any, places: Places) -> list[tuple[Bit, Any]]:
+        """List the bodies to run and their conditions, which are computed before any has run."""
+        from qiskit.circuit import CASE_DEFAULT
+
+        builder, name = self.builder, operation.name
+        if name == "box":
+            return [(True, operation.body)]
+        if name == "for_loop":
+            indices, counter, body = operation.params
+            self._count(len(indices[: MAX_GATES + 1]) * max(1, len(body.data)), is_foreseen=True)
+            if counter is None:
+                return [(True, body)] * len(indices)
+            return [(True, body.assign_parameters({counter: i}, strict=False)) for i in indices]
+        if name == "if_else":
+            holds = truth_of(builder, operation.condition, places)
+            conditions = [
+                holds,
+                *(builder.logic(operator.not_, holds) for _ in operation.blocks[1:]),
+            ]
+            return list(zip(conditions, operation.blocks, strict=True))
+        if name != "switch_case":
+            raise UnusableOperationError(f"{name!r} is not supported; unroll it into 'if' blocks")
+        blocks: list[tuple[Bit, Any]] = []
+        is_left: Bit = True
+        for values, body in operation.cases_specifier():
+            holds = is_left if CASE_DEFAULT in values else False
+            for value in () if CASE_DEFAULT in values else values:
+                is_equal = truth_of(builder, (operation.target, value), places)
+                holds = builder.logic(operator.or_, holds, is_equal)
+            is_left = builder.logic(operator.gt, is_left, holds)
+            blocks.append((holds, body))
+        return blocks
+
+    def _count(self, operations: int, is_foreseen: bool = False) -> None:
+        if self._operations + operations > MAX_GATES:
+            raise UnusableOperationError(f"by here the circuit expands to over {MAX_GATES:,} gates")
+        self._operations += 0 if is_foreseen else operations
+
+
+def _is_unbound(angle: Any) -> bool:
+    return not isinstance(angle, float) and bool(getattr(angle, "parameters", None))
+
+
+def _definition(operation: Any) -> Any:
+    """Give the circuit that an operation stands for, or None if it does nothing."""
+    from qiskit import QiskitError, QuantumCircuit
+    from qiskit.quantum_info import Operator
+
+    name, width = operation.name, operation.num_qubits
+    try:
+        if (definition := getattr(operation, "definition", None)) is not None or name == "delay":
+            return definition
+    except QiskitError as error:
+        raise UnusableOperationError(error.message) from None
+    if name in ("break_loop", "continue_loop"):
+        raise UnusableOperationError(f"{name!r} is not supported; use 'if' blocks")
+    if hasattr(operation, "to_circuit"):
+        return operation.to_circuit()
+    try:
+        if width <= MAX_OPERATOR_QUBITS:
+            (definition := QuantumCircuit(width)).unitary(Operator(operation), range(width))
+            return definition
+    except (QiskitError, TypeError):
+        pass
+    raise UnusableOperationError(f"gate {name!r} is opaque; give it a definition, or transpile it")
+
+
+@functools.cache
+def _standard_gates() -> dict[str, Any]:
+    from qiskit.circuit import Gate
+    from qiskit.circuit.library import get_standard_gate_name_mapping
+
+    return {x: y for x, y in get_standard_gate_name_mapping().items() if isinstance(y, Gate)}
+
+
+@functools.cache
+def _standard_classes() -> frozenset[type]:
+    """Give the classes whose matrices are used."""
+    from qiskit.circuit.library import C3XGate, C4XGate
+
+    # These matrices are dense, but their definitions show a diagonal gate in another basis.
+    gates = (x for name, x in _standard_gates().items() if name not in ("rxx", "ryy", "rzx"))
+    return frozenset({C3XGate, C4XGate, *(gate.base_class for gate in gates)})
+
+
+@functools.cache
+def _rotation_parts(name: str) -> Array:
+    """Find A, B and C, whose elements are whole, from the matrices at three angles."""
+    gate, quarter = _standard_gates()[name].base_class, math.pi / 2 / _FREQUENCIES[name]
+    start, middle, end = (gate(turns * quarter).to_matrix().round() for turns in range(3))
+    return np.array([(start + end) / 2, (start - end) / 2, middle - (start + end) / 2], complex)
+
+
+def _matrix(operation: Any) -> Array:
+    """Give a gate's matrix, with the zeros restored that rounding pi would lose, as in rx(pi)."""
+    matrix = operation.to_matrix()
+    angle = min(abs(float(operation.params[0])), 4 * math.pi) if operation.params else 0
+    return np.where(abs(matrix) > math.ulp(angle), matrix, 0)
