@@ -66,3 +66,13 @@ def test_decoding_the_surface_code_mends_most_errors(is_published, request, monk
     runpy.run_path(str(EXAMPLES / "surface_code.py"), run_name="__main__")
     before, after = (int(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
     assert before > max(30, 3 * after)
+
+
+def test_one_round_of_qaoa_reaches_its_known_optimum(device, monkeypatch, capsys):
+    """Farhi, Goldstone and Gutmann's, for a graph of degree 3 with no triangles."""
+    flags = ["--vertices=40", "--rounds=1", *["--gpu"] * (device == "gpu")]
+    monkeypatch.setattr(sys, "argv", ["qaoa.py", *flags])
+    runpy.run_path(str(EXAMPLES / "qaoa.py"), run_name="__main__")
+    mean, sampled, most = (float(x.split()[-1]) for x in capsys.readouterr().out.splitlines())
+    assert mean == pytest.approx(60 * (1 / 2 + 3**-1.5), abs=1e-5)
+    assert mean < sampled <= most == 60

@@ -91,8 +91,10 @@ CALLS = {
     "problems.models.set_packing": "sets * weights",
     "problems.models.paint_shop": "sequence",
     "problems.models.max_sat": "clauses * weights hard variables",
-    "problems.amplitude": "circuit bits **options",
-    "problems.expectation": "circuit paulis **options",
+    "problems.amplitude": "circuit bits * parameters dtype **options",
+    "problems.expectation": "circuit paulis * parameters gradient noise dtype **options",
+    "problems.density_matrix": "circuit qubits * parameters noise dtype **options",
+    "problems.sample": "circuit shots * parameters noise dtype **options",
     "problems.read_circuit": "path",
     "problems.parse_circuit": "text",
 }
@@ -121,8 +123,10 @@ ATTRIBUTES = {
     "problems.Marginals": f"{ANSWER} value samples marginals",
     "problems.Explanation": f"{ANSWER} value solution",
     "problems.Amplitude": f"{ANSWER} value probability log10_probability phase mantissa exponent",
-    "problems.Expectation": f"{ANSWER} value",
-    "problems.Circuit": "qubits",
+    "problems.Expectation": f"{ANSWER} value gradient",
+    "problems.DensityMatrix": f"{ANSWER} value",
+    "problems.Shots": f"{ANSWER} value samples counts",
+    "problems.Circuit": "qubits parameters",
 }
 ERRORS = {
     "EinweaveError": Exception,

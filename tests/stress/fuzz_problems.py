@@ -58,6 +58,11 @@ CIRCUITS = [
     "rz(-pi/4) q[1];\nbarrier q;\nmeasure q -> c;\n",
     "OPENQASM 2.0;\nqreg a[1];\nqreg b[1];\ngate g(t) x, y { U(t^2, ln(t), 1/t) x; CX x, y; }\n"
     "gate f x, y { g(sqrt(2)) y, x; barrier x; }\nopaque o(t) x;\nf a, b;\ng(0.5) a[0], b[0];\n",
+    'OPENQASM 2.0;\ninclude "qelib1.inc";\nqreg q[2];\ncreg c[2];\nh q;\nmeasure q -> c;\n'
+    "if (c==1) x q;\nreset q[0];\ngphase(1) q[0];\n",
+    'OPENQASM 3.0;\ninclude "stdgates.inc";\ngate g(t, a) x { rx(t * a) x; }\nqubit[2] q;\nbit[2] c;\n'
+    "ctrl @ g(1, 2) q[0], q[1];\nc = measure q;\nif (c != 1) h q;\nfor int i in [0:2] { rx(i) q; }\n",
+    "3\n0 hz_1_2 0\n0 rxy 1 0.5 -2\n1 fs 0 2 1.5 0.5\n2 c 0 x 1\n3 m 1 2\n",
 ]
 LAYOUTS = [
     *({"format": name} for name in FORMATS),
@@ -163,4 +168,6 @@ def circuit(rng, show, folder):
     else:
         read = problems.parse_circuit(show(spoil_text(rng, rng.choice(CIRCUITS), CIRCUIT_WORDS)))
     if read.qubits <= MAX_VARIABLES:
+        assert math.isclose(problems.density_matrix(read, range(read.qubits)).value.trace().real, 1)
+        problems.sample(read, 2)
         assert math.isclose(problems.amplitude(read, "*" * read.qubits).probability.sum(), 1)

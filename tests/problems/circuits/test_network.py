@@ -10,6 +10,7 @@ import pytest
 import einweave as ew
 from einweave.problems.circuits.circuit import wiring_of
 from einweave.problems.circuits.network import circuit_network, simplify
+from tests.problems.circuits.programs import routes
 from tests.problems.circuits.reference import HEADER, as_qasm, random_steps
 
 PAIRS = list(itertools.combinations(range(6), 2))
@@ -69,7 +70,8 @@ def test_fourier_transform_of_a_basis_state_leaves_nothing_to_contract():
     assert found.cost.largest_tensor <= 1
 
 
-def test_light_cone_passes_through_commuting_gates():
+@routes("networks")
+def test_light_cone_passes_through_commuting_gates(route):
     """One round of QAOA on a torus, whose edges have a closed form as it has no triangles."""
     side, gamma, beta = 20, 0.7, 0.4
     text = "h q;"

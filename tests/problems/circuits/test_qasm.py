@@ -99,9 +99,7 @@ def test_files_own_names_win_over_the_library(text):
 
 
 REFUSALS = [
-    ("reset q[0];", "reset is not supported"),
-    ("if(c==1) x q[0];", "'if' is not supported"),
-    ("measure q -> c;\nbarrier q;\nh q[1];", "mid-circuit measurement .* line 7 acts"),
+    ("measure q -> c; if(c==1) rx(1e999) q;", "not a finite number"),
     ("opaque magic a; magic q[0];", "'magic' is opaque"),
     ('include "other.inc";', "only .qelib1.inc. can be included"),
     ("OPENQASM 3.0;", "expected version 2.0"),

@@ -8,6 +8,7 @@ import pytest
 
 import einweave as ew
 from einweave.cli import main
+from tests.problems.circuits.programs import routes
 from tests.problems.circuits.reference import (
     GATES,
     HEADER,
@@ -49,8 +50,9 @@ def test_gate_has_its_textbook_matrix_and_phase(name):
     np.testing.assert_allclose(found, final_state(5, steps), atol=1e-13)
 
 
+@routes("chosen", "networks")
 @pytest.mark.parametrize("family", FAMILIES)
-def test_random_circuits_agree_with_a_state_vector(family, device):
+def test_random_circuits_agree_with_a_state_vector(route, family, device):
     qubits, names = FAMILIES[family]
     rng = np.random.default_rng(8)
     for count in range(0, 60, 4):
@@ -150,6 +152,25 @@ def test_command_reports_amplitudes_of_any_size(tmp_path, capsys):
     assert status == 0
     assert "(log10: -903.0899869" in out
     assert "too small for a double" in err
+
+
+def test_commands_give_expectations_and_samples(saved, capsys):
+    pytest.importorskip("qiskit_qasm3_import")
+    text = 'OPENQASM 3; include "stdgates.inc"; input float a; input float b; qubit[2] q;'
+    path = str(saved(f"{text} ry(a) q[0]; rx(b) q[1];"))
+
+    def solve(task, *flags):
+        assert main(["solve", task, path, "--json", *flags]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    terms = ["--observable", "0.5*XI - 1e1 IZ", "--observable=-XI"]
+    found = solve("expectation", *terms, "--parameters", "b=2,a=1", "--gradient")
+    assert found["value"] == pytest.approx(-0.5 * math.sin(1) - 10 * math.cos(2))
+    assert found["gradient"] == pytest.approx([-0.5 * math.cos(1), 10 * math.sin(2)])
+    found = solve("sample", "--samples=3", f"--parameters={math.pi},0", "--dtype=complex64")
+    assert (found["counts"], found["samples"]) == ({"10": 3}, ["10"] * 3)
+    for flags in [], ["--observable=ZI IZ"], ["--observable=ZI", "--parameters=1;2"]:
+        assert main(["solve", "expectation", path, *flags]) == 2
 
 
 @pytest.mark.parametrize("circuit", ["qreg q[1];", "qreg q[1];\n// idle", object()])

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("task", choices=TASKS, metavar="TASK", help=", ".join(TASKS))
     add("file", type=Path, metavar="FILE", help="the problem, which may be compressed")
     add("--count", action="store_true", default=None, help="also count the optimal assignments")
-    add("--samples", type=int, metavar="N", help="also draw this many assignments")
+    add("--samples", type=int, metavar="N", help="draw this many assignments or shots")
     add("--best", type=int, metavar="K", help="find the K best solutions")
     add("--list", choices=("optimal", "all"), help="print those solutions, one on each line")
     add("--spectrum", action="store_true", default=None, help="count the solutions of each score")
@@ -39,6 +39,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--query", type=Path, metavar="FILE", help="the variables asked about, in the UAI format")
     add("--over", metavar="NAME,NAME", help="the variables asked about")
     add("--bits", metavar="0110", help="the basis state, qubit 0 first; by default all zeros")
+    add(
+        "--observable",
+        action="append",
+        metavar="0.5*ZZI-IXX",
+        help="Paulis, qubit 0 first; repeatable",
+    )
+    add("--parameters", metavar="0.1,2", help="of a circuit, in order or as NAME=VALUE")
+    add("--gradient", action="store_true", default=None, help="also differentiate by those")
+    add("--dtype", choices=("complex128", "complex64"), help="of a circuit's arithmetic")
     flags.add_shared_flags(parser)
     flags.add_cluster_flags(parser)
     parser.set_defaults(run=run)

@@ -1,11 +1,20 @@
 """The tasks on quantum circuits."""
 
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from einweave import problems
-from einweave.cli.solve.report import Report, Task, finite
+from einweave.cli.solve.report import Report, Task, finite, listed
 from einweave.errors import ArgumentError
+
+DEFAULT_SHOTS = 1024
+
+_TERM = re.compile(
+    r"\s*(?P<signs>(?:[+-]\s*)*)"
+    r"(?:(?P<weight>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)\s*\*?\s*)?(?P<word>[A-Za-z]+)"
+)
 
 
 def _amplitude(path: Path, bits: str | None = None, **options: Any) -> Report:
@@ -23,4 +32,60 @@ def _amplitude(path: Path, bits: str | None = None, **options: Any) -> Report:
     return Report(answer, keys, lines)
 
 
-TASKS = {"amplitude": Task(_amplitude, ("bits",))}
+def _expectation(
+    path: Path, observable: list[str] | None = None, gradient: bool = False, **options: Any
+) -> Report:
+    if not observable:
+        raise ArgumentError("expectation needs --observable, such as ZZI or 0.5*ZZI-IXX")
+    answer = problems.expectation(path, _terms("+".join(observable)), gradient=gradient, **options)
+    report = Report(answer, {"value": answer.value}, [f"Expectation: {answer.value:.12g}"])
+    if gradient:
+        report.keys["gradient"] = answer.gradient.tolist()
+        report.lines.append(f"Gradient: {listed(f'{x:.12g}' for x in answer.gradient)}")
+    return report
+
+
+def _sample(path: Path, samples: int = DEFAULT_SHOTS, **options: Any) -> Report:
+    answer = problems.sample(path, samples, **options)
+    lines = [f"{bits}: {count}" for bits, count in answer.counts.items()]
+    return Report(answer, {"counts": answer.counts, "samples": answer.samples}, lines)
+
+
+def _terms(text: str) -> dict[str, float]:
+    """Read a sum such as 0.5*ZZI - IXX."""
+    terms, position, text = dict[str, float](), 0, text.strip()
+    while position < len(text) or not terms:
+        if not (found := _TERM.match(text, position)) or (terms and not found["signs"]):
+            raise ArgumentError(
+                f"--observable has {text[position:]!r:.40}; write a sum such as 0.5*ZZI-IXX"
+            )
+        weight = (-1) ** found["signs"].count("-") * float(found["weight"] or 1)
+        terms[found["word"]], position = terms.get(found["word"], 0) + weight, found.end()
+    return terms
+
+
+def _with_parameters(function: Callable[..., Report]) -> Callable[..., Report]:
+    def call(path: Path, parameters: str | None = None, **options: Any) -> Report:
+        return function(path, parameters=parameters and _values(parameters), **options)
+
+    return call
+
+
+def _values(text: str) -> list[float] | dict[str, float]:
+    pairs = [word.rpartition("=") for word in text.split(",")]
+    try:
+        values = [float(value) for _, _, value in pairs]
+    except ValueError:
+        raise ArgumentError("--parameters takes numbers, as in 0.1,2 or a=0.1,b=2") from None
+    names = [name.strip() for name, _, _ in pairs]
+    return dict(zip(names, values, strict=True)) if any(names) else values
+
+
+TASKS = {
+    name: Task(_with_parameters(function), (*flags, "parameters", "dtype"))
+    for name, function, flags in [
+        ("amplitude", _amplitude, ["bits"]),
+        ("expectation", _expectation, ["observable", "gradient"]),
+        ("sample", _sample, ["samples"]),
+    ]
+}

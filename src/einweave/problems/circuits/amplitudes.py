@@ -1,7 +1,6 @@
 """The amplitudes of some strings of bits: from the whole state if that is quick, or from a network."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,9 +19,6 @@ from einweave.semiring import Array
 STATE_COPIES = 3
 # In a shorter list, bits agree by chance, and a network that relied on that would not serve again.
 MIN_STRINGS_TO_SHARE = 16
-SWEPT_SHARE_OF_RANGE = (
-    0.4  # A sweep has no exponent, so amplitudes further down come from a network.
-)
 
 
 def amplitudes(
@@ -68,7 +64,7 @@ class _Routes:
     def run(self, simulation: Simulation, angles: Array, bits: Array) -> tuple[Array, int]:
         if self._sweep:
             found = self._from_state(simulation, angles, bits, *self._sweep)
-            if abs(found).max() > np.finfo(simulation.dtype).tiny ** SWEPT_SHARE_OF_RANGE:
+            if abs(found).max() > simulation.least:  # A sweep has no exponent.
                 return found, 0
         if not self._batches:
             with simulation.solver.timing("plan"):
@@ -112,8 +108,8 @@ def _with_bits_built_in(
     ends = {wire: str(bits.get(wire, OPEN)) for wire in wiring.qubits}
     with simulation.solver.timing("plan"):
         operands, output = simplify(circuit_network(wiring.gates, ends))
-    tensors: Sequence[Array] = [operand.tensor for operand in operands]
-    loaded, exponent = Loader(tensors, simulation.dtype).load_scaled(angles, CPU)
+    tensors = [operand.tensor for operand in operands]
+    loaded, exponent = Loader(tensors, simulation.dtype).load_scaled(angles, simulation.least, CPU)
     equation = Equation(tuple([operand.labels for operand in operands]), output)
     values, power = simulation.solver.contract(equation, loaded, return_exponent=True)
     return np.reshape(values, (1, -1)), exponent + power

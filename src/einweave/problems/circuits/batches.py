@@ -9,7 +9,6 @@ key, and keep to a memory limit, a cluster and a checkpoint as they always do.
 
 import heapq
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,11 +20,13 @@ from einweave.problems.circuits.given import GivenNetwork, bit_inputs
 from einweave.problems.circuits.network import Labels
 from einweave.problems.circuits.simulation import Loader, Simulation
 from einweave.problems.orders import BATCH
+from einweave.runtime.progress import MAX_SHORT_SECONDS
 from einweave.semiring import Array
 
 MAX_KEYS = 8  # that are tried on each list of strings
 MAX_PAGE_BYTES = 1 << 30  # of the looked-up operands and the result, in one run
 PAGE_SHARE = 1 / 4  # of a memory limit, for the same. The run has half, and the rest is for copies.
+MAX_PADDED_SECONDS = 2  # In a longer run, spare rows cost more than another plan would.
 SIGNIFICANT_BITS = 3  # in a number of rows, so that lists of about one length share a plan
 
 
@@ -54,7 +55,7 @@ class Batches:
                 _seconds(key, max(strings, 1 << len(key.labels))) for key in self._keys
             )
         else:
-            self.seconds = simulation.price(self.single, allowed)
+            self.seconds = simulation.price(self.single, allowed).seconds
 
     def run(self, simulation: Simulation, angles: Array, bits: Array) -> tuple[Array, int]:
         """Give a row of amplitudes for each row of bits, and the power of two that multiplies them."""
@@ -62,11 +63,10 @@ class Batches:
         with solver.timing("run"):
             bits = network.completed(bits)
             inputs = np.concatenate([angles, bit_inputs(bits[0])])
-            tables, exponent = self._loader.load_scaled(inputs, simulation.home)
+            tables, exponent = self._loader.load_scaled(inputs, simulation.least, simulation.home)
         if not network.varying:
-            equation = Equation(self.single.inputs, network.output)
-            values, power = solver.contract(equation, tables, return_exponent=True)
-            return _on_host(values).reshape(1, -1).repeat(len(bits), axis=0), exponent + power
+            values, power = self._run_single(simulation, tables)
+            return values.reshape(1, -1).repeat(len(bits), axis=0), exponent + power
         key = min(self._keys, key=lambda key: _seconds(key, self._padded(bits, key.labels))).labels
         codes = network.codes(bits, key)
         rows = _rows_within_buckets(codes)
@@ -86,6 +86,16 @@ class Batches:
             ]
         np.ldexp(parts := found.view(found.real.dtype), powers - powers.max(), out=parts)
         return found, exponent + int(powers.max())
+
+    def _run_single(self, simulation: Simulation, operands: list[Array]) -> tuple[Array, int]:
+        """Ask for an exponent only if it may be needed, since on a GPU that reads every operand."""
+        solver, equation = simulation.solver, Equation(self.single.inputs, self.single.output)
+        if self.seconds < MAX_SHORT_SECONDS and not solver.exports_chunks:
+            values = _on_host(solver.contract(equation, operands))
+            if simulation.least < abs(values).max() < math.inf:
+                return values, 0
+        values, power = solver.contract(equation, operands, return_exponent=True)
+        return _on_host(values), power
 
     def _page(
         self, simulation: Simulation, tables: list[Array], bits: Array, key: Labels, strings: Array
@@ -114,7 +124,8 @@ class Batches:
         if self._network.varying <= set(key):
             return 1  # Only a string that is repeated could be in a second row.
         most = max(1, self._max_strings(simulation) >> len(key))
-        return min(most, rounded_up(math.ceil(rows / math.ceil(rows / most))))
+        even = math.ceil(rows / math.ceil(rows / most))
+        return min(most, rounded_up(even)) if self.seconds < MAX_PADDED_SECONDS else even
 
     def _max_strings(self, simulation: Simulation) -> int:
         terms = [rest for given, rest in zip(self._given, self._rest, strict=True) if given]
@@ -124,7 +135,7 @@ class Batches:
 
     def _find_keys(self, simulation: Simulation, strings: int, allowed: float) -> list[_Key]:
         """Price each subtree's bits as the key, in a tree for one string."""
-        tree, steps = simulation.ordered(self.single, allowed, strings)
+        tree, steps, _ = simulation.ordered(self.single, allowed, strings)
         most = min(4 * strings, self._max_strings(simulation)).bit_length() - 1
         bits = [frozenset(given) for given in self._given]
         own, shared, constant = [0.0] * len(bits), [0.0] * len(bits), 0.0
@@ -167,5 +178,5 @@ def _rows_within_buckets(codes: Array) -> Array:
     return rows
 
 
-def _on_host(values: Array | Sequence[Array]) -> Array:
+def _on_host(values: Array) -> Array:
     return np.asarray(arrays.moved(values, CPU))

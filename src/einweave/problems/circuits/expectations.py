@@ -8,15 +8,16 @@ up is priced first, and none is priced if that alone would take longer than the 
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from einweave.backends import arrays
 from einweave.backends.device import Device
-from einweave.network import Network
+from einweave.network import Equation, Network
 from einweave.problems.circuits.blocks import Products
 from einweave.problems.circuits.gates import Gate, joint_reach, light_cone
+from einweave.problems.circuits.network import Labels, Operand, contracted
 from einweave.problems.circuits.replay import Entries
 from einweave.problems.circuits.simulation import (
     SETUP_SECONDS_PER_GATE,
@@ -26,15 +27,17 @@ from einweave.problems.circuits.simulation import (
     gathered,
 )
 from einweave.problems.circuits.sweeps import Sizing, Sweep, reordered
-from einweave.problems.circuits.terms import Strings, Terms
-from einweave.search.budget import MIN_EFFORT
+from einweave.problems.circuits.terms import ROW, Strings, Terms
+from einweave.search import Tree
 from einweave.search.methods import SHORT_RUN_SECONDS
 from einweave.semiring import Array
 
-EXPECTED_RUNS = 20  # of a circuit with parameters
+EXPECTED_RUNS = 100  # of a circuit with parameters
 STATE_COPIES, GRADIENT_COPIES = 5, 2  # in a sweep, and the more that its backward pass takes
 GRADIENT_RUNS = 4  # A sweep and its backward pass take as long as so many sweeps.
 SECONDS_PER_CONE, SECONDS_PER_CONE_GATE = 3e-4, 3e-7  # to find one and price its sweep
+SECONDS_PER_NETWORK, SECONDS_PER_OPERAND = 1e-4, 3e-6  # to launch a run
+MAX_FOLDED_LABELS = 5  # A replay takes such a step in less time than it takes to pass an operand.
 MAX_MERGED_WIRES = 14  # Past this, a step's time is no longer mostly Python's.
 HOPELESS_EXCESS = 1e6  # A briefly annealed order is never so many times slower than the best.
 
@@ -88,7 +91,6 @@ class _NetworkRoute:
         self.terms = [terms.for_network() if isinstance(terms, Strings) else terms]
         self._equation, self.tensors = self.terms[0].network(gates)
         self.device: Device = simulation.home
-        self._varying = [i for i, tensor in enumerate(self.tensors) if tensor.source]
 
     @property
     def network(self) -> Network:
@@ -96,16 +98,30 @@ class _NetworkRoute:
         sizes = {x: n for term, y in pairs for x, n in zip(term, y.values.shape, strict=True)}
         return Network(self._equation.inputs, self._equation.output or (), sizes)
 
+    def fold(self, tree: Tree) -> None:
+        """Leave a tree's smallest steps to the replay, which takes those of all routes together."""
+        terms, is_plain = self._equation.inputs, [ROW not in term for term in self._equation.inputs]
+        live = dict(enumerate(map(Operand, cast(Iterable[Labels], terms), self.tensors)))
+        for index, step in enumerate(tree.steps[:-1]):
+            is_small = len(tree.step_labels(index)) <= MAX_FOLDED_LABELS
+            is_plain.append(is_small and all(is_plain[tensor] for tensor in step))
+            if is_plain[-1]:
+                kept = cast(Labels, tree.labels[made := len(terms) + index])
+                live[made] = contracted([*map(live.pop, step)], kept)
+        self._equation = Equation(tuple([x.labels for x in live.values()]), self._equation.output)
+        self.tensors = [operand.tensor for operand in live.values()]
+
     def run(
         self, simulation: Simulation, operands: list[Array], has_gradient: bool
     ) -> tuple[list[Array], Gradients]:
         with simulation.solver.running(self._equation, operands, "sum-product") as plan:
             rows = plan(*operands)
-            if not (has_gradient and self._varying):
+            wanted = has_gradient and [i for i, tensor in enumerate(self.tensors) if tensor.source]
+            if not wanted:
                 return [rows], []
             weights = self.terms[0].coefficients.astype(simulation.dtype).reshape(rows.shape)
             seed = arrays.moved(weights, self.device)
-            return [rows], [*plan.gradient(*operands, cotangent=seed, wrt=self._varying)]
+            return [rows], [*plan.gradient(*operands, cotangent=seed, wrt=wanted)]
 
 
 class Measurement:
@@ -208,8 +224,9 @@ class _Choice:
         whole = self._cone([*terms])
         # All the searching for something better may take as long as this one sweep, and no longer.
         self._allowed = whole.swept.seconds
-        best = [self._by_sweep(whole)]
-        for cones in sorted(self._options(whole), key=self._floor):
+        options = self._options(whole)
+        best = min(([*map(self._by_sweep, cones)] for cones in [[whole], *options]), key=_total)
+        for cones in sorted(options, key=self._floor):
             if self._floor(cones) < (least := _total(best)):
                 priced = self._priced(cones, least)
                 best = priced if _total(priced) < least or not best[0].is_settled else best
@@ -266,8 +283,9 @@ class _Choice:
             if is_worth_it and total < min(bound, HOPELESS_EXCESS * self._runs * limit):
                 self._allowed -= cone.setup_seconds
                 networks = self._networks(cone)
-                run = sum(self._price(each, cone.swept.seconds) for each in networks)
-                if (seconds := cone.setup_seconds + self._runs * run) < way.seconds:
+                rival = min(way.seconds, bound - total) - cone.setup_seconds
+                run, search = map(sum, zip(*(self._price(x, rival) for x in networks), strict=True))
+                if (seconds := cone.setup_seconds + search + self._runs * run) < way.seconds:
                     ways[-1] = _Way(cone, networks, run, seconds)
             total += ways[-1].seconds
         return sorted(ways, key=lambda way: (not way.is_settled, -way.seconds))
@@ -291,7 +309,12 @@ class _Choice:
                 self._simulation.require(route.network)
             self._simulation.require_total(seconds, f"the {len(ways):,} light cones")
 
-    def _price(self, route: _NetworkRoute, rival: float) -> float:
-        seconds = self._simulation.price(route.network, min(self._allowed, rival), self._runs)
-        self._allowed -= MIN_EFFORT * (seconds > SHORT_RUN_SECONDS)
-        return seconds * (GRADIENT_RUNS if self._has_gradient else 1)
+    def _price(self, route: _NetworkRoute, rival: float) -> tuple[float, float]:
+        """Give the seconds of a run and of the search, which must take less than the rival way."""
+        found = self._simulation.price(route.network, min(self._allowed, rival), self._runs)
+        self._allowed -= found.effort
+        # A checkpoint knows a network by its operands, and a long search must see them all.
+        if found.seconds <= SHORT_RUN_SECONDS and not self._simulation.solver.has_checkpoint:
+            route.fold(found.tree)
+        run = found.seconds + SECONDS_PER_NETWORK + SECONDS_PER_OPERAND * len(route.tensors)
+        return run * (GRADIENT_RUNS if self._has_gradient else 1), found.effort

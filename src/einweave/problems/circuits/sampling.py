@@ -9,7 +9,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -253,28 +254,38 @@ class _Redraws:
 def _groups(runs: Sequence[Run], width: int) -> Iterator[tuple[list[Gate], Wires]]:
     """Yield groups of gates that change few wires, from the end of the circuit back.
 
-    The last networks cost most, so those groups are the ones that must be full.
+    Each grows from one of the deepest gates to its neighbours. It then takes in earlier gates too,
+    which narrows the network that is left, and its open wires meet only late in the tree.
     """
-    depths: dict[int, int] = {}
-    waiting = []
-    for run in runs:
-        wires = wires_of(run)
-        depth = 1 + max((depths.get(wire, 0) for wire in wires), default=0)
-        depths |= dict.fromkeys(wires, depth)
-        changed = {x for gate in run for x, is_diagonal in gate.reach.items() if not is_diagonal}
-        waiting.append((depth, wires, changed, run))
-    waiting.sort(key=lambda each: -each[0])
-    while waiting:
-        opened, blocked, taken, left = set[int](), set[int](), list[Run](), []
-        for each in waiting:
-            _, wires, changed, run = each
-            if blocked.isdisjoint(wires) and len(opened | changed) <= max(
-                width, len(opened or changed)
-            ):
-                opened |= changed
-                taken.append(run)
-            else:
-                blocked |= wires
-                left.append(each)
-        waiting = left
-        yield [gate for run in reversed(taken) for gate in run], tuple(sorted(opened))
+    stacks, neighbours = defaultdict[int, list[int]](list), defaultdict[int, set[int]](set)
+    wires, depths = [*map(wires_of, runs)], list[int]()
+    changed = [{x for gate in run for x in gate.reach if not gate.reach[x]} for run in runs]
+    for position, own in enumerate(wires):
+        depths.append(1 + max((depths[stacks[x][-1]] for x in own if stacks[x]), default=0))
+        for wire in own:
+            stacks[wire].append(position)
+            neighbours[wire] |= own
+
+    def last_on(some: Iterable[int]) -> set[int]:
+        tops = {stacks[wire][-1] for wire in some if stacks[wire]}
+        return {top for top in tops if all(stacks[wire][-1] == top for wire in wires[top])}
+
+    def rank(position: int) -> tuple[int, ...]:
+        contacts = sum(len(neighbours[wire] & opened) for wire in wires[position])
+        return (
+            len(changed[position] - opened) * bool(opened),
+            -contacts,
+            -depths[position],
+            position,
+        )
+
+    free = last_on([*stacks])
+    while free:
+        opened, taken = set[int](), list[int]()
+        while fitting := [x for x in free if not opened or len(opened | changed[x]) <= width]:
+            taken.append(best := min(fitting, key=rank))
+            opened |= changed[best]
+            for wire in wires[best]:
+                stacks[wire].pop()
+            free = free - {best} | last_on(wires[best])
+        yield [gate for position in taken[::-1] for gate in runs[position]], tuple(sorted(opened))

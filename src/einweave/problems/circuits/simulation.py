@@ -37,7 +37,8 @@ SETUP_SECONDS_PER_GATE = 4e-4  # to simplify a network, order it greedily and ch
 CPU_CALL_SECONDS, GPU_CALL_SECONDS = 2e-5, 5e-5  # of Python, for each step of a sweep
 STEP_TERMS = 16  # in each sum of a sweep's typical step
 MAX_SWEPT_WIRES = 60
-# An operand this far down the range of its floats is scaled up. No merge makes a constant that is.
+LIVE_TENSORS = 4  # of the largest size, with which an order surely needs no slices
+# Numbers this far down the range of their floats need an exponent. No merge makes such a constant.
 SMALL_SHARE_OF_RANGE = 0.4
 
 Made = TypeVar("Made")
@@ -54,6 +55,16 @@ class Swept(NamedTuple):
         return self.cost.seconds
 
 
+class Ordering(NamedTuple):
+    tree: Tree
+    steps: list[float]  # the seconds of each, without its launch
+    effort: float  # that the search took
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.steps)
+
+
 NO_SWEEP = Swept(Cost(0, 0, 0, 0, math.inf), CPU)
 
 
@@ -64,6 +75,7 @@ class Simulation:
         self._options, self._orders = options, self.solver.orders
         self._arithmetic = choose_encoding(as_semiring("sum-product"), self.dtype).arithmetic
         self._swept: list[Swept] = []
+        self.least = float(np.finfo(self.dtype).tiny) ** SMALL_SHARE_OF_RANGE
         name = options.get("device")
         is_settled = name != "auto" and not self.solver.exports_chunks
         # Where networks' operands are kept. On their GPU, a repeated run is one launch of a graph.
@@ -130,31 +142,33 @@ class Simulation:
         with self.solver.timing("run"), arrays.working_on(swept.device):
             yield
 
-    def ordered(
-        self, network: Network, allowed: float, runs: float = 1
-    ) -> tuple[Tree, list[float]]:
-        """Find a tree within so many seconds, and give the seconds of each of its steps."""
-        device = self._orders.device_for(network, self._arithmetic)
-        rates, limit = device.search_rates(self._arithmetic), self._options.get("time_limit")
-        tree = find_tree(network, rates, time_limit=0, seed=self.solver.seed)
-        at_stake = runs * SlicedTree(tree).run_seconds(rates.without_launches())
-        if at_stake > SHORT_RUN_SECONDS and min(allowed, at_stake) > MIN_EFFORT:
-            if limit is None:
-                tree = briefly_annealed(network, rates, self.solver.seed)
-            else:
-                share = min(as_float(limit) / 4, MIN_EFFORT)
-                tree = find_tree(network, rates, time_limit=share, seed=self.solver.seed)
-        return tree, [x.seconds for x in SlicedTree(tree).step_costs(rates.without_launches())]
+    def ordered(self, network: Network, allowed: float, runs: float = 1) -> Ordering:
+        """Find a tree. It is annealed briefly if so many runs repay that, and the seconds allow."""
+        rates = self._orders.device_for(network, self._arithmetic).search_rates(self._arithmetic)
+        limit, seed = self._options.get("time_limit"), self.solver.seed
 
-    def price(self, network: Network, allowed: float, runs: float = 1) -> float:
-        """Price a run. The tree is kept for the plan, unless a longer search would repay itself."""
-        tree, steps = self.ordered(network, allowed, runs)
-        seconds = sum(steps)
-        needed_bytes = 4 * tree.largest_intermediate * self.dtype.itemsize
-        is_final = SHORT_RUN_SECONDS < seconds < MIN_EFFORT / SHARE_OF_RUN
-        if is_final and needed_bytes < self.limit_bytes:
-            self._orders.keep(tree, self._options.get("device"))
-        return seconds
+        def priced(tree: Tree, effort: float) -> Ordering:
+            costs = SlicedTree(tree).step_costs(rates.without_launches())
+            return Ordering(tree, [cost.seconds for cost in costs], effort)
+
+        greedy = priced(find_tree(network, rates, time_limit=0, seed=seed), 0)
+        is_short = greedy.seconds <= min(SHORT_RUN_SECONDS, MIN_EFFORT / runs)
+        if is_short or allowed < MIN_EFFORT:
+            return greedy
+        if limit is None:
+            return priced(briefly_annealed(network, rates, seed), MIN_EFFORT)
+        share = min(as_float(limit) / 4, MIN_EFFORT)
+        return priced(find_tree(network, rates, time_limit=share, seed=seed), share)
+
+    def price(self, network: Network, allowed: float, runs: float = 1) -> Ordering:
+        """Find a tree, and keep it for the plan unless the planner's own search is due."""
+        found = self.ordered(network, allowed, runs)
+        is_improved_freely = not found.effort and found.seconds <= SHORT_RUN_SECONDS
+        repays_more = min(allowed, SHARE_OF_RUN * found.seconds) > MIN_EFFORT
+        needed_bytes = LIVE_TENSORS * found.tree.largest_intermediate * self.dtype.itemsize
+        if not (is_improved_freely or repays_more) and needed_bytes < self.limit_bytes:
+            self._orders.keep(found.tree, self._options.get("device"))
+        return found
 
     def require(self, network: Network) -> None:
         """Have the planner refuse a network that is too wide, before those that come first are run."""
@@ -189,9 +203,8 @@ class Loader:
             buffer[...] = arrays.moved(values.astype(self._dtype, copy=False), device)
         return tensors
 
-    def load_scaled(self, inputs: Array, device: Device) -> tuple[list[Array], int]:
+    def load_scaled(self, inputs: Array, least: float, device: Device) -> tuple[list[Array], int]:
         """Give the tensors, and the power of two that multiplies their contraction."""
-        least = float(np.finfo(self._dtype).tiny) ** SMALL_SHARE_OF_RANGE
         values, exponent = self.replay.run_scaled(inputs, least)
         return self.load(values, device), exponent
 

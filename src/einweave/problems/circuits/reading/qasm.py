@@ -6,6 +6,7 @@ from typing import Any
 
 from einweave.errors import FileError
 from einweave.problems.circuits.circuit import Circuit
+from einweave.problems.circuits.reading.dialects import standard_qasm
 from einweave.problems.circuits.reading.operations import converted
 from einweave.problems.circuits.reading.prescan import Prescan
 
@@ -17,6 +18,7 @@ _POSITION = re.compile(r"<input>:([0-9]+),[0-9]+: (.*)", re.DOTALL)
 def parse_qasm(text: str, name: str) -> Circuit:
     from qiskit import qasm2
 
+    text = standard_qasm(text)
     prescan = Prescan.of(text, name, {"U", *(gate.name for gate in _library() if gate.num_params)})
     # Qiskit would put its own gate in the place of one that the file defines. If that is opaque, it
     # would also miscount, and take each gate that is defined later for the one before.
@@ -44,8 +46,10 @@ def parse_qasm(text: str, name: str) -> Circuit:
 def _library() -> Iterator[Any]:
     """Yield the gates that Qiskit's exporter takes for granted: qelib1.inc, and its additions."""
     from qiskit import qasm2
-    from qiskit.circuit.library import IGate
+    from qiskit.circuit.library import GlobalPhaseGate, IGate
 
+    # PennyLane's, whose sign is the opposite of Qiskit's.
+    yield qasm2.CustomInstruction("gphase", 1, 0, lambda x: GlobalPhaseGate(-x), builtin=True)
     for gate in qasm2.LEGACY_CUSTOM_INSTRUCTIONS:
         if gate.name == "u0":  # It idles, for a time that need not be whole.
             gate = qasm2.CustomInstruction("u0", 1, 1, lambda _: IGate(), builtin=True)

@@ -6,6 +6,7 @@ import re
 
 from einweave.errors import FileError, reason_for
 from einweave.problems.circuits.circuit import Circuit
+from einweave.problems.circuits.reading.dialects import DEFINITION, NAME, standard_qasm3
 from einweave.problems.circuits.reading.operations import converted
 from einweave.problems.circuits.reading.prescan import MAX_BITS, MAX_GATES
 from einweave.problems.circuits.reading.qasm import MAX_MESSAGE_LENGTH
@@ -13,10 +14,8 @@ from einweave.problems.text import Line, as_count, line_error
 
 MAX_CONTROLS = 64
 
-_DEFINITION = re.compile(r"\bgate\s+(\w+)\s*(?:\(([^(){}]*)\))?[^{};]*\{([^{}]*)\}")
 _SIZE = re.compile(r"\b(?:(qubit|bit)|([qc]reg)\s+\w+)\s*\[([^\[\]]*)\]|\$([0-9]+)")
 _CONTROLS = re.compile(r"ctrl\s*\(([^@;]*)@")
-_NAME = re.compile(r"\w+")
 _POSITION = re.compile(r"(?:line |L)?([0-9]+)[,:]C?[0-9]+:? (.*)")
 
 
@@ -33,7 +32,7 @@ def parse_qasm3(text: str, code: str, name: str) -> Circuit:
         raise error(code.count("\n", 0, excess[0]) + 1, excess[1])
     try:
         with contextlib.redirect_stderr(io.StringIO()):  # The lexer prints its complaints too.
-            program = qasm3.loads(_DEFINITION.sub(_with_sorted_names, code))
+            program = qasm3.loads(standard_qasm3(code))
     except Exception as fault:  # The importer lets many kinds through.
         problem = str(getattr(fault, "message", "") or fault) or "this is not valid OpenQASM 3"
         problem = reason_for(Exception(problem[:MAX_MESSAGE_LENGTH]))
@@ -57,16 +56,6 @@ def _offending_line(fault: BaseException | None) -> int | None:
     return None
 
 
-def _with_sorted_names(definition: re.Match[str]) -> str:
-    """Rename a gate's parameters, since the importer binds them in the order of their names."""
-    names = _NAME.findall(definition[2] or "")
-    if names == sorted(names):
-        return definition[0]
-    renamed = {name: f"_{position:06}_{name}" for position, name in enumerate(names)}
-    head, rest = definition[0].split("(", 1)
-    return f"{head}({_NAME.sub(lambda word: renamed.get(word[0], word[0]), rest)}"
-
-
 def _first_excess(code: str) -> tuple[int, str] | None:
     """Find where the text passes a limit, which the importer would take very long to reach."""
     bits, widest = {"q": 0, "c": 0}, 1
@@ -85,13 +74,13 @@ def _first_excess(code: str) -> tuple[int, str] | None:
     sizes: dict[str, int] = {}
 
     def expanded(body: str) -> int:
-        return body.count(";") + sum(sizes.get(word, 0) for word in _NAME.findall(body))
+        return body.count(";") + sum(sizes.get(word, 0) for word in NAME.findall(body))
 
-    for found in _DEFINITION.finditer(code):
+    for found in DEFINITION.finditer(code):
         sizes[found[1]] = 1 + expanded(found[3])
         if sum(sizes.values()) > MAX_GATES:
             return found.start(), f"by here the definitions expand to over {MAX_GATES:,} gates"
-    rest, gates = _DEFINITION.sub(lambda found: " " * len(found[0]), code), 0
+    rest, gates = DEFINITION.sub(lambda found: " " * len(found[0]), code), 0
     for found in re.finditer(r"[^;\s][^;]*;?", rest):
         is_broadcast = not re.search(r"\[\s*\w+\s*\]|\$", found[0])
         if (gates := gates + expanded(found[0]) * (widest if is_broadcast else 1)) > MAX_GATES:
