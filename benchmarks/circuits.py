@@ -4,8 +4,9 @@ python -m benchmarks.circuits --row energy|heisenberg|shots|qaoa [--device gpu]
 python -m benchmarks.circuits --row new-bits|amplitudes|samples FILE [--device gpu]
 python -m benchmarks.circuits [FILE.qasm ...]
 
-A row times calls within this process. Otherwise whole commands are timed: every one reads the same file and prints the probability of all zeros. quimb runs with its
-default search and with its quicker one. Both use cotengrust and kahypar if they are installed.
+A row times calls within this process. Otherwise whole commands are timed: each reads the same file
+and prints the probability of all zeros. quimb runs with its default search and with its quicker
+one. Both use cotengrust and kahypar if they are installed.
 """
 
 import argparse

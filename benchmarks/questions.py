@@ -30,7 +30,7 @@ def timed(name, call, values):
 
 
 def line(qubits, layers):
-    """Layers of ry and rz with unbound angles, between which cx takes even and odd pairs in turn."""
+    """Layers of unbound ry and rz, between which cx takes even and odd pairs in turn."""
     circuit, angles = QuantumCircuit(qubits), iter(ParameterVector("t", 2 * qubits * layers))
     for layer in range(layers):
         for qubit in range(qubits):

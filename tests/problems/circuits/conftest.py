@@ -1,6 +1,6 @@
 import pytest
 
-from einweave.problems.circuits import expectations, simulation, sweeps
+from einweave.problems.circuits import choice, simulation, sweeps
 from einweave.runtime.cache import CALLS
 
 
@@ -11,10 +11,12 @@ def route(request, monkeypatch):
     if name in ("networks", "one network", "cones"):
         monkeypatch.setattr(simulation.Simulation, "swept", lambda *_: simulation.NO_SWEEP)
     if name in ("one network", "cones"):
-        options, which = expectations._Choice._options, 0 if name == "one network" else -1
-        monkeypatch.setattr(expectations._Choice, "_options", lambda *x: [options(*x)[which]])
+        options, which = choice.RouteChoice._options, 0 if name == "one network" else -1
+        monkeypatch.setattr(choice.RouteChoice, "_options", lambda *x: [options(*x)[which]])
     if name == "density matrix":
         monkeypatch.setattr(sweeps.Sizing, "of", lambda *_: sweeps.Sizing([1], True))
+    if name == "histories":
+        monkeypatch.setattr(sweeps.Sizing, "of", sweeps.Sizing.of_vector)
     CALLS.clear()
     yield name
     CALLS.clear()

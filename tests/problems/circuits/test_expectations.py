@@ -153,7 +153,7 @@ def test_new_parameters_need_no_planning(route, device):
 
 @pytest.mark.parametrize("is_differentiated", [False, True])
 def test_memory_limit_rules_out_the_whole_state(is_differentiated, device):
-    circuit, limit = efficient_su2(14, reps=1), 100_000
+    circuit, limit = efficient_su2(14, reps=1), 250_000
     observable, values = SparsePauliOp(["Z" * 14, "X" * 14]), np.arange(circuit.num_parameters)
     options = {"gradient": is_differentiated, "memory_limit": limit, "device": device}
     found = expectation(circuit, observable, parameters=values, **options)
@@ -208,5 +208,5 @@ def test_too_wide_a_circuit_is_refused_with_its_cost(ask):
     for _ in range(16):
         circuit.ry(1, range(60))
         circuit.cz(*rng.permutation(60).reshape(2, -1).tolist())
-    with pytest.raises(ew.RunLimitError, match="too wide.* multiply-adds"):
+    with pytest.raises(ew.RunLimitError, match=r"too wide.* multiply-adds"):
         ask(circuit, time_limit=0)

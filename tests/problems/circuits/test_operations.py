@@ -11,7 +11,6 @@ from qiskit.circuit import Gate, Instruction, Parameter, library
 from qiskit.circuit.classical import expr
 from qiskit.quantum_info import (
     SparsePauliOp,
-    Statevector,
     random_clifford,
     random_statevector,
     random_unitary,

@@ -5,7 +5,7 @@ from qiskit.quantum_info import Statevector
 
 import einweave as ew
 from einweave.problems import sample
-from einweave.problems.circuits import sampling
+from einweave.problems.circuits import redraws
 from tests.problems.circuits.programs import (
     assert_drawn_from,
     chances_of,
@@ -18,7 +18,7 @@ from tests.problems.circuits.programs import (
 
 @pytest.fixture(autouse=True)
 def small_groups(monkeypatch):
-    monkeypatch.setattr(sampling, "MAX_GROUP_WIRES", 4)
+    monkeypatch.setattr(redraws, "MAX_GROUP_WIRES", 4)
 
 
 def probabilities(circuit):
@@ -34,7 +34,7 @@ def test_samples_follow_the_state_vector(route, seed, device):
     assert_drawn_from(found.counts, probabilities(circuit.assign_parameters(values)))
 
 
-@routes("chosen", "networks")
+@routes("histories", "density matrix", "networks")
 @pytest.mark.parametrize("seed", range(4))
 def test_classical_bits_follow_the_density_matrix(route, seed, device):
     (circuit := dynamic_circuit(seed)).measure([2, 1], [0, 2])
@@ -54,9 +54,9 @@ def test_wide_line_has_the_right_marginals_and_correlations(device):
     assert_drawn_from(dict(zip(words, counts, strict=True)), chances)
 
 
-@pytest.mark.parametrize(("layers", "limit"), [(3, 100_000), (9, 90_000)])
+@pytest.mark.parametrize(("layers", "limit"), [(3, 400_000), (12, 1_000_000)])
 def test_shots_go_in_pages_within_the_memory_limit(layers, limit, device):
-    circuit = line(10, layers)
+    circuit = line(14, layers)
     found = sample(circuit, 600, memory_limit=limit, device=device)
     assert found.cost.peak_bytes <= limit
     words, counts = np.unique([word[3:7] for word in found.samples], return_counts=True)

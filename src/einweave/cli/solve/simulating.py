@@ -81,11 +81,9 @@ def _values(text: str) -> list[float] | dict[str, float]:
     return dict(zip(names, values, strict=True)) if any(names) else values
 
 
+_FLAGS = "parameters", "dtype"
 TASKS = {
-    name: Task(_with_parameters(function), (*flags, "parameters", "dtype"))
-    for name, function, flags in [
-        ("amplitude", _amplitude, ["bits"]),
-        ("expectation", _expectation, ["observable", "gradient"]),
-        ("sample", _sample, ["samples"]),
-    ]
+    "amplitude": Task(_with_parameters(_amplitude), ("bits", *_FLAGS)),
+    "expectation": Task(_with_parameters(_expectation), ("observable", "gradient", *_FLAGS)),
+    "sample": Task(_with_parameters(_sample), ("samples", *_FLAGS)),
 }

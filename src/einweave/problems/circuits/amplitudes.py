@@ -1,4 +1,4 @@
-"""The amplitudes of some strings of bits: from the whole state if that is quick, or from a network."""
+"""The amplitudes of some strings of bits: from the whole state, or from a network."""
 
 import math
 
@@ -7,16 +7,23 @@ import numpy as np
 from einweave.backends import arrays
 from einweave.backends.device import CPU
 from einweave.network import Equation
-from einweave.problems.circuits.batches import Batches, distinct_rows, rounded_up
+from einweave.problems.circuits.batches import Batches
+from einweave.problems.circuits.bits import as_numbers, rounded_up
 from einweave.problems.circuits.blocks import wires_of
 from einweave.problems.circuits.gates import Wires
-from einweave.problems.circuits.given import GivenNetwork, as_numbers
+from einweave.problems.circuits.given import GivenNetwork
 from einweave.problems.circuits.network import OPEN, circuit_network, simplify
-from einweave.problems.circuits.simulation import SETUP_SECONDS_PER_GATE, Loader, Simulation, Swept
+from einweave.problems.circuits.simulation import (
+    SEARCH_SHARE,
+    SETUP_SECONDS_PER_GATE,
+    Loader,
+    Simulation,
+    Swept,
+)
 from einweave.problems.circuits.sweeps import Sizing, Sweep, reordered
 from einweave.semiring import Array
 
-STATE_COPIES = 3
+STATE_COPIES = 4
 # In a shorter list, bits agree by chance, and a network that relied on that would not serve again.
 MIN_STRINGS_TO_SHARE = 16
 
@@ -32,13 +39,11 @@ def amplitudes(
     given, opened = tuple(wires[~is_open].tolist()), tuple(wires[is_open].tolist())
     if len(bits) == 1 and simulation.solver.has_checkpoint:
         return _with_bits_built_in(simulation, angles, dict(zip(given, bits[0], strict=True)))
-    bits, positions = distinct_rows(bits) if len(bits) > 1 else (bits, slice(None))
     is_varying = (bits != bits[0]).any(axis=0) | (1 < len(bits) < MIN_STRINGS_TO_SHARE)
     varying = frozenset(wires[~is_open][is_varying].tolist())
     question = given, varying, opened, rounded_up(len(bits))
     routes = simulation.remembered((_Routes, question), lambda: _Routes(simulation, *question))
-    found, exponent = routes.run(simulation, angles, bits)
-    return found[positions], exponent
+    return routes.run(simulation, angles, bits)
 
 
 class _Routes:
@@ -55,7 +60,7 @@ class _Routes:
         swept = simulation.swept(Sizing.of_vector(gates, live).sizes, STATE_COPIES)
         self._batches: Batches | None = None
         self._sweep: tuple[Sweep, Loader, Swept] | None = None
-        if (allowed := swept.seconds - SETUP_SECONDS_PER_GATE * len(gates)) > 0:
+        if (allowed := SEARCH_SHARE * swept.seconds - SETUP_SECONDS_PER_GATE * len(gates)) > 0:
             self._batches = self._network(simulation, allowed)
         if swept.seconds < (self._batches.seconds if self._batches else math.inf):
             sweep = Sweep(gates, live, False, {})

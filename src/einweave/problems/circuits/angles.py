@@ -55,15 +55,16 @@ class Angles:
         count = len(self.parameters)
         if given is None and count:
             raise ArgumentError(
-                f"the circuit has {count:,} unbound parameters, from {self.parameters[0].name!r:.40}"
-                " on; pass their values as parameters=, in the order of circuit.parameters"
+                f"the circuit has {count:,} unbound parameters, from"
+                f" {self.parameters[0].name!r:.40} on; pass their values as parameters=, in the"
+                " order of circuit.parameters"
             )
         listed = self._in_order(given) if isinstance(given, Mapping) else given
         try:
             values = np.asarray(() if given is None else listed).astype(float, casting="same_kind")
         except (TypeError, ValueError, RuntimeError) as error:
             raise ArgumentTypeError(
-                f"parameters must be real numbers, in a list, an array or a dict ({reason_for(error)})"
+                f"parameters must be real numbers, in a list, array or dict ({reason_for(error)})"
             ) from None
         if values.shape != (count,):
             raise ArgumentError(

@@ -1,10 +1,10 @@
 """Contracts a network for many strings of bits at once, as one ordinary contraction.
 
-A subtree depends only on the bits of its own operands, so with k bits it has only 2^k values, however
-many strings there are (Pan, Chen and Zhang, 2021). The bits of the subtree that gains most by that
-are the *key*. Their labels stay open, and the strings are sorted into a bucket for each value. Any
-other given bit is looked up, for each bucket and each row in it. Slices then share the work on the
-key, and keep to a memory limit, a cluster and a checkpoint as they always do.
+A subtree depends only on the bits of its own operands, so with k bits it has only 2^k values,
+however many strings there are (Pan, Chen and Zhang, 2021). The bits of the subtree that gains most
+by that are the *key*. Their labels stay open, and the strings are sorted into a bucket for each
+value. Any other given bit is looked up, for each bucket and each row in it. Slices then share the
+work on the key, and keep to a memory limit, a cluster and a checkpoint as they always do.
 """
 
 import heapq
@@ -16,24 +16,32 @@ import numpy as np
 from einweave.backends import arrays
 from einweave.backends.device import CPU
 from einweave.network import Equation, Label, Network
+from einweave.problems.circuits.bits import distinct_rows, rounded_up
 from einweave.problems.circuits.given import GivenNetwork, bit_inputs
 from einweave.problems.circuits.network import Labels
 from einweave.problems.circuits.simulation import Loader, Simulation
 from einweave.problems.orders import BATCH
 from einweave.runtime.progress import MAX_SHORT_SECONDS
+from einweave.search import Tree
 from einweave.semiring import Array
 
 MAX_KEYS = 8  # that are tried on each list of strings
+MAX_BUCKETS_PER_STRING = 4
+# A CPU is quickest on tensors of this size, if a page still fills its vectors and the work on the
+# key, which each page repeats, stays a small share.
+CPU_PAGE_ELEMENTS, MIN_PAGE_STRINGS, SHARED_SHARE = 1 << 22, 16, 1 / 8
 MAX_PAGE_BYTES = 1 << 30  # of the looked-up operands and the result, in one run
 PAGE_SHARE = 1 / 4  # of a memory limit, for the same. The run has half, and the rest is for copies.
 MAX_PADDED_SECONDS = 2  # In a longer run, spare rows cost more than another plan would.
-SIGNIFICANT_BITS = 3  # in a number of rows, so that lists of about one length share a plan
 
 
 class _Key(NamedTuple):
     labels: Labels
     shared_seconds: float  # for the steps that depend on no other bits
     row_seconds: float  # for the rest, for each string
+
+    def seconds(self, strings: int) -> float:
+        return self.shared_seconds + strings * self.row_seconds
 
 
 class Batches:
@@ -42,50 +50,59 @@ class Batches:
     def __init__(
         self, simulation: Simulation, network: GivenNetwork, strings: int, allowed: float = math.inf
     ) -> None:
-        self._network, self._keys = network, [_Key((), 0.0, 0.0)]
+        self._network = network
         self._loader = Loader([operand.tensor for operand in network.operands], simulation.dtype)
         self._given = [tuple(x for x in y.labels if x in network.varying) for y in network.operands]
         self._rest = [
             y.labels[len(x) :] for x, y in zip(self._given, network.operands, strict=True)
         ]
         self.single = Network(self._rest, network.output, {x: 2 for y in self._rest for x in y})
-        if network.varying:
-            self._keys = self._find_keys(simulation, strings, allowed)
-            self.seconds = min(
-                _seconds(key, max(strings, 1 << len(key.labels))) for key in self._keys
-            )
-        else:
-            self.seconds = simulation.price(self.single, allowed).seconds
+        tree, steps, self.effort = simulation.price(self.single, allowed, rows=strings)
+        self._largest = tree.largest_intermediate
+        self._keys = self._find_keys(tree, steps, strings, self._max_strings(simulation))
+        self.seconds = min(key.seconds(max(strings, 1 << len(key.labels))) for key in self._keys)
 
     def run(self, simulation: Simulation, angles: Array, bits: Array) -> tuple[Array, int]:
-        """Give a row of amplitudes for each row of bits, and the power of two that multiplies them."""
-        network, solver = self._network, simulation.solver
-        with solver.timing("run"):
+        """Give a row of amplitudes for each row of bits, and the exponent that they all share."""
+        network = self._network
+        with simulation.solver.timing("run"):
             bits = network.completed(bits)
             inputs = np.concatenate([angles, bit_inputs(bits[0])])
             tables, exponent = self._loader.load_scaled(inputs, simulation.least, simulation.home)
         if not network.varying:
             values, power = self._run_single(simulation, tables)
             return values.reshape(1, -1).repeat(len(bits), axis=0), exponent + power
-        key = min(self._keys, key=lambda key: _seconds(key, self._padded(bits, key.labels))).labels
-        codes = network.codes(bits, key)
-        rows = _rows_within_buckets(codes)
+        firsts, positions = distinct_rows(bits[:, [network.columns[x] for x in network.varying]])
+        values, power = self._run_pages(simulation, tables, bits[firsts])
+        return values[positions], exponent + power
+
+    def _run_pages(
+        self, simulation: Simulation, tables: list[Array], bits: Array
+    ) -> tuple[Array, int]:
+        """Run distinct strings, some rows of every bucket at a time."""
+        network, solver = self._network, simulation.solver
+
+        def seconds(key: _Key) -> float:  # Every bucket is as long as the longest.
+            return key.seconds(
+                int(np.bincount(network.codes(bits, key.labels)).max()) << len(key.labels)
+            )
+
+        key = min(self._keys, key=seconds)
+        rows = _rows_within_buckets(buckets := network.codes(bits, key.labels))
         height = self._page_rows(simulation, key, int(rows.max()) + 1)
         found = np.empty((len(bits), 1 << len(network.output)), simulation.dtype)
         powers, pages = np.empty((len(bits), 1), np.int32), int(rows.max()) // height + 1
-        for page in range(pages):
-            chosen = np.flatnonzero(rows // height == page)
-            places = codes[chosen], rows[chosen] % height
-            strings = np.zeros((1 << len(key), height), int)  # A spare place repeats string 0.
-            strings[places] = chosen
+        for chosen in np.split(np.argsort(rows), np.bincount(rows // height).cumsum()[:-1]):
+            bucket, row = buckets[chosen], rows[chosen] % height
+            strings = np.zeros((1 << len(key.labels), height), int)  # Spare places repeat a string.
+            strings[bucket, row] = np.arange(len(chosen))
             with solver.sharing(pages, holds_memory=True):
-                equation, operands = self._page(simulation, tables, bits, key, strings)
-                values, powers[chosen] = solver.contract(equation, operands, return_exponent=True)
-            found[chosen] = _on_host(values).reshape(len(strings), -1, height)[
-                places[0], :, places[1]
-            ]
+                page = self._page(simulation, tables, bits[chosen], key.labels, strings)
+                values, powers[chosen] = solver.contract(*page, return_exponent=True)
+            found[chosen] = _on_host(values).reshape(len(strings), -1, height)[bucket, :, row]
+            del page, values
         np.ldexp(parts := found.view(found.real.dtype), powers - powers.max(), out=parts)
-        return found, exponent + int(powers.max())
+        return found, int(powers.max())
 
     def _run_single(self, simulation: Simulation, operands: list[Array]) -> tuple[Array, int]:
         """Ask for an exponent only if it may be needed, since on a GPU that reads every operand."""
@@ -114,16 +131,14 @@ class Batches:
         rows = [BATCH] * (not self._network.varying <= set(key))
         return Equation(tuple(terms), (*key, *self._network.output, *rows)), operands
 
-    def _padded(self, bits: Array, key: Labels) -> int:
-        """Count the strings once all buckets are as long as the longest."""
-        if self._network.varying <= set(key):
-            return 1 << len(key)
-        return int(np.bincount(self._network.codes(bits, key)).max()) << len(key)
-
-    def _page_rows(self, simulation: Simulation, key: Labels, rows: int) -> int:
-        if self._network.varying <= set(key):
-            return 1  # Only a string that is repeated could be in a second row.
-        most = max(1, self._max_strings(simulation) >> len(key))
+    def _page_rows(self, simulation: Simulation, key: _Key, rows: int) -> int:
+        strings = self._max_strings(simulation)
+        if simulation.home == CPU and not simulation.solver.exports_chunks and key.row_seconds > 0:
+            repaying = int(key.shared_seconds / key.row_seconds / SHARED_SHARE)
+            strings = min(
+                strings, max(CPU_PAGE_ELEMENTS // (self._largest or 1), MIN_PAGE_STRINGS, repaying)
+            )
+        most = max(1, strings >> len(key.labels))
         even = math.ceil(rows / math.ceil(rows / most))
         return min(most, rounded_up(even)) if self.seconds < MAX_PADDED_SECONDS else even
 
@@ -133,10 +148,11 @@ class Batches:
         room = min(MAX_PAGE_BYTES, PAGE_SHARE * simulation.limit_bytes)
         return max(1, int(room) // (elements * simulation.dtype.itemsize))
 
-    def _find_keys(self, simulation: Simulation, strings: int, allowed: float) -> list[_Key]:
-        """Price each subtree's bits as the key, in a tree for one string."""
-        tree, steps, _ = simulation.ordered(self.single, allowed, strings)
-        most = min(4 * strings, self._max_strings(simulation)).bit_length() - 1
+    def _find_keys(
+        self, tree: Tree, steps: list[float], strings: int, max_strings: int
+    ) -> list[_Key]:
+        """Price each subtree's bits as the key, given the seconds of the steps for one string."""
+        most = min(MAX_BUCKETS_PER_STRING * strings, max_strings).bit_length() - 1
         bits = [frozenset(given) for given in self._given]
         own, shared, constant = [0.0] * len(bits), [0.0] * len(bits), 0.0
         for step, seconds in zip(tree.steps, steps, strict=True):
@@ -150,25 +166,8 @@ class Batches:
             for labels, once, inside in zip(bits, own, shared, strict=True)
             if 0 < len(labels) <= most
         }
-        best = heapq.nsmallest(MAX_KEYS, keys.values(), key=lambda key: _seconds(key, strings))
+        best = heapq.nsmallest(MAX_KEYS, keys.values(), key=lambda key: key.seconds(strings))
         return [keys[frozenset()], *best]
-
-
-def rounded_up(count: int) -> int:
-    dropped = max(0, count.bit_length() - SIGNIFICANT_BITS)
-    return -(-count >> dropped) << dropped
-
-
-def distinct_rows(bits: Array) -> tuple[Array, Array]:
-    """Give the distinct rows of bits, and each row's position among them."""
-    packed = np.packbits(np.pad(bits, [(0, 0), (0, 1)]), axis=1)
-    words = np.ascontiguousarray(packed).view(f"V{packed.shape[1]}").ravel()
-    _, firsts, positions = np.unique(words, return_index=True, return_inverse=True)
-    return bits[firsts], positions
-
-
-def _seconds(key: _Key, strings: int) -> float:
-    return key.shared_seconds + strings * key.row_seconds
 
 
 def _rows_within_buckets(codes: Array) -> Array:

@@ -52,7 +52,7 @@ def in_runs(gates: Iterable[Gate]) -> list[Run]:
 def in_narrow_order(runs: Sequence[Run]) -> list[Run]:
     """Finish one wire after another, each time that whose past brings in the fewest new ones."""
     last: dict[int, int] = {}
-    earlier, pasts, ends = [], list[int](), {}
+    earlier, pasts, ends = list[list[int]](), list[int](), dict[int, int]()
     for position, run in enumerate(runs):
         wires = wires_of(run)
         earlier.append(sorted({last[wire] for wire in wires if wire in last}))

@@ -1,8 +1,8 @@
 """A circuit's network with the bits at the ends of its wires left to be given later.
 
-A label whose bit is *given* is not summed, and joins nothing: each operand that has it is indexed by
-that bit. The same goes for any label that the given ones imply, as at the inputs of a classical gate.
-So the network is about as narrow as that of one bit string, and serves them all.
+A label whose bit is *given* is not summed, and joins nothing: each operand that has it is indexed
+by that bit. The same goes for any label that the given ones imply, as at the inputs of a classical
+gate. So the network is about as narrow as that of one string of bits, and serves them all.
 """
 
 import functools
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from einweave.problems.circuits.bits import as_numbers
 from einweave.problems.circuits.blocks import wires_of
 from einweave.problems.circuits.gates import Gate, Wires
 from einweave.problems.circuits.network import (
@@ -102,14 +103,6 @@ class GivenNetwork:
         return Operand(tuple(labels), operand.tensor.viewed(lambda x: x.transpose(axes)))
 
 
-def as_numbers(bits: Array) -> Array:
-    return bits @ (1 << np.arange(bits.shape[1] - 1, -1, -1))
-
-
-def as_bits(numbers: Array, width: int) -> Array:
-    return (numbers[:, None] >> np.arange(width - 1, -1, -1) & 1).astype(np.uint8)
-
-
 def bit_inputs(bits: Array) -> Array:
     """Give the replay's inputs for one row of bits."""
     return np.stack([np.ones(len(bits)), 1.0 - bits, bits], axis=1)
@@ -139,11 +132,11 @@ def _implications(operands: Sequence[Operand], given: Labels, opened: Labels) ->
 
 @functools.lru_cache(maxsize=1024)
 def _tables(rank: int, is_nonzero: bytes, known: tuple[int, ...]) -> list[tuple[int, Array]]:
-    """Find the axes along which a tensor has at most one index that is not zero, given some others."""
+    """Find the axes at which, given some others, only one index can have elements."""
     pattern, found = np.frombuffer(is_nonzero, bool).reshape((2,) * rank), []
     for axis in set(range(rank)).difference(known):
         moved = np.moveaxis(pattern, (*known, axis), range(len(known) + 1))
-        is_possible = moved.reshape(1 << len(known), 2, -1).any(axis=2)
+        is_possible: Array = moved.reshape(1 << len(known), 2, -1).any(axis=2)
         if not is_possible.all(axis=1).any():
             found.append((axis, is_possible[:, 1]))
     return found

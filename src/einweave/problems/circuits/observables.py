@@ -58,7 +58,7 @@ def as_observable(given: Any, qubits: int) -> Observable:
     if isinstance(given, Mapping) and given and all(isinstance(key, str) for key in given):
         return _of_strings(given, qubits)
     if isinstance(given, Mapping):
-        return _of_products([(1, given)], qubits)
+        return _of_product(given, qubits)
     if not info or not isinstance(given, info.Pauli | info.SparsePauliOp | info.SparseObservable):
         raise ArgumentTypeError(f"the observable must be {_FORMS}, not {type(given).__name__}")
     if given.num_qubits != qubits:
@@ -67,8 +67,7 @@ def as_observable(given: Any, qubits: int) -> Observable:
             " for a transpiled circuit, pass observable.apply_layout(circuit.layout)"
         )
     if isinstance(given, info.SparseObservable):
-        terms = [(c, dict(zip(at, word, strict=True))) for word, at, c in given.to_sparse_list()]
-        return _of_products(terms, qubits, "".join(_MATRICES))
+        return _of_sparse(given)
     given = given if isinstance(given, info.SparsePauliOp) else info.SparsePauliOp(given)
     x, z = given.paulis.x.view(np.uint8), given.paulis.z.view(np.uint8)
     return Observable(x ^ 3 * z, _coefficients(given.coeffs) * (-1j) ** given.paulis.phase, [])
@@ -105,35 +104,47 @@ def as_codes(words: list[str], qubits: int) -> Array:
 def _of_strings(terms: Mapping[str, Any], qubits: int) -> Observable:
     codes = as_codes([checked_word(word, "paulis", LETTERS, qubits) for word in terms], qubits)
     letters = np.searchsorted(as_codes([LETTERS], 4)[0], codes).astype(np.uint8)
-    return Observable(letters, _coefficients([*terms.values()], len(terms)), [])
+    return Observable(letters, _coefficients(terms.values()), [])
 
 
-def _of_products(
-    terms: list[tuple[Any, Mapping[Any, Any]]], qubits: int, alphabet: str = LETTERS
-) -> Observable:
-    rows, coefficients, products = [], [], list[tuple[complex, Factors]]()
-    weights = _coefficients([weight for weight, _ in terms])
-    for weight, (_, given) in zip(weights, terms, strict=True):
-        places = [checked_qubits(key, qubits) for key in given]
-        checked_qubits([qubit for place in places for qubit in place], qubits)
-        factors = dict(_factors(dict(zip(places, given.values(), strict=True)), alphabet))
-        if all(isinstance(x, str) and x in LETTERS for x in given.values()):
-            rows.append(np.zeros(qubits, np.uint8))
-            rows[-1][[qubit for (qubit,) in places]] = [*map(LETTERS.index, given.values())]
-            coefficients.append(weight)
-        else:
-            products.append((weight, factors))
-    letters = np.array(rows, np.uint8).reshape(-1, qubits)
-    return Observable(letters, np.array(coefficients, complex), products)
+def _of_sparse(given: Any) -> Observable:
+    """Read a `SparseObservable`, whose codes are 1 to 3 for Z, X and Y, and more for projectors."""
+    codes, qubits, bounds = (
+        np.array(x[:], int) for x in (given.bit_terms, given.indices, given.boundaries)
+    )
+    weights, owners = _coefficients(given.coeffs[:]), np.arange(len(given)).repeat(np.diff(bounds))
+    letters = np.zeros((len(given), given.num_qubits), np.uint8)
+    letters[owners, qubits] = np.array([0, 3, 1, 2])[codes & 3]
+    others = np.unique(owners[codes > 3]).tolist()
+    products: list[tuple[complex, Factors]] = [
+        (
+            weights[i],
+            {
+                (int(x),): _MATRICES[y]
+                for x, y in zip(given[i].indices, given[i].bit_labels(), strict=True)
+            },
+        )
+        for i in others
+    ]
+    return Observable(np.delete(letters, others, axis=0), np.delete(weights, others), products)
 
 
-def _factors(given: Factors, alphabet: str) -> Iterator[tuple[tuple[int, ...], Array]]:
+def _of_product(given: Mapping[Any, Any], qubits: int) -> Observable:
+    by_place = {checked_qubits(key, qubits): factor for key, factor in given.items()}
+    checked_qubits([qubit for key in given for qubit in checked_qubits(key, qubits)], qubits)
+    factors = dict(_factors(by_place))
+    if all(isinstance(factor, str) for factor in given.values()):
+        return _of_strings({"".join(by_place.get((x,), "I") for x in range(qubits)): 1}, qubits)
+    return Observable(np.zeros((0, qubits), np.uint8), np.zeros(0, complex), [(1, factors)])
+
+
+def _factors(given: Factors) -> Iterator[tuple[tuple[int, ...], Array]]:
     for place, factor in given.items():
         name, size = f"qubit {', '.join(map(str, place))}", 1 << len(place)
         if not 0 < len(place) <= MAX_FACTOR_QUBITS:
             raise ArgumentError(f"a matrix may act on 1 to {MAX_FACTOR_QUBITS} qubits")
         if isinstance(factor, str):
-            if factor not in [*alphabet] or size != 2:
+            if factor not in [*LETTERS] or size != 2:
                 raise ArgumentError(
                     f"{name} has {factor!r:.20}; use one of I, X, Y, Z, or a matrix"
                 )
@@ -149,9 +160,9 @@ def _factors(given: Factors, alphabet: str) -> Iterator[tuple[tuple[int, ...], A
         yield place, matrix
 
 
-def _coefficients(given: Any, count: int | None = None) -> Array:
+def _coefficients(given: Any) -> Array:
     try:
-        values = np.array([complex(x) for x in given] if count else given, complex)
+        values = np.fromiter(given, complex)
     except (TypeError, ValueError, RuntimeError):
         raise ArgumentTypeError("the observable's coefficients must be plain numbers") from None
     if not np.isfinite(values).all():

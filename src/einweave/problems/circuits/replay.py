@@ -69,7 +69,7 @@ class _Products(NamedTuple):
     left: Array
     right: Array
     made: slice
-    count: int
+    sources: int
 
 
 class Replay:
@@ -101,7 +101,7 @@ class Replay:
         return pool[self._wanted]
 
     def run_scaled(self, inputs: Array, least: float) -> tuple[Array, int]:
-        """Scale up any tensor that is under `least`. Give the power of two that their product lacks."""
+        """Scale up any tensor that is under `least`, and give their product's exponent too."""
         pool, exponents = self._pool_with(inputs), np.zeros(self._size, int)
         for left, right, made, count in self._products:
             products = pool[left] @ pool[right]

@@ -35,6 +35,8 @@ from einweave.semiring import Array, as_semiring, choose_encoding
 
 SETUP_SECONDS_PER_GATE = 4e-4  # to simplify a network, order it greedily and choose its kernels
 CPU_CALL_SECONDS, GPU_CALL_SECONDS = 2e-5, 5e-5  # of Python, for each step of a sweep
+# Finding networks may take this share of a sweep's predicted time. Sweeps often beat their prices.
+SEARCH_SHARE = 1 / 4
 STEP_TERMS = 16  # in each sum of a sweep's typical step
 MAX_SWEPT_WIRES = 60
 LIVE_TENSORS = 4  # of the largest size, with which an order surely needs no slices
@@ -142,7 +144,7 @@ class Simulation:
         with self.solver.timing("run"), arrays.working_on(swept.device):
             yield
 
-    def ordered(self, network: Network, allowed: float, runs: float = 1) -> Ordering:
+    def _ordered(self, network: Network, allowed: float, runs: float) -> Ordering:
         """Find a tree. It is annealed briefly if so many runs repay that, and the seconds allow."""
         rates = self._orders.device_for(network, self._arithmetic).search_rates(self._arithmetic)
         limit, seed = self._options.get("time_limit"), self.solver.seed
@@ -160,18 +162,21 @@ class Simulation:
         share = min(as_float(limit) / 4, MIN_EFFORT)
         return priced(find_tree(network, rates, time_limit=share, seed=seed), share)
 
-    def price(self, network: Network, allowed: float, runs: float = 1) -> Ordering:
-        """Find a tree, and keep it for the plan unless the planner's own search is due."""
-        found = self.ordered(network, allowed, runs)
-        is_improved_freely = not found.effort and found.seconds <= SHORT_RUN_SECONDS
-        repays_more = min(allowed, SHARE_OF_RUN * found.seconds) > MIN_EFFORT
-        needed_bytes = LIVE_TENSORS * found.tree.largest_intermediate * self.dtype.itemsize
+    def price(self, network: Network, allowed: float, runs: int = 1, rows: int = 1) -> Ordering:
+        """Find a tree, and keep it for the plan unless the planner's own search is due.
+
+        The plan is for so many `runs`, each of which repeats the network along so many `rows`.
+        """
+        found = self._ordered(network, allowed, runs * rows)
+        is_improved_freely = not found.effort and rows * found.seconds <= SHORT_RUN_SECONDS
+        repays_more = min(allowed, SHARE_OF_RUN * rows * found.seconds) > MIN_EFFORT
+        needed_bytes = LIVE_TENSORS * rows * found.tree.largest_intermediate * self.dtype.itemsize
         if not (is_improved_freely or repays_more) and needed_bytes < self.limit_bytes:
             self._orders.keep(found.tree, self._options.get("device"))
         return found
 
     def require(self, network: Network) -> None:
-        """Have the planner refuse a network that is too wide, before those that come first are run."""
+        """Have the planner refuse a network that is too wide, before any other is run."""
         given: dict[str, Any] = {x: self._options.get(x) for x in ("device", "time_limit")}
         plan(network, dtype=self.dtype, run_limit=self.solver.run_limit, **given)
 
@@ -179,7 +184,7 @@ class Simulation:
         if seconds > self.solver.run_limit:
             raise RunLimitError(
                 f"{subject} take about {format_seconds(seconds)} in all, and the limit is"
-                f" {format_seconds(self.solver.run_limit)}; raise run_limit, or use a quicker device"
+                f" {format_seconds(self.solver.run_limit)}; raise run_limit, or ask for less"
             )
 
 
@@ -233,5 +238,5 @@ def _checked_dtype(dtype: Any) -> np.dtype[Any]:
             np.complex64,
             np.complex128,
         ):
-            return found  # type: ignore[no-any-return]
+            return found
     raise ArgumentTypeError(f"dtype is {dtype!r:.40}; use 'complex128' or 'complex64'")

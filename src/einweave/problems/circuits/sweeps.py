@@ -26,7 +26,7 @@ from einweave.problems.circuits.gates import Gate, Wires
 from einweave.problems.circuits.replay import Entries
 from einweave.semiring import Array
 
-GATES_PER_BLOCK = 2  # about, of those on several wires
+GATES_PER_BLOCK = 3  # about, of those on several wires
 SURELY_PURE_WIRES = 12  # With so few, a density matrix would gain nothing.
 
 
@@ -148,7 +148,7 @@ class Sweep:
         """Differentiate `seed @ state` by each matrix, and empty `states`.
 
         A density matrix needs those that `run` kept. A state vector needs only the last, since a
-        block's adjoint undoes it (Jones and Gacon, 2020), and so takes no more memory for more gates.
+        block's adjoint undoes it (Jones and Gacon, 2020), so its memory does not grow with depth.
         """
         found = []
         for step, matrix in zip(self.steps[::-1], matrices[::-1], strict=True):

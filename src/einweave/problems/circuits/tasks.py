@@ -241,5 +241,6 @@ def _measured(
 def _require_memory(size_bytes: int, subject: str, remedy: str) -> None:
     if not CPU.surely_has(size_bytes) and size_bytes > (free_bytes := host.free_bytes()):
         raise MemoryLimitError(
-            f"{subject} {format_bytes(size_bytes)}, and {format_bytes(free_bytes)} is free; {remedy}"
+            f"{subject} {format_bytes(size_bytes)}, and {format_bytes(free_bytes)} is free;"
+            f" {remedy}"
         )

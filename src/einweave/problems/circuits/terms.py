@@ -6,38 +6,21 @@ each at the place of its *owner*: the observable that it is part of, or an eleme
 
 import abc
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from einweave.api.einsum import einsum
-from einweave.backends import arrays
 from einweave.network import Equation
 from einweave.problems.circuits.gates import Gate, Reach, Wires, joint_reach, starting_wires
+from einweave.problems.circuits.meters import Meter, Mover, ProductMeter, ReducedMeter, StringMeter
 from einweave.problems.circuits.network import OPEN, circuit_network, simplify
 from einweave.problems.circuits.observables import PAULIS, Observable
 from einweave.problems.circuits.replay import Entries
-from einweave.problems.circuits.sweeps import applications, reordered
 from einweave.semiring import Array
 
 ROW = "row"  # the label along which a network has many terms
 MAX_SUMMED_WIRES = 2  # Strings on so few are added up as a matrix, which takes no label for rows.
-CHUNK_ELEMENTS = 1 << 14  # of the copies of a small state, which then stay in cache
-
-Mover = Callable[[Array], Array]  # to a state's device, and for complex numbers to its dtype
-
-
-class Meter(abc.ABC):
-    """Terms, made ready for states with some wires on some device."""
-
-    @abc.abstractmethod
-    def measure(self, bra: Array, ket: Array) -> Array:
-        """Give `bra @ term @ ket` for each row."""
-
-    def applied(self, ket: Array) -> Array:
-        """Multiply a state by the sum of the terms, which must be Hermitian."""
-        raise NotImplementedError
 
 
 class Terms(abc.ABC):
@@ -71,31 +54,11 @@ class Product(Terms):
 
     def meter(self, wires: Wires, place: Callable[[int], int], moved: Mover) -> Meter:
         factors = [Gate(tuple(map(place, gate.outputs)), gate.matrix) for gate in self.factors]
-        return _ProductMeter(factors, complex(self.coefficients[0]), wires, moved)
+        return ProductMeter(factors, complex(self.coefficients[0]), wires, moved)
 
     @property
     def passes(self) -> int:
         return 2 + len(self.factors)
-
-
-class _ProductMeter(Meter):
-    def __init__(
-        self, factors: list[Gate], coefficient: complex, wires: Wires, moved: Mover
-    ) -> None:
-        self._steps = [(x, moved(x.matrix.values)) for x in applications(factors, wires)]
-        self._coefficient, self._wires = coefficient, wires
-
-    def measure(self, bra: Array, ket: Array) -> Array:
-        return einsum("i,i->", bra, self._product(ket))
-
-    def applied(self, ket: Array) -> Array:
-        return self._coefficient * self._product(ket)
-
-    def _product(self, ket: Array) -> Array:
-        wires = self._wires
-        for step, matrix in self._steps:
-            ket, wires = step.forward(matrix, ket), step.wires
-        return reordered(ket, wires, self._wires)
 
 
 class Strings(Terms):
@@ -156,78 +119,13 @@ class Strings(Terms):
 
     def meter(self, wires: Wires, place: Callable[[int], int], moved: Mover) -> Meter:
         bits = [1 << len(wires) - 1 - wires.index(place(wire)) for wire in self.reach]
-        return _StringMeter(self, np.array(bits, np.int64), len(wires), moved)
+        return StringMeter(
+            self.letters, self.coefficients, np.array(bits, np.int64), len(wires), moved
+        )
 
     @property
     def passes(self) -> int:
         return len({row.tobytes() for row in np.packbits(self.letters % 3 != 0, axis=1)})
-
-
-class _Flips(NamedTuple):
-    """Strings by the bits that they flip: as many for each pattern, which has a row here."""
-
-    flips: Array
-    signs: Array  # the bits whose parity gives each string's sign
-    weights: Array
-
-
-class _StringMeter(Meter):
-    """A string flips some bits of an index and gives it a sign. Those with equal flips share a pass.
-
-    With the state as a matrix, the sign is a product of one for the row and one for the column.
-    """
-
-    def __init__(self, strings: Strings, bits: Array, width: int, moved: Mover) -> None:
-        letters, self._low = strings.letters, width // 2
-        flips, signs = (letters % 3 != 0) @ bits, (letters >= 2) @ bits
-        phases = np.array([1, -1j, -1, 1j])[(letters == 2).sum(axis=1) % 4]
-        self._indices = [moved(np.arange(1 << x)) for x in (width - self._low, self._low)]
-        self._parities = moved(
-            1 - 2.0 * (np.bitwise_count(np.arange(1 << width - self._low)) & 1) + 0j
-        )
-        order = np.argsort(flips, kind="stable")
-        _, starts, counts = np.unique(flips[order], return_index=True, return_counts=True)
-        self._chunks, listed, step = [], [], max(1, CHUNK_ELEMENTS >> width)
-        pieces: dict[int, list[Array]] = {}
-        for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
-            for rows in np.array_split(
-                order[start : start + count], -(-count >> max(self._low, 4))
-            ):
-                pieces.setdefault(len(rows), []).append(rows)
-        for alike in pieces.values():
-            for rows in (np.array(alike[i : i + step]) for i in range(0, len(alike), step)):
-                weights = (strings.coefficients * phases)[rows]
-                self._chunks.append(_Flips(*map(moved, (flips[rows[:, 0]], signs[rows], weights))))
-                listed.append(rows.ravel())
-        self._order, self._phases = moved(np.argsort(np.concatenate(listed))), moved(phases)
-
-    def measure(self, bra: Array, ket: Array) -> Array:
-        found = []
-        for chunk, flipped, high, low in self._passes(ket):
-            flipped *= bra.reshape(flipped.shape[1:])
-            found.append(((high @ flipped) * low).sum(axis=-1).reshape(chunk.signs.size))
-        xp = arrays.library(arrays.device_of(ket))
-        return xp.concatenate(found)[self._order] * self._phases
-
-    def applied(self, ket: Array) -> Array:
-        total = 0 * ket
-        for chunk, flipped, high, low in self._passes(ket):
-            flipped *= (high * chunk.weights[..., None]).swapaxes(1, 2) @ low
-            total += (flipped.sum(axis=0) if len(flipped) > 1 else flipped).ravel()
-        return total
-
-    def _passes(self, ket: Array) -> Iterator[tuple[_Flips, Array, Array, Array]]:
-        (rows, columns), shift = self._indices, self._low
-        for chunk in self._chunks:
-            flips, signs = chunk.flips[:, None], chunk.signs[..., None]
-            starts = (rows ^ flips >> shift) << shift
-            flipped = ket.take(starts[:, :, None] + (columns ^ flips & len(columns) - 1)[:, None])
-            yield (
-                chunk,
-                flipped,
-                self._parities[signs >> shift & rows],
-                self._parities[signs & columns],
-            )
 
 
 class Reduced(Terms):
@@ -244,21 +142,11 @@ class Reduced(Terms):
         return Equation(equation.inputs, (*labels[::2], *labels[1::2])), tensors
 
     def meter(self, wires: Wires, place: Callable[[int], int], moved: Mover) -> Meter:
-        return _ReducedMeter(wires, tuple(map(place, self.reach)))
+        return ReducedMeter(wires, tuple(map(place, self.reach)))
 
     @property
     def passes(self) -> int:
         return 2 + (1 << len(self.reach)) // 16
-
-
-class _ReducedMeter(Meter):
-    def __init__(self, wires: Wires, kept: Wires) -> None:
-        self._order = wires, (*kept, *(wire for wire in wires if wire not in kept))
-        self._size = 1 << len(kept)
-
-    def measure(self, bra: Array, ket: Array) -> Array:
-        rows, columns = (reordered(x, *self._order).reshape(self._size, -1) for x in (ket, bra))
-        return einsum("ik,jk->ij", rows, columns, order="C")
 
 
 def terms_of(observables: Sequence[Observable], qubits: Wires) -> list[Terms]:

@@ -84,7 +84,7 @@ def _equal(builder: WireBuilder, left: Word, right: Word) -> Bit:
 
 
 def _any(builder: WireBuilder, word: Word) -> Bit:
-    return functools.reduce(functools.partial(builder.logic, operator.or_), word, False)
+    return builder.logic(operator.not_, _equal(builder, word, []))
 
 
 def _resized(word: Word, node: Any) -> Word:

@@ -1,4 +1,4 @@
-"""Rewrites what Cirq, PennyLane and pytket export, where Qiskit's readers would refuse or misread it.
+"""Rewrites what Qiskit would refuse or misread in the exports of Cirq, PennyLane and pytket.
 
 Every statement stays on its line, so that errors can name it.
 """

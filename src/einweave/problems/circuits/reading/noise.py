@@ -15,7 +15,9 @@ class Noise:
 
     def __init__(self, model: Any) -> None:
         try:
-            self._errors = {(name, None): x for name, x in model._default_quantum_errors.items()}
+            self._errors: dict[Hashable, Any] = {
+                (name, None): x for name, x in model._default_quantum_errors.items()
+            }
             for name, errors in model._local_quantum_errors.items():
                 self._errors |= {(name, qubits): x for qubits, x in errors.items()}
             readouts = {None: model._default_readout_error, **model._local_readout_errors}

@@ -3,7 +3,10 @@
 import importlib
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from einweave._support.collector import collector_paused
 from einweave._support.files import FilePath, read_text
@@ -22,6 +25,10 @@ _COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _VERSION_3 = re.compile(r"\s*OPENQASM\s+3")
 _WORDS_OF_3 = re.compile(r"stdgates\.inc|(?:\A|[;}])\s*qubit[\s\[]")
 _QSIM = re.compile(r"(?:\s|#.*\n)*+[0-9]")
+
+# Qiskit compares other operations by their definitions, which for these are slow to make.
+_MADE_OF_PARAMETERS = "unitary", "initialize"
+MAX_CACHE_SHARE = 1 / 4  # that a circuit counts for, so that a large one leaves room for its calls
 
 CircuitLike = Any  # a `Circuit`, Qiskit's, or a file's name
 
@@ -76,45 +83,54 @@ def require_module(name: str) -> None:
 
 @collector_paused()
 def _recognised(given: CircuitLike) -> Circuit:
-    """Convert a file or a Qiskit circuit, unless that was done and it has not changed since."""
-    key: Any
     if isinstance(given, getattr(sys.modules.get("qiskit"), "QuantumCircuit", ())):
-        if not given.num_qubits:
+        program: Any = given
+        if not program.num_qubits:
             raise ArgumentError("the circuit has no qubits")
-        known: Circuit | None = CALLS.get(key := (Circuit, id(given)))
-        if known and _contents(program_of(known)) == _contents(given):
-            return known
-        circuit = converted(given.copy())
-    elif is_path(given) and not (str(given).rstrip().endswith(";") or "\n" in str(given)):
-        require_module("qiskit")
-        if known := CALLS.get(key := (Circuit, text := read_text(given))):
-            return known
-        circuit = _parse(text, str(given))
-    else:
+        return _kept(id(program), _contents(program), lambda: converted(program.copy()))
+    if not is_path(given) or str(given).rstrip().endswith(";") or "\n" in str(given):
         raise ArgumentTypeError(
             f"{given!r:.40} is neither a QuantumCircuit nor a file's name; pass OpenQASM text, such"
             " as Cirq, PennyLane and pytket export, as parse_circuit(text)"
         )
-    size_bytes = BYTES_PER_STEP * len(wiring_of(circuit).gates)
-    CALLS.put(key, circuit, min(size_bytes, int(CALLS.max_bytes) // 4))
-    return circuit
+    text = read_text(given)
+    return _kept(str(given), text, lambda: _parse(text, str(given)))
 
 
-def _contents(program: Any) -> tuple[Any, ...]:
-    """Give what to compare. Qiskit's own `==` is slow, and lets numbers differ a little."""
-    data = list(program.data)
-    details = [_details(x.operation) for x in data if not x.is_standard_gate()]
-    labels = [x.label for x in data]
-    return program.qubits, program.clbits, program.global_phase, labels, details, data
+def _kept(key: object, contents: object, make: Callable[[], Circuit]) -> Circuit:
+    """Make a circuit, unless that was done for the same source and it has not changed since."""
+    known: tuple[object, Circuit] | None = CALLS.get((Circuit, key))
+    if not known or known[0] != contents:
+        known = contents, make()
+        size_bytes = BYTES_PER_STEP * len(wiring_of(known[1]).gates)
+        CALLS.put((Circuit, key), known, min(size_bytes, int(CALLS.max_bytes * MAX_CACHE_SHARE)))
+    return known[1]
 
 
-def _details(operation: Any) -> list[Any]:
-    found = []
-    for value in getattr(operation, "params", ()):
-        if hasattr(value, "global_phase"):  # the body of a block
-            value = _contents(value)
-        found.append(value.tobytes() if hasattr(value, "tobytes") else value)
+def _contents(program: Any) -> list[Any]:
+    """List what to compare. Qiskit's own `==` is slow, and lets numbers differ a little."""
+    found = [[*program.qubits], [*program.clbits], program.global_phase]
+    for instruction in program.data:
+        found.append(instruction.label)
+        if instruction.is_standard_gate():
+            found.append(instruction)
+            continue
+        operation = instruction.operation
+        found += instruction.name, instruction.qubits, instruction.clbits
+        found += [_exactly(value) for value in getattr(operation, "params", ())]
+        if instruction.name in _MADE_OF_PARAMETERS:
+            continue
+        found.append(operation)
+        # One of the user's own is the same object still, whatever is done to its definition.
+        if type(operation).__name__ in ("Gate", "Instruction"):
+            found.append(_exactly(operation.definition))
     return found
+
+
+def _exactly(value: Any) -> Any:
+    if hasattr(value, "global_phase"):  # the body of a block
+        return _contents(value)
+    return value.tobytes() if isinstance(value, np.ndarray) else value
 
 
 @collector_paused()

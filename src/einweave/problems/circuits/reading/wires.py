@@ -101,7 +101,7 @@ class WireBuilder:
         self.condition = outer
 
     def _conditioned(self, qubits: Sequence[int], stack: Array) -> tuple[Wires, Array]:
-        """Add the condition as a control. Where it fails, the first matrix idles and the rest are 0."""
+        """Add the condition as a control. Where it fails, one matrix idles and the rest are 0."""
         if self.condition is True:
             return self.wires(qubits), stack
         size = stack.shape[-1]
