@@ -169,6 +169,16 @@ def test_a_call_takes_its_listed_arguments(name):
     assert arguments_of(name) == CALLS[name].split()
 
 
+def test_qiskits_primitives_take_their_listed_arguments():
+    from einweave import qiskit
+
+    assert qiskit.__all__ == ["Estimator", "Sampler"]
+    assert arguments_of("qiskit.Estimator") == ["*", "default_precision", "seed", "**options"]
+    assert arguments_of("qiskit.Estimator.run") == ["pubs", "*", "precision"]
+    assert arguments_of("qiskit.Sampler") == ["*", "default_shots", "seed", "**options"]
+    assert arguments_of("qiskit.Sampler.run") == ["pubs", "*", "shots"]
+
+
 def test_every_task_takes_the_listed_options():
     assert [*TaskOptions.__annotations__] == TASK.split()
 

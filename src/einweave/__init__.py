@@ -1,7 +1,8 @@
 """Tensor contraction in any semiring, on CPU and NVIDIA GPU.
 
-The names listed here are the public interface. Every other module is private. Most are imported
-when first used, so that a program with only small work for `einsum` starts quickly.
+The names listed here are the public interface. Every other module is private, but for
+`einweave.qiskit`. Most are imported when first used, so that a program with only small work for
+`einsum` starts quickly.
 """
 
 import importlib

@@ -13,10 +13,7 @@ from einweave.problems.circuits.blocks import Products
 from einweave.problems.circuits.gates import Gate, joint_reach, light_cone
 from einweave.problems.circuits.meters import CHUNK_ELEMENTS
 from einweave.problems.circuits.routes import Cone, NetworkRoute, Route, SweptRoute, joined
-from einweave.problems.circuits.simulation import (
-    SEARCH_SHARE,
-    Simulation,
-)
+from einweave.problems.circuits.simulation import SEARCH_SHARE, Simulation
 from einweave.problems.circuits.sweeps import Sizing
 from einweave.problems.circuits.terms import Strings, Terms
 from einweave.search.methods import SHORT_RUN_SECONDS
@@ -28,7 +25,6 @@ GRADIENT_RUNS = 3  # A sweep and its backward pass take as long as so many sweep
 SECONDS_PER_CONE, SECONDS_PER_CONE_GATE = 3e-4, 3e-7  # to find one and price its sweep
 SECONDS_PER_NETWORK, SECONDS_PER_OPERAND = 1e-4, 3e-6  # to launch a run
 MAX_MERGED_WIRES = 14  # Past this, a step's time is no longer mostly Python's.
-HOPELESS_EXCESS = 1e6  # A briefly annealed order is never so many times slower than the best.
 
 
 class _Way(NamedTuple):
@@ -49,10 +45,14 @@ def _total(ways: Iterable[_Way]) -> float:
     return sum(way.seconds for way in ways)
 
 
+def _run_seconds(ways: Iterable[_Way]) -> float:
+    return sum(way.run_seconds for way in ways if way.is_settled)
+
+
 class RouteChoice:
     def __init__(self, simulation: Simulation, has_gradient: bool) -> None:
         self._simulation, self._has_gradient = simulation, has_gradient
-        self._gates = simulation.wiring.gates
+        self._gates, self._limit = simulation.wiring.gates, simulation.solver.run_limit
         self._runs = EXPECTED_RUNS if simulation.wiring.angles.parameters else 1
         self._positions = {gate: position for position, gate in enumerate(self._gates)}
 
@@ -63,7 +63,9 @@ class RouteChoice:
         best = min(([*map(self._by_sweep, cones)] for cones in [[whole], *options]), key=_total)
         for cones in sorted(options, key=self._floor):
             if self._floor(cones) < (least := _total(best)):
-                best = min(self._priced(cones, least), best, key=_total)
+                priced = self._priced(cones, least)
+                if _total(priced) <= least or _run_seconds(best) > self._limit:
+                    best = priced
         self._refuse_if_long(best)
         known: Products = {}
         return [route for each in best for route in self._built(each, known)]
@@ -111,18 +113,18 @@ class RouteChoice:
 
     def _priced(self, cones: list[Cone], bound: float) -> list[_Way]:
         """Choose each cone's way, until they have lost or are hopeless. The costliest lead."""
-        ways, total, limit = [], 0.0, self._simulation.solver.run_limit
+        ways, total, running = [], 0.0, 0.0
         for cone in cones:
             ways.append(way := self._by_sweep(cone))
             is_worth_it = cone.setup_seconds < min(way.seconds, self._allowed)
-            if is_worth_it and total < min(bound, HOPELESS_EXCESS * self._runs * limit):
+            if is_worth_it and total < bound and running <= self._limit:
                 self._allowed -= cone.setup_seconds
                 networks = self._networks(cone)
                 rival = min(way.seconds, bound - total) - cone.setup_seconds
                 run, search = map(sum, zip(*(self._price(x, rival) for x in networks), strict=True))
                 if (seconds := cone.setup_seconds + search + self._runs * run) < way.seconds:
                     ways[-1] = _Way(cone, networks, run, seconds)
-            total += ways[-1].seconds
+            total, running = total + ways[-1].seconds, running + ways[-1].run_seconds
         return sorted(ways, key=lambda way: -way.seconds if way.is_settled else 0)
 
     def _by_sweep(self, cone: Cone) -> _Way:
@@ -138,8 +140,7 @@ class RouteChoice:
 
     def _refuse_if_long(self, ways: list[_Way]) -> None:
         """The planner checks each network as it comes, but knows nothing of their sum."""
-        seconds = sum(way.run_seconds for way in ways if way.is_settled)
-        if len(ways) > 1 and seconds > self._simulation.solver.run_limit:
+        if len(ways) > 1 and (seconds := _run_seconds(ways)) > self._limit:
             for route in ways[0].networks:
                 self._simulation.require(route.network)
             self._simulation.require_total(seconds, f"the {len(ways):,} light cones")
