@@ -60,7 +60,7 @@ class Search:
     ) -> "Search":
         """Check the options. `time_limit` counts from `began` on the monotonic clock, or now."""
         objective = Objective.named(minimize, rates)
-        _check_time_limit(time_limit)
+        check_time_limit(time_limit)
         check_seed(seed)
         optimize = _method(optimize) or optimize
         if not (callable(optimize) or isinstance(optimize, Iterable)):
@@ -131,7 +131,7 @@ def _method(optimize: object) -> str | None:
     return None
 
 
-def _check_time_limit(time_limit: object) -> None:
+def check_time_limit(time_limit: object) -> None:
     if time_limit is None:
         return
     remedy = "use a finite number of seconds that is not negative, or None"
