@@ -60,11 +60,14 @@ CIRCUITS = [
     "gate f x, y { g(sqrt(2)) y, x; barrier x; }\nopaque o(t) x;\nf a, b;\ng(0.5) a[0], b[0];\n",
     'OPENQASM 2.0;\ninclude "qelib1.inc";\nqreg q[2];\ncreg c[2];\nh q;\nmeasure q -> c;\n'
     "if (c==1) x q;\nreset q[0];\ngphase(1) q[0];\n",
-    'OPENQASM 3.0;\ninclude "stdgates.inc";\ngate g(t, a) x { rx(t * a) x; }\nqubit[2] q;\n'
-    "bit[2] c;\nctrl @ g(1, 2) q[0], q[1];\nc = measure q;\nif (c != 1) h q;\n"
-    "for int i in [0:2] { rx(i) q; }\n",
     "3\n0 hz_1_2 0\n0 rxy 1 0.5 -2\n1 fs 0 2 1.5 0.5\n2 c 0 x 1\n3 m 1 2\n",
 ]
+VERSION_3 = (
+    'OPENQASM 3.0;\ninclude "stdgates.inc";\ngate g(t, a) x { rx(t * a) x; }\nqubit[2] q;\n'
+    "bit[2] c;\nctrl @ g(1, 2) q[0], q[1];\nc = measure q;\nif (c != 1) h q;\n"
+    "for int i in [0:2] { rx(i) q; }\n"
+)
+MAX_VERSION_3_LENGTH = 2000  # Qiskit's parser for it is slow.
 LAYOUTS = [
     *({"format": name} for name in FORMATS),
     *({"columns": keys} for keys in ("1,2", "2,3,1", "source,target", "from,to,5")),
@@ -164,7 +167,10 @@ def _check_inference(rng, model, evidence, extents, factors, seen):
 
 
 def circuit(rng, show, folder):
-    if rng.random() < 0.8:
+    if rng.random() < 0.2:
+        text = spoil_text(rng, VERSION_3, CIRCUIT_WORDS)[:MAX_VERSION_3_LENGTH]
+        read = problems.parse_circuit(show(text))
+    elif rng.random() < 0.8:
         read = problems.read_circuit(_saved(rng, show, folder, CIRCUITS, CIRCUIT_WORDS))
     else:
         read = problems.parse_circuit(show(spoil_text(rng, rng.choice(CIRCUITS), CIRCUIT_WORDS)))

@@ -94,11 +94,12 @@ def test_every_form_of_observable_has_its_own_order_of_qubits(route, device):
         ({1: lowering}, Operator(lowering), [1]),
         ({"XXII": 1j}, SparsePauliOp("IIXX", 1j), None),
         ({}, Pauli("IIII"), None),
+        (whole := random_hermitian(16, seed=2), whole, None),
     ]
     expected = [state.expectation_value(theirs, qubits) for _, theirs, qubits in cases]
     found = [expectation(circuit, ours, device=device).value for ours, _, _ in cases]
     assert found == pytest.approx(expected, abs=1e-12)
-    assert [type(x) is complex for x in found] == [False] * 6 + [True, True, False]
+    assert [type(x) is complex for x in found] == [False] * 6 + [True, True, False, False]
     together = expectation(circuit, [ours for ours, _, _ in cases], device=device).value
     np.testing.assert_allclose(together, expected, atol=1e-12)
 
@@ -179,6 +180,7 @@ def test_parameters_may_be_named():
         ("ZI", {"parameters": {"b": 1}}, "no parameter 'b'"),
         ("ZI", {"parameters": {}}, "no value for 'a'"),
         ("ZI", {"dtype": "float32"}, "use 'complex128' or 'complex64'"),
+        ("ZI", {"time_limit": -1}, "time_limit is -1"),
         ("ZI", {"noise": 0.01}, "must be a NoiseModel"),
         ({"ZI": "much"}, {}, "plain numbers"),
         ({"ZI": np.inf}, {}, "not finite"),

@@ -90,6 +90,7 @@ QSIM = {
     "c 1 ry 0 2": GATES["cry"](2),
     "is 1 0": expm(0.25j * np.pi * (np.kron(X, X) + np.kron(Y, Y))),
     "fs 1 0 0.6 2": expm(-0.3j * (np.kron(X, X) + np.kron(Y, Y))) @ GATES["cp"](-2),
+    "fs 1 0 1e20 0": np.diag([1, 0, 0, 1]) + np.pad(rotation(X, 2e20), 1),
     "cp 1 0 2": GATES["cp"](-2),
     "id2 1 0": np.eye(4),
 }

@@ -37,7 +37,7 @@ def amplitudes(
     """
     wires, angles = np.array(simulation.wiring.qubits), simulation.wiring.angles.inputs(parameters)
     given, opened = tuple(wires[~is_open].tolist()), tuple(wires[is_open].tolist())
-    if len(bits) == 1 and simulation.solver.has_checkpoint:
+    if len(bits) == 1 and simulation.has_checkpoint:
         return _with_bits_built_in(simulation, angles, dict(zip(given, bits[0], strict=True)))
     is_varying = (bits != bits[0]).any(axis=0) | (1 < len(bits) < MIN_STRINGS_TO_SHARE)
     varying = frozenset(wires[~is_open][is_varying].tolist())

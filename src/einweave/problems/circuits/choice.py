@@ -151,7 +151,7 @@ class RouteChoice:
         self._allowed -= found.effort
         # A checkpoint knows a network by its operands, and a long search must see them all.
         is_short = found.seconds <= SHORT_RUN_SECONDS and not found.effort
-        if is_short and not self._simulation.solver.has_checkpoint:
+        if is_short and not self._simulation.has_checkpoint:
             route.fold(found.tree)
         run = found.seconds + SECONDS_PER_NETWORK + SECONDS_PER_OPERAND * len(route.tensors)
         return run * (GRADIENT_RUNS if self._has_gradient else 1), found.effort

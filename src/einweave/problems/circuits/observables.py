@@ -22,7 +22,7 @@ _PROJECTORS = {
     for letter, sign in zip(pair, (1, -1), strict=True)
 }
 _MATRICES = dict(zip(LETTERS, PAULIS, strict=True)) | _PROJECTORS
-_FORMS = "a string of Paulis, a dict of those or of matrices by qubit, or one of Qiskit's operators"
+_FORMS = "a string of Paulis, a dict of those or of matrices by qubit, or a SparsePauliOp"
 
 Factors = Mapping[tuple[int, ...], Array]  # The first of a matrix's qubits is its most significant.
 
@@ -59,6 +59,8 @@ def as_observable(given: Any, qubits: int) -> Observable:
         return _of_strings(given, qubits)
     if isinstance(given, Mapping):
         return _of_product(given, qubits)
+    if info and isinstance(given, info.Operator):
+        return _of_product({tuple(range(qubits)): given}, qubits)
     if not info or not isinstance(given, info.Pauli | info.SparsePauliOp | info.SparseObservable):
         raise ArgumentTypeError(f"the observable must be {_FORMS}, not {type(given).__name__}")
     if given.num_qubits != qubits:

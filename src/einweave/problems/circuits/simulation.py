@@ -29,7 +29,7 @@ from einweave.problems.circuits.replay import Entries, Replay
 from einweave.problems.solver import Solver, TaskOptions
 from einweave.search import SlicedTree, Tree, find_tree
 from einweave.search.budget import MIN_EFFORT, SHARE_OF_RUN
-from einweave.search.find import briefly_annealed
+from einweave.search.find import briefly_annealed, check_time_limit
 from einweave.search.methods import SHORT_RUN_SECONDS
 from einweave.semiring import Array, as_semiring, choose_encoding
 
@@ -74,9 +74,11 @@ class Simulation:
     def __init__(self, circuit: Circuit, dtype: Any, options: TaskOptions) -> None:
         self.wiring, self._remembered = wiring_of(circuit), remembered_by(circuit)
         self.solver, self.dtype = Solver(options, self._remembered.plans), _checked_dtype(dtype)
+        check_time_limit(options.get("time_limit"))  # A sweep never comes to a search.
         self._options, self._orders = options, self.solver.orders
         self._arithmetic = choose_encoding(as_semiring("sum-product"), self.dtype).arithmetic
         self._swept: list[Swept] = []
+        self.has_checkpoint = options.get("checkpoint") is not None
         self.least = float(np.finfo(self.dtype).tiny) ** SMALL_SHARE_OF_RANGE
         name = options.get("device")
         is_settled = name != "auto" and not self.solver.exports_chunks
@@ -104,7 +106,7 @@ class Simulation:
     def remembered(self, key: Hashable, make: Callable[[], Made]) -> Made:
         """Give what the circuit has kept for this question and these options, or else make it."""
         solver = self.solver
-        settings = self.dtype, self._orders.options, solver.run_limit, solver.has_checkpoint
+        settings = self.dtype, self._orders.options, solver.run_limit, self.has_checkpoint
 
         def planned() -> Made:
             with solver.timing("plan"), collector_paused():

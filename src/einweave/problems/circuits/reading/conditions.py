@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from einweave.problems.circuits.circuit import Bit
+from einweave.problems.circuits.reading.library import UnusableOperationError
 from einweave.problems.circuits.reading.wires import WireBuilder
 
 Word = list[Bit]  # least significant first
@@ -17,11 +18,28 @@ _ORDERS = {"LESS": operator.lt, "LESS_EQUAL": operator.le}
 _ORDERS |= {"GREATER": operator.gt, "GREATER_EQUAL": operator.ge}
 
 
-class UnusableOperationError(Exception):
-    """A fault in an operation, to which the caller adds its place."""
+def branches(
+    builder: WireBuilder, operation: Any, bits: Mapping[Any, int]
+) -> list[tuple[Bit, Any]]:
+    """List the bodies of an `if` or a `switch`. All their conditions come before any of them."""
+    from qiskit.circuit import CASE_DEFAULT
+
+    if operation.name == "if_else":
+        holds = _truth(builder, operation.condition, bits)
+        negated = (builder.logic(operator.not_, holds) for _ in operation.blocks[1:])
+        return list(zip([holds, *negated], operation.blocks, strict=True))
+    found: list[tuple[Bit, Any]] = []
+    is_left: Bit = True
+    for values, body in operation.cases_specifier():
+        holds = is_left
+        if CASE_DEFAULT not in values:
+            holds = _any(builder, [_truth(builder, (operation.target, x), bits) for x in values])
+            is_left = builder.logic(lambda left, taken: left and not taken, is_left, holds)
+        found.append((holds, body))
+    return found
 
 
-def truth_of(builder: WireBuilder, condition: Any, bits: Mapping[Any, int]) -> Bit:
+def _truth(builder: WireBuilder, condition: Any, bits: Mapping[Any, int]) -> Bit:
     """Compute a condition: an expression, or a pair of a bit or register and its value."""
     if isinstance(condition, tuple):
         target, value = condition
@@ -84,7 +102,10 @@ def _equal(builder: WireBuilder, left: Word, right: Word) -> Bit:
 
 
 def _any(builder: WireBuilder, word: Word) -> Bit:
-    return builder.logic(operator.not_, _equal(builder, word, []))
+    holds: Bit = False
+    for bit in word:
+        holds = builder.logic(operator.or_, holds, bit)
+    return holds
 
 
 def _resized(word: Word, node: Any) -> Word:

@@ -5,7 +5,7 @@ Every statement stays on its line, so that errors can name it.
 
 import re
 
-DEFINITION = re.compile(r"\bgate\s+(\w+)\s*(?:\(([^(){}]*)\))?[^{};]*\{([^{}]*)\}")
+DEFINITION = re.compile(r"\bgate\s++(\w++)\s*+(?:\(([^(){}]*)\))?[^{};]*+\{([^{}]*)\}")
 NAME = re.compile(r"\w+")
 
 _QUANTINUUM = re.compile(r"\binclude[ \t]*\"hqslib1\.inc\"[ \t]*;")

@@ -1,9 +1,7 @@
 """Turns Qiskit's operations into gates, by their matrices or by their definitions."""
 
-import functools
 import math
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,17 @@ from einweave.errors import ArgumentError
 from einweave.problems.circuits.angles import Angles
 from einweave.problems.circuits.circuit import Bit, Circuit, Wiring
 from einweave.problems.circuits.gates import fuse, is_simple, product
-from einweave.problems.circuits.reading.conditions import UnusableOperationError, truth_of
+from einweave.problems.circuits.reading.conditions import branches
+from einweave.problems.circuits.reading.library import (
+    FREQUENCIES,
+    UnusableOperationError,
+    definition_of,
+    is_unbound,
+    matrix_of,
+    rotation_parts,
+    standard_classes,
+    standard_gates,
+)
 from einweave.problems.circuits.reading.noise import Noise, error_of, kraus_operators
 from einweave.problems.circuits.reading.prescan import MAX_GATES
 from einweave.problems.circuits.reading.wires import WireBuilder
@@ -21,12 +29,7 @@ from einweave.semiring import Array
 # A definition within both of these is multiplied out, in case it is a plain gate such as ccz.
 MAX_FUSED_QUBITS = 3
 MAX_FUSED_GATES = 64
-MAX_OPERATOR_QUBITS = 10  # of an operation that has only a matrix, such as a Clifford
 TRACE_TOLERANCE = 1e-8  # Qiskit's
-
-# Each of these is A + B cos(kt) + C sin(kt), with this k.
-_FREQUENCIES = dict.fromkeys(["rx", "ry", "rz", "crx", "cry", "crz", "rzz"], 0.5)
-_FREQUENCIES |= dict.fromkeys(["p", "u1", "cp", "cu1", "global_phase"], 1.0)
 
 Places = Mapping[Any, int]  # the number of each of a program's qubits and bits
 Locator = Callable[[int, str], Exception]  # from an instruction's position and its fault
@@ -117,7 +120,7 @@ class _Expansion:
         self.has_measured = True
 
     def add_phase(self, angle: Any) -> None:
-        if _is_unbound(angle) or angle:
+        if is_unbound(angle) or angle:
             self._add_rotation("global_phase", [], angle)
 
     def _add_program(
@@ -131,15 +134,15 @@ class _Expansion:
     def _add_directly(self, operation: Any, qubits: list[int]) -> bool:
         """Add an operation that needs no definition, or say that this one does."""
         name, given = operation.name, getattr(operation, "params", ())
-        is_standard = getattr(operation, "base_class", None) in _standard_classes()
+        is_standard = getattr(operation, "base_class", None) in standard_classes()
         if any(isinstance(x, float) and not math.isfinite(x) for x in given):
             raise UnusableOperationError(f"a parameter of {name!r} is not a finite number")
-        if is_standard and not any(map(_is_unbound, given)):
+        if is_standard and not any(map(is_unbound, given)):
             key = operation.base_class, name, *given
             if key not in self._matrices:
-                self._matrices[key] = _matrix(operation)
+                self._matrices[key] = matrix_of(operation)
             self.builder.unitary(qubits, self._matrices[key])
-        elif is_standard and name in _FREQUENCIES:
+        elif is_standard and name in FREQUENCIES:
             self._add_rotation(name, qubits, *given)
         elif is_standard and name in ("u", "u3"):
             for part, position in ("p", 2), ("ry", 0), ("p", 1):
@@ -172,11 +175,11 @@ class _Expansion:
         return True
 
     def _add_rotation(self, name: str, qubits: list[int], angle: Any) -> None:
-        if _is_unbound(angle):
-            entries = self.angles.add(angle, _FREQUENCIES[name])
-            self.builder.rotation(qubits, _rotation_parts(name), entries)
+        if is_unbound(angle):
+            entries = self.angles.add(angle, FREQUENCIES[name])
+            self.builder.rotation(qubits, rotation_parts(name), entries)
         else:
-            self.builder.unitary(qubits, _matrix(_standard_gates()[name].base_class(float(angle))))
+            self.builder.unitary(qubits, matrix_of(standard_gates()[name].base_class(float(angle))))
 
     def _add_channel(self, qubits: list[int], kraus: Array | None) -> None:
         if kraus is None:
@@ -195,7 +198,7 @@ class _Expansion:
         key = (operation.name, *operation.params) if self._knows_definitions else ()
         if key in self._matrices:
             return builder.unitary(qubits, self._matrices[key])
-        if (definition := _definition(operation)) is None:
+        if (definition := definition_of(operation)) is None:
             return None
         start, wires = len(builder.gates), builder.wires(qubits)
         self._add_program(definition, qubits, bits, noise)
@@ -220,101 +223,24 @@ class _Expansion:
                 if builder.condition is not False:
                     self._add_program(body, qubits, bits, noise)
 
-    def _blocks(self, operation: Any, places: Places) -> list[tuple[Bit, Any]]:
-        """List the bodies to run and their conditions, which are computed before any has run."""
-        from qiskit.circuit import CASE_DEFAULT
-
-        builder, name = self.builder, operation.name
-        if name == "box":
-            return [(True, operation.body)]
-        if name == "for_loop":
-            indices, counter, body = operation.params
-            self._count(len(indices[: MAX_GATES + 1]) * max(1, len(body.data)), is_foreseen=True)
-            if counter is None:
-                return [(True, body)] * len(indices)
-            return [(True, body.assign_parameters({counter: i}, strict=False)) for i in indices]
-        if name == "if_else":
-            holds = truth_of(builder, operation.condition, places)
-            conditions = [
-                holds,
-                *(builder.logic(operator.not_, holds) for _ in operation.blocks[1:]),
-            ]
-            return list(zip(conditions, operation.blocks, strict=True))
-        if name != "switch_case":
-            raise UnusableOperationError(f"{name!r} is not supported; unroll it into 'if' blocks")
-        blocks: list[tuple[Bit, Any]] = []
-        is_left: Bit = True
-        for values, body in operation.cases_specifier():
-            holds = is_left if CASE_DEFAULT in values else False
-            for value in () if CASE_DEFAULT in values else values:
-                is_equal = truth_of(builder, (operation.target, value), places)
-                holds = builder.logic(operator.or_, holds, is_equal)
-            is_left = builder.logic(operator.gt, is_left, holds)
-            blocks.append((holds, body))
-        return blocks
+    def _blocks(self, operation: Any, places: Places) -> Iterable[tuple[Bit, Any]]:
+        """Give the bodies to run, each with its condition."""
+        match operation.name:
+            case "box":
+                return [(True, operation.body)]
+            case "if_else" | "switch_case":
+                return branches(self.builder, operation, places)
+            case "for_loop":
+                indices, counter, body = operation.params
+                repeats = len(indices[: MAX_GATES + 1])
+                self._count(repeats * max(1, len(body.data)), is_foreseen=True)
+                bound = ({} if counter is None else {counter: index} for index in indices)
+                return ((True, body.assign_parameters(x, strict=False)) for x in bound)
+        raise UnusableOperationError(
+            f"{operation.name!r} is not supported; unroll it into 'if' blocks"
+        )
 
     def _count(self, operations: int, is_foreseen: bool = False) -> None:
         if self._operations + operations > MAX_GATES:
             raise UnusableOperationError(f"by here the circuit expands to over {MAX_GATES:,} gates")
         self._operations += 0 if is_foreseen else operations
-
-
-def _is_unbound(angle: Any) -> bool:
-    return not isinstance(angle, float) and bool(getattr(angle, "parameters", None))
-
-
-def _definition(operation: Any) -> Any:
-    """Give the circuit that an operation stands for, or None if it does nothing."""
-    from qiskit import QiskitError, QuantumCircuit
-    from qiskit.quantum_info import Operator
-
-    name, width = operation.name, operation.num_qubits
-    try:
-        if (definition := getattr(operation, "definition", None)) is not None or name == "delay":
-            return definition
-    except QiskitError as error:
-        raise UnusableOperationError(error.message) from None
-    if name in ("break_loop", "continue_loop"):
-        raise UnusableOperationError(f"{name!r} is not supported; use 'if' blocks")
-    if hasattr(operation, "to_circuit"):
-        return operation.to_circuit()
-    try:
-        if width <= MAX_OPERATOR_QUBITS:
-            (definition := QuantumCircuit(width)).unitary(Operator(operation), range(width))
-            return definition
-    except (QiskitError, TypeError):
-        pass
-    raise UnusableOperationError(f"gate {name!r} is opaque; give it a definition, or transpile it")
-
-
-@functools.cache
-def _standard_gates() -> dict[str, Any]:
-    from qiskit.circuit import Gate
-    from qiskit.circuit.library import get_standard_gate_name_mapping
-
-    return {x: y for x, y in get_standard_gate_name_mapping().items() if isinstance(y, Gate)}
-
-
-@functools.cache
-def _standard_classes() -> frozenset[type]:
-    """Give the classes whose matrices are used."""
-    from qiskit.circuit.library import C3XGate, C4XGate
-
-    # These matrices are dense, but their definitions show a diagonal gate in another basis.
-    gates = (x for name, x in _standard_gates().items() if name not in ("rxx", "ryy", "rzx"))
-    return frozenset({C3XGate, C4XGate, *(gate.base_class for gate in gates)})
-
-
-@functools.cache
-def _rotation_parts(name: str) -> Array:
-    """Find A, B and C, whose elements are whole, from the matrices at three angles."""
-    gate, quarter = _standard_gates()[name].base_class, math.pi / 2 / _FREQUENCIES[name]
-    start, middle, end = (gate(turns * quarter).to_matrix().round() for turns in range(3))
-    return np.array([(start + end) / 2, (start - end) / 2, middle - (start + end) / 2], complex)
-
-
-def _matrix(operation: Any) -> Array:
-    """Give a gate's matrix, with the zeros restored that rounding pi would lose, as in rx(pi)."""
-    matrix = operation.to_matrix()
-    angle = min(abs(float(operation.params[0])), 4 * math.pi) if operation.params else 0
-    return np.where(abs(matrix) > math.ulp(angle), matrix, 0)

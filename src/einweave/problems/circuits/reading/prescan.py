@@ -15,6 +15,7 @@ MAX_BITS = 100_000  # of each kind
 MAX_GATES = 1_000_000  # after broadcasting and expansion
 MAX_DEFINITIONS = 10_000  # The parser's memory grows with their square.
 MAX_NESTING = 100
+MAX_CONTROLS = 64  # that the other formats may put on a gate
 
 _COMMENT = re.compile(r"//.*")
 _STATEMENT = re.compile(r"(?=[^\s;])(?P<word>\w*)(?P<rest>[^;{]*)(?:\{(?P<body>[^}]*)\}?)?")

@@ -2,17 +2,18 @@
 
 import contextlib
 import io
+import itertools
 import re
 
 from einweave.errors import FileError, reason_for
 from einweave.problems.circuits.circuit import Circuit
 from einweave.problems.circuits.reading.dialects import DEFINITION, NAME, standard_qasm3
 from einweave.problems.circuits.reading.operations import converted
-from einweave.problems.circuits.reading.prescan import MAX_BITS, MAX_GATES
+from einweave.problems.circuits.reading.prescan import MAX_BITS, MAX_CONTROLS, MAX_GATES
 from einweave.problems.circuits.reading.qasm import MAX_MESSAGE_LENGTH
 from einweave.problems.text import Line, as_count, line_error
 
-MAX_CONTROLS = 64
+MAX_STATEMENTS = 100_000  # The importer's parser is in Python, and takes minutes for more.
 
 _SIZE = re.compile(r"\b(?:(qubit|bit)|([qc]reg)\s+\w+)\s*\[([^\[\]]*)\]|\$([0-9]+)")
 _CONTROLS = re.compile(r"ctrl\s*\(([^@;]*)@")
@@ -58,6 +59,8 @@ def _offending_line(fault: BaseException | None) -> int | None:
 
 def _first_excess(code: str) -> tuple[int, str] | None:
     """Find where the text passes a limit, which the importer would take very long to reach."""
+    if beyond := next(itertools.islice(re.finditer(";", code), MAX_STATEMENTS, None), None):
+        return beyond.start(), f"the limit is {MAX_STATEMENTS:,} statements; use OpenQASM 2"
     bits, widest = {"q": 0, "c": 0}, 1
     for found in _SIZE.finditer(code):
         kind, digits = found[1] or found[2] or "", (found[3] or found[4] or "").strip()

@@ -1,15 +1,19 @@
 """Reads qsim's format: the number of qubits, and then "time gate qubits angles" on each line."""
 
 import cmath
+import itertools
 import math
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from einweave.errors import FileError
 from einweave.problems.circuits.circuit import Circuit
+from einweave.problems.circuits.reading.library import with_exact_zeros
 from einweave.problems.circuits.reading.operations import converted
-from einweave.problems.circuits.reading.prescan import MAX_BITS, MAX_GATES
+from einweave.problems.circuits.reading.prescan import MAX_BITS, MAX_CONTROLS, MAX_GATES
 from einweave.problems.text import Line, TextFile, as_number, words_of
 from einweave.semiring import Array
 
@@ -29,31 +33,42 @@ def parse_qsim(text: str, name: str) -> Circuit:
         raise file.error(head, f"expected the number of qubits, from 1 to {MAX_BITS:,}")
     if len(lines) > MAX_GATES:
         raise file.error(lines[MAX_GATES], f"the limit is {MAX_GATES:,} gates")
-    program, kinds = QuantumCircuit(count), _kinds()
-    for line in lines:
-        time, gate, *words = *words_of(line), *[""] * (len(words_of(line)) < 2)
-        if not (time.isascii() and time.isdigit()):
-            raise file.error(line, "expected a time, a gate, its qubits and its angles")
-        if gate == "m":
-            _measure(program, _qubits(file, line, words, count))
-            continue
-        controls = []
-        if gate == "c":
-            split = next((i for i, word in enumerate(words) if word[0].isalpha()), 0)
-            controls, (gate, *words) = words[:split], words[split:] or [""]
-        if gate not in kinds:
-            raise file.error(line, f"there is no gate {gate[:20]!r}; use one of {', '.join(kinds)}")
-        width, angles, make = kinds[gate]
-        numbers = [as_number(word) for word in words[width:]]
-        if len(words) != width + angles or None in numbers:
-            raise file.error(line, f"{gate!r} takes {width} qubit(s), and then {angles} angle(s)")
-        qubits = _qubits(file, line, [*controls, *words[:width]], count)
-        try:
-            operation = make(*(float(x or 0) for x in numbers))
-        except OverflowError:
-            raise file.error(line, "an angle is too large") from None
-        program.append(operation.control(len(controls)) if controls else operation, qubits)
+    kinds, bits = _kinds(), itertools.count()
+    instructions = [x for line in lines for x in _instructions(file, line, count, kinds, bits)]
+    if (measured := next(bits)) > MAX_BITS:
+        raise FileError(f"{name} measures {measured:,} bits, and the limit is {MAX_BITS:,}")
+    program = QuantumCircuit(count, measured)
+    for instruction in instructions:
+        program.append(*instruction)
     return converted(program)
+
+
+def _instructions(
+    file: TextFile, line: Line, count: int, kinds: dict[str, _Kind], bits: Iterator[int]
+) -> list[tuple[Any, list[int], list[int]]]:
+    """Give a line's operations, each with its qubits and its bits."""
+    from qiskit.circuit import Measure
+
+    words, controls = words_of(line), list[str]()
+    if len(words) < 2 or not (words[0].isascii() and words[0].isdigit()):
+        raise file.error(line, "expected a time, a gate, its qubits and its angles")
+    _, gate, *words = words
+    if gate == "m":
+        return [(Measure(), [qubit], [next(bits)]) for qubit in _qubits(file, line, words, count)]
+    if gate == "c":
+        split = next((i for i, word in enumerate(words) if word[0].isalpha()), 0)
+        controls, (gate, *words) = words[:split], words[split:] or [""]
+    if gate not in kinds:
+        raise file.error(line, f"there is no gate {gate[:20]!r}; use one of {', '.join(kinds)}")
+    width, angles, make = kinds[gate]
+    numbers: list[Any] = [as_number(word) for word in words[width:]]
+    if len(words) != width + angles or None in numbers:
+        raise file.error(line, f"{gate!r} takes {width} qubit(s), and then {angles} angle(s)")
+    if len(controls) > MAX_CONTROLS or any(abs(x) > sys.float_info.max for x in numbers):
+        raise file.error(line, f"expected finite angles, and at most {MAX_CONTROLS} controls")
+    operation = make(*map(float, numbers))
+    operation = operation.control(len(controls), annotated=False) if controls else operation
+    return [(operation, _qubits(file, line, [*controls, *words[:width]], count), [])]
 
 
 def _qubits(file: TextFile, line: Line, words: list[str], count: int) -> list[int]:
@@ -63,14 +78,6 @@ def _qubits(file: TextFile, line: Line, words: list[str], count: int) -> list[in
     if words and words_of(line)[-1] == words[-1]:
         file.check_not_cut(line, words[-1], count - 1)
     return qubits
-
-
-def _measure(program: Any, qubits: list[int]) -> None:
-    from qiskit.circuit import Clbit
-
-    program.add_bits(bits := [Clbit() for _ in qubits])
-    for qubit, bit in zip(qubits, bits, strict=True):
-        program.measure(qubit, bit)
 
 
 def _kinds() -> dict[str, _Kind]:
@@ -94,7 +101,6 @@ def _kinds() -> dict[str, _Kind]:
 
 
 def _fsim(theta: float, phi: float) -> Array:
-    stay, swap = (x * (abs(x) > math.ulp(theta)) for x in (math.cos(theta), math.sin(theta)))
-    matrix = np.diag([1, stay, stay, cmath.exp(-1j * phi)])
-    matrix[1, 2] = matrix[2, 1] = -1j * swap
-    return matrix
+    matrix = np.diag([1, math.cos(theta), math.cos(theta), cmath.exp(-1j * phi)])
+    matrix[1, 2] = matrix[2, 1] = -1j * math.sin(theta)
+    return with_exact_zeros(matrix, theta)
