@@ -33,7 +33,7 @@ class Estimator(primitives.BaseEstimatorV2):  # type: ignore[misc]
     """Computes exact expectation values, in the place of Qiskit's `StatevectorEstimator`.
 
     `options` are those of `ew.problems.expectation`, such as `device`, `dtype` and `noise`. As
-    there, a precision above zero adds that much Gaussian noise, which `seed` makes repeat.
+    in Qiskit, a precision above zero adds that much Gaussian noise, which `seed` makes repeat.
     `default_precision` is for runs that name none.
 
     >>> from qiskit import QuantumCircuit
@@ -70,9 +70,8 @@ class Estimator(primitives.BaseEstimatorV2):  # type: ignore[misc]
         means = np.zeros(pub.size)
         for row, own in places.items():
             wanted = [*observables[owners[own]]]
-            means[own] = expectation(
-                circuit, wanted, parameters=values[row], **self._options
-            ).value.real
+            answer = expectation(circuit, wanted, parameters=values[row], **self._options)
+            means[own] = answer.value.real
         if pub.precision:
             means = self._generator.normal(means, pub.precision)
         stds = np.full(pub.shape, float(pub.precision or 0))
@@ -119,9 +118,8 @@ class Sampler(primitives.BaseSamplerV2):  # type: ignore[misc]
         if wiring_of(circuit := as_circuit(program)).has_measured:
             for row, own in zip(values, bits, strict=True):
                 seed = int(self._generator.integers(1 << 63))
-                own[...] = sample(
-                    circuit, pub.shots, parameters=row, seed=seed, **self._options
-                ).value
+                answer = sample(circuit, pub.shots, parameters=row, seed=seed, **self._options)
+                own[...] = answer.value
         else:
             warn("the circuit measures nothing, so it has no results; add measure_all()")
         bits = bits.reshape(*pub.shape, *bits.shape[1:])
@@ -132,9 +130,8 @@ class Sampler(primitives.BaseSamplerV2):  # type: ignore[misc]
             for register in program.cregs
         }
         metadata = {"shots": pub.shots, "circuit_metadata": program.metadata}
-        return primitives.SamplerPubResult(
-            primitives.DataBin(**registers, shape=pub.shape), metadata
-        )
+        data = primitives.DataBin(**registers, shape=pub.shape)
+        return primitives.SamplerPubResult(data, metadata)
 
 
 class _FinishedJob(primitives.BasePrimitiveJob):  # type: ignore[misc]

@@ -47,6 +47,8 @@ def amplitudes(
 
 
 class _Routes:
+    """A sweep, a network or both, for strings that vary on certain wires."""
+
     def __init__(
         self,
         simulation: Simulation,
@@ -96,9 +98,8 @@ class _Routes:
         with simulation.sweeping(swept):
             matrices = loader.load(loader.replay.run(angles), swept.device)
             state = sweep.run(matrices, arrays.library(swept.device).ones(1, simulation.dtype))
-            state = reordered(
-                state, sweep.wires, [x for x in (*given, *opened) if x in sweep.wires]
-            )
+            wanted = [wire for wire in (*given, *opened) if wire in sweep.wires]
+            state = reordered(state, sweep.wires, wanted)
             rows = arrays.moved(as_numbers(bits[:, is_live]), swept.device)
             found = arrays.moved(state.reshape(-1, 1 << len(opened))[rows], CPU)
         found[bits[:, ~is_live].any(axis=1)] = 0

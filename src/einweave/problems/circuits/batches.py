@@ -52,10 +52,9 @@ class Batches:
     ) -> None:
         self._network = network
         self._loader = Loader([operand.tensor for operand in network.operands], simulation.dtype)
-        self._given = [tuple(x for x in y.labels if x in network.varying) for y in network.operands]
-        self._rest = [
-            y.labels[len(x) :] for x, y in zip(self._given, network.operands, strict=True)
-        ]
+        terms = [operand.labels for operand in network.operands]
+        self._given = [tuple(x for x in term if x in network.varying) for term in terms]
+        self._rest = [tuple(x for x in term if x not in network.varying) for term in terms]
         self.single = Network(self._rest, network.output, {x: 2 for y in self._rest for x in y})
         tree, steps, self.effort = simulation.price(self.single, allowed, rows=strings)
         self._largest = tree.largest_intermediate
@@ -83,9 +82,8 @@ class Batches:
         network, solver = self._network, simulation.solver
 
         def seconds(key: _Key) -> float:  # Every bucket is as long as the longest.
-            return key.seconds(
-                int(np.bincount(network.codes(bits, key.labels)).max()) << len(key.labels)
-            )
+            longest = int(np.bincount(network.codes(bits, key.labels)).max())
+            return key.seconds(longest << len(key.labels))
 
         key = min(self._keys, key=seconds)
         rows = _rows_within_buckets(buckets := network.codes(bits, key.labels))
@@ -135,9 +133,8 @@ class Batches:
         strings = self._max_strings(simulation)
         if simulation.home == CPU and not simulation.solver.exports_chunks and key.row_seconds > 0:
             repaying = int(key.shared_seconds / key.row_seconds / SHARED_SHARE)
-            strings = min(
-                strings, max(CPU_PAGE_ELEMENTS // (self._largest or 1), MIN_PAGE_STRINGS, repaying)
-            )
+            cached = CPU_PAGE_ELEMENTS // (self._largest or 1)
+            strings = min(strings, max(cached, MIN_PAGE_STRINGS, repaying))
         most = max(1, strings >> len(key.labels))
         even = math.ceil(rows / math.ceil(rows / most))
         return min(most, rounded_up(even)) if self.seconds < MAX_PADDED_SECONDS else even

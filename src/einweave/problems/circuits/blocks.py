@@ -138,9 +138,8 @@ def doubled(gate: Gate, traced: Collection[int]) -> list[Gate]:
         return (*own, *(~(2 * wire + side) for wire in gate.inputs))
 
     kept = (*outputs, *(~wire for wire in inputs))
-    both = contracted(
-        [Operand(labels(0), gate.tensor), Operand(labels(1), gate.tensor.conj())], kept
-    )
+    rows, columns = Operand(labels(0), gate.tensor), Operand(labels(1), gate.tensor.conj())
+    both = contracted([rows, columns], kept)
     axes = [*map(both.labels.index, kept)]
     matrix = both.tensor.viewed(lambda x: x.transpose(axes).reshape(1 << len(outputs), -1))
     return [Gate(outputs, matrix, inputs)]

@@ -50,6 +50,8 @@ def _run_seconds(ways: Iterable[_Way]) -> float:
 
 
 class RouteChoice:
+    """Prices the options for one set of terms, within the searching that is allowed."""
+
     def __init__(self, simulation: Simulation, has_gradient: bool) -> None:
         self._simulation, self._has_gradient = simulation, has_gradient
         self._gates, self._limit = simulation.wiring.gates, simulation.solver.run_limit

@@ -5,11 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from einweave.problems.circuits.choice import RouteChoice
-from einweave.problems.circuits.simulation import (
-    Loader,
-    Simulation,
-    gathered,
-)
+from einweave.problems.circuits.simulation import Loader, Simulation, gathered
 from einweave.problems.circuits.terms import Terms
 from einweave.semiring import Array
 
@@ -18,19 +14,16 @@ class Measurement:
     """The routes for some terms. One replay makes the tensors of them all."""
 
     def __init__(self, simulation: Simulation, terms: Sequence[Terms], has_gradient: bool) -> None:
-        self._routes, self._has_gradient = (
-            RouteChoice(simulation, has_gradient).routes(terms),
-            has_gradient,
-        )
+        self._routes = RouteChoice(simulation, has_gradient).routes(terms)
+        self._has_gradient = has_gradient
         tensors = [tensor for route in self._routes for tensor in route.tensors]
         self._loader = Loader(tensors, simulation.dtype)
         every = [each for route in self._routes for each in route.terms]
         self._coefficients = np.concatenate([[], *(each.coefficients for each in every)])
         self._owners = np.concatenate([np.zeros(0, int), *(each.owners for each in every)])
         is_wanted = [route.differentiates(x) for route in self._routes for x in route.tensors]
-        self._is_differentiated = np.array(is_wanted, bool).repeat(
-            np.diff(self._loader.replay.bounds)
-        )
+        sizes = np.diff(self._loader.replay.bounds)
+        self._is_differentiated = np.array(is_wanted, bool).repeat(sizes)
 
     def run(self, simulation: Simulation, parameters: Array, count: int) -> tuple[Array, Array]:
         """Give the sum for each of so many owners, and the gradient if that was planned."""
@@ -41,10 +34,8 @@ class Measurement:
             loaded = {device: self._loader.load(values, device) for device in devices}
         rows, gradients, start = [], [], 0
         for route in self._routes:
-            operands, start = (
-                loaded[route.device][start : start + len(route.tensors)],
-                start + len(route.tensors),
-            )
+            operands = loaded[route.device][start : start + len(route.tensors)]
+            start += len(operands)
             own_rows, own_gradients = route.run(simulation, operands, self._has_gradient)
             rows += own_rows
             gradients += own_gradients

@@ -96,9 +96,8 @@ def _through_jax(function: Function, parameters: Any, has_gradient: bool) -> tup
 
         if not isinstance(values, jax.core.Tracer):  # Errors then come as they are.
             return [*map(jax.numpy.asarray, call(values))]
-        shapes = [
-            jax.ShapeDtypeStruct(x, dtype) for x in [(), values.shape][: 1 + is_differentiated]
-        ]
+        shapes = [jax.ShapeDtypeStruct(shape, dtype) for shape in ((), values.shape)]
+        shapes = shapes[: 1 + is_differentiated]
         return jax.pure_callback(call, shapes, values, vmap_method="sequential")
 
     both = jax.custom_jvp(lambda values: evaluated(values, True))

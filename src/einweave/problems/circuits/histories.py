@@ -14,20 +14,9 @@ from einweave.api.einsum import einsum
 from einweave.backends import arrays
 from einweave.backends.device import CPU
 from einweave.problems.circuits.bits import as_bits, drawn
-from einweave.problems.circuits.blocks import (
-    Products,
-    Run,
-    block_of,
-    finishing,
-    live_counts,
-)
+from einweave.problems.circuits.blocks import Products, Run, block_of, finishing, live_counts
 from einweave.problems.circuits.gates import Wires
-from einweave.problems.circuits.simulation import (
-    NO_SWEEP,
-    Loader,
-    Simulation,
-    Swept,
-)
+from einweave.problems.circuits.simulation import NO_SWEEP, Loader, Simulation, Swept
 from einweave.problems.circuits.sweeps import Application
 from einweave.semiring import Array
 

@@ -118,16 +118,10 @@ def _of_sparse(given: Any) -> Observable:
     letters = np.zeros((len(given), given.num_qubits), np.uint8)
     letters[owners, qubits] = np.array([0, 3, 1, 2])[codes & 3]
     others = np.unique(owners[codes > 3]).tolist()
-    products: list[tuple[complex, Factors]] = [
-        (
-            weights[i],
-            {
-                (int(x),): _MATRICES[y]
-                for x, y in zip(given[i].indices, given[i].bit_labels(), strict=True)
-            },
-        )
-        for i in others
-    ]
+    products: list[tuple[complex, Factors]] = []
+    for position in others:
+        factors = zip(given[position].indices, given[position].bit_labels(), strict=True)
+        products.append((weights[position], {(int(x),): _MATRICES[y] for x, y in factors}))
     return Observable(np.delete(letters, others, axis=0), np.delete(weights, others), products)
 
 

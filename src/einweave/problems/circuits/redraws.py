@@ -15,17 +15,10 @@ import numpy as np
 
 from einweave.problems.circuits.batches import PAGE_SHARE, Batches
 from einweave.problems.circuits.bits import as_bits, drawn
-from einweave.problems.circuits.blocks import (
-    Run,
-    wires_of,
-)
+from einweave.problems.circuits.blocks import Run, wires_of
 from einweave.problems.circuits.gates import Gate, Wires
 from einweave.problems.circuits.given import GivenNetwork
-from einweave.problems.circuits.simulation import (
-    SEARCH_SHARE,
-    SETUP_SECONDS_PER_GATE,
-    Simulation,
-)
+from einweave.problems.circuits.simulation import SEARCH_SHARE, SETUP_SECONDS_PER_GATE, Simulation
 from einweave.semiring import Array
 
 PAGE_ELEMENTS = 1 << 22  # of the amplitudes that are drawn from at a time
@@ -42,10 +35,9 @@ class Redraws:
     """The groups and their networks, which `is_quicker` makes."""
 
     def __init__(self, simulation: Simulation, runs: Sequence[Run], shots: int) -> None:
-        elements = min(
-            PAGE_ELEMENTS, PAGE_SHARE * simulation.limit_bytes / simulation.dtype.itemsize
-        )
-        width = int(elements // shots).bit_length() - 1
+        room = PAGE_SHARE * simulation.limit_bytes / simulation.dtype.itemsize
+        elements = int(min(PAGE_ELEMENTS, room))
+        width = (elements // shots).bit_length() - 1
         groups = [*_groups(runs, min(max(width, MIN_GROUP_WIRES), MAX_GROUP_WIRES))][::-1]
         self._gates = [gate for gates, _ in groups for gate in gates]
         stops = itertools.accumulate(len(gates) for gates, _ in groups)
@@ -53,7 +45,7 @@ class Redraws:
             _Group(x, wires) for x, (_, wires) in zip(stops, groups, strict=True) if wires
         ]
         widest = max((len(group.wires) for group in self._groups), default=0)
-        self._shots, self.page_shots = shots, min(shots, max(1, int(elements) >> widest))
+        self._shots, self.page_shots = shots, min(shots, max(1, elements >> widest))
         self._batches: dict[_Group, tuple[Wires, Batches]] = {}
 
     def is_quicker(self, simulation: Simulation, rival: float) -> bool:
@@ -113,12 +105,8 @@ def _groups(runs: Sequence[Run], width: int) -> Iterator[tuple[list[Gate], Wires
 
     def rank(position: int) -> tuple[int, ...]:
         contacts = sum(len(neighbours[wire] & opened) for wire in wires[position])
-        return (
-            len(changed[position] - opened) * bool(opened),
-            -contacts,
-            -depths[position],
-            position,
-        )
+        added = len(changed[position] - opened) if opened else 0
+        return added, -contacts, -depths[position], position
 
     free = last_on([*stacks])
     while free:

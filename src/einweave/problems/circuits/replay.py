@@ -105,12 +105,11 @@ class Replay:
         pool, exponents = self._pool_with(inputs), np.zeros(self._size, int)
         for left, right, made, count in self._products:
             products = pool[left] @ pool[right]
-            powers = _scale_up(
-                products.ravel(), np.arange(count + 1) * (products.size // count), least
-            )
+            size = products.size // count
+            powers = _scale_up(products.ravel(), size * np.arange(count + 1), least)
             for factors in left, right:
                 powers += exponents[factors.reshape(count, -1)[:, 0] >> 1]
-            exponents[made] = powers.repeat(products.size // count)
+            exponents[made] = powers.repeat(size)
             self._store(made, products)
         powers = _scale_up(values := pool[self._wanted], self.bounds, least)
         return values, int(powers.sum() + exponents[self._wanted[self.bounds[:-1]] >> 1].sum())

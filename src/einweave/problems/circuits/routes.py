@@ -14,11 +14,7 @@ from einweave.problems.circuits.blocks import Products
 from einweave.problems.circuits.gates import Gate, joint_reach
 from einweave.problems.circuits.network import Labels, Operand, contracted
 from einweave.problems.circuits.replay import Entries
-from einweave.problems.circuits.simulation import (
-    SETUP_SECONDS_PER_GATE,
-    Simulation,
-    Swept,
-)
+from einweave.problems.circuits.simulation import SETUP_SECONDS_PER_GATE, Simulation, Swept
 from einweave.problems.circuits.sweeps import Sweep, reordered
 from einweave.problems.circuits.terms import ROW, Strings, Terms
 from einweave.search import Tree
@@ -44,6 +40,8 @@ class Cone(NamedTuple):
 
 
 class SweptRoute:
+    """Makes the whole state of a cone, and measures all its terms in that."""
+
     def __init__(self, simulation: Simulation, cone: Cone, known: Products) -> None:
         self._price, self._dtype, self.terms = cone.swept, simulation.dtype, joined(cone.terms)
         self.device, is_mixed = cone.swept.device, cone.is_mixed
@@ -60,9 +58,8 @@ class SweptRoute:
     ) -> tuple[list[Array], Gradients]:
         sweep, states = self._sweep, list[Array]()
         with simulation.sweeping(self._price):
-            ket = sweep.run(
-                matrices, self._one, states if has_gradient and sweep.is_mixed else None
-            )
+            keeps = has_gradient and sweep.is_mixed
+            ket = sweep.run(matrices, self._one, states if keeps else None)
             bra = self._trace() if sweep.is_mixed else ket.conj()
             rows = [meter.measure(bra, ket) for meter in self._meters]
             if not has_gradient:
@@ -89,6 +86,8 @@ class SweptRoute:
 
 
 class NetworkRoute:
+    """Contracts the terms between a cone and its adjoint."""
+
     def __init__(self, simulation: Simulation, terms: Terms, gates: Sequence[Gate]) -> None:
         self.terms = [terms.for_network() if isinstance(terms, Strings) else terms]
         self._equation, self.tensors = self.terms[0].network(gates)
@@ -121,9 +120,7 @@ class NetworkRoute:
     ) -> tuple[list[Array], Gradients]:
         with simulation.solver.running(self._equation, operands, "sum-product") as plan:
             rows = plan(*operands)
-            wanted = has_gradient and [
-                i for i, x in enumerate(self.tensors) if self.differentiates(x)
-            ]
+            wanted = [i for i, x in enumerate(self.tensors) if has_gradient and x.source]
             if not wanted:
                 return [rows], []
             weights = self.terms[0].coefficients.astype(simulation.dtype).reshape(rows.shape)

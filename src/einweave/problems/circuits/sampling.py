@@ -8,11 +8,7 @@ import numpy as np
 from einweave.backends import arrays
 from einweave.backends.device import CPU
 from einweave.problems.circuits.bits import as_bits, drawn, rounded_up
-from einweave.problems.circuits.blocks import (
-    in_groups,
-    in_narrow_order,
-    in_runs,
-)
+from einweave.problems.circuits.blocks import in_groups, in_narrow_order, in_runs
 from einweave.problems.circuits.gates import Gate, Wires, light_cone
 from einweave.problems.circuits.histories import Histories, price_histories
 from einweave.problems.circuits.redraws import Redraws

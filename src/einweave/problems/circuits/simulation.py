@@ -1,4 +1,4 @@
-"""One question's setting: its parameters, dtype and options, and the prices of the ways to answer.
+"""One question's setting: its circuit, dtype and options, and the prices of the ways to answer.
 
 A question is answered by networks, or by a *sweep* that applies gates to a state. Prices are
 seconds of one core or of one GPU, and nothing is timed, so the same call always goes the same way.
@@ -71,6 +71,8 @@ NO_SWEEP = Swept(Cost(0, 0, 0, 0, math.inf), CPU)
 
 
 class Simulation:
+    """One question of one circuit. It has the `solver` for networks, and prices both ways."""
+
     def __init__(self, circuit: Circuit, dtype: Any, options: TaskOptions) -> None:
         self.wiring, self._remembered = wiring_of(circuit), remembered_by(circuit)
         self.solver, self.dtype = Solver(options, self._remembered.plans), _checked_dtype(dtype)
@@ -202,9 +204,8 @@ class Loader:
         with arrays.working_on(device):
             if device not in self._buffers:
                 buffer = arrays.library(device).empty(len(values), self._dtype)
-                spans = zip(
-                    itertools.pairwise(self.replay.bounds.tolist()), self._shapes, strict=True
-                )
+                bounds = itertools.pairwise(self.replay.bounds.tolist())
+                spans = zip(bounds, self._shapes, strict=True)
                 self._buffers[device] = buffer, [buffer[a:b].reshape(x) for (a, b), x in spans]
             buffer, tensors = self._buffers[device]
             buffer[...] = arrays.moved(values.astype(self._dtype, copy=False), device)
@@ -236,9 +237,7 @@ def check_options(noise: Any = None, dtype: Any = None, **options: Any) -> None:
 
 def _checked_dtype(dtype: Any) -> np.dtype[Any]:
     with contextlib.suppress(TypeError, ValueError):
-        if (found := np.dtype(complex if dtype is None else dtype)) in (
-            np.complex64,
-            np.complex128,
-        ):
+        found = np.dtype(complex if dtype is None else dtype)
+        if found in (np.complex64, np.complex128):
             return found
     raise ArgumentTypeError(f"dtype is {dtype!r:.40}; use 'complex128' or 'complex64'")

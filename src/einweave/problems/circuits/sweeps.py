@@ -44,19 +44,15 @@ class Application(NamedTuple):
     @staticmethod
     def of(gate: Gate, live: Wires, first: Wires = ()) -> "Application":
         """Apply a gate to a state on these wires, with some of its outputs first."""
-        shape, state, inputs, rest = {}, string.ascii_lowercase + "ABCDEFGHIJKL", "", ""
+        shape, inputs, rest = {}, "", ""
         runs = itertools.groupby(live, gate.inputs.__contains__)
-        for label, (is_input, run) in zip(state, runs, strict=False):
+        for label, (is_input, run) in zip(string.ascii_lowercase, runs, strict=False):
             shape[label] = 1 << len([*run])
             inputs, rest = (inputs + label, rest) if is_input else (inputs, rest + label)
         outputs = (*first, *(wire for wire in gate.outputs if wire not in first))
         width, present = len(outputs), [wire for wire in gate.inputs if wire in live]
         # The other inputs start here, in state 0.
-        index = (
-            *[slice(None)] * width,
-            *(slice(None) if x in live else 0 for x in gate.inputs),
-            ...,
-        )
+        index = (..., *(slice(None) if wire in live else 0 for wire in gate.inputs))
         axes = [*map(gate.outputs.index, outputs)]
         axes += [width + present.index(wire) for wire in live if wire in present]
         extents = 1 << width, *map(shape.__getitem__, inputs)

@@ -77,11 +77,9 @@ class Strings(Terms):
         blocks = [np.zeros((len(part.letters), len(wires)), np.uint8) for part in parts]
         for block, part in zip(blocks, parts, strict=True):
             block[:, np.searchsorted(wires, part.wires)] = part.letters
-        rest = (
-            np.concatenate(x)
-            for x in zip(*((x.coefficients, x.owners) for x in parts), strict=True)
-        )
-        return Strings(wires, np.concatenate(blocks), *rest)
+        coefficients = np.concatenate([part.coefficients for part in parts])
+        owners = np.concatenate([part.owners for part in parts])
+        return Strings(wires, np.concatenate(blocks), coefficients, owners)
 
     def by_support(self) -> list["Strings"]:
         """Group the strings that act on the same wires, from the lowest wires up."""
@@ -103,9 +101,8 @@ class Strings(Terms):
             return self
         total = self.coefficients.reshape(-1, 1, 1)
         for column in PAULIS[self.letters.T]:
-            total = np.einsum("tij,tkl->tikjl", total, column).reshape(
-                len(total), 2 * total.shape[1], -1
-            )
+            shape = len(total), 2 * total.shape[1], -1
+            total = np.einsum("tij,tkl->tikjl", total, column).reshape(shape)
         return Product([Gate(wires, Entries(total.sum(axis=0)))], 1, owner)
 
     def network(self, cone: Sequence[Gate]) -> tuple[Equation, list[Entries]]:
@@ -119,9 +116,7 @@ class Strings(Terms):
 
     def meter(self, wires: Wires, place: Callable[[int], int], moved: Mover) -> Meter:
         bits = [1 << len(wires) - 1 - wires.index(place(wire)) for wire in self.reach]
-        return StringMeter(
-            self.letters, self.coefficients, np.array(bits, np.int64), len(wires), moved
-        )
+        return StringMeter(self.letters, self.coefficients, np.array(bits, int), len(wires), moved)
 
     @property
     def passes(self) -> int:

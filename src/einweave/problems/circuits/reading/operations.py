@@ -215,9 +215,8 @@ class _Expansion:
 
     def _add_blocks(self, instruction: Any, places: Places, noise: Noise | None) -> None:
         operation, builder = instruction.operation, self.builder
-        qubits, bits = (
-            [places[x] for x in own] for own in (instruction.qubits, instruction.clbits)
-        )
+        qubits = [places[qubit] for qubit in instruction.qubits]
+        bits = [places[bit] for bit in instruction.clbits]
         for condition, body in self._blocks(operation, places):
             with builder.given(condition):
                 if builder.condition is not False:
