@@ -18,9 +18,9 @@ from einweave.problems.circuits.simulation import (
     SETUP_SECONDS_PER_GATE,
     Loader,
     Simulation,
-    Swept,
+    WholeState,
 )
-from einweave.problems.circuits.sweeps import Sizing, Sweep, reordered
+from einweave.problems.circuits.sweeps import Sizing
 from einweave.semiring import Array
 
 STATE_COPIES = 4
@@ -59,18 +59,16 @@ class _Routes:
     ) -> None:
         gates, self._question = simulation.wiring.gates, (given, varying, opened, strings)
         live = wires_of(gates).union(opened)
-        swept = simulation.swept(Sizing.of_vector(gates, live).sizes, STATE_COPIES)
-        self._batches: Batches | None = None
-        self._sweep: tuple[Sweep, Loader, Swept] | None = None
-        if (allowed := SEARCH_SHARE * swept.seconds - SETUP_SECONDS_PER_GATE * len(gates)) > 0:
-            self._batches = self._network(simulation, allowed)
-        if swept.seconds < (self._batches.seconds if self._batches else math.inf):
-            sweep = Sweep(gates, live, False, {})
-            self._sweep = sweep, Loader(sweep.tensors, simulation.dtype), swept
+        self._swept = swept = simulation.swept(Sizing.of_vector(gates, live).sizes, STATE_COPIES)
+        allowed = SEARCH_SHARE * swept.seconds - SETUP_SECONDS_PER_GATE * len(gates)
+        self._batches = self._network(simulation, allowed) if allowed > 0 else None
+        is_swept = swept.seconds < (self._batches.seconds if self._batches else math.inf)
+        self._state = WholeState(gates, live, False, simulation.dtype) if is_swept else None
 
     def run(self, simulation: Simulation, angles: Array, bits: Array) -> tuple[Array, int]:
-        if self._sweep:
-            found = self._from_state(simulation, angles, bits, *self._sweep)
+        if self._state:
+            with simulation.sweeping(self._swept):
+                found = self._looked_up(self._state, angles, bits)
             if abs(found).max() > simulation.least:  # A sweep has no exponent.
                 return found, 0
         if not self._batches:
@@ -84,24 +82,12 @@ class _Routes:
         network = GivenNetwork(gates, given, varying, opened, first_input)
         return Batches(simulation, network, strings, allowed)
 
-    def _from_state(
-        self,
-        simulation: Simulation,
-        angles: Array,
-        bits: Array,
-        sweep: Sweep,
-        loader: Loader,
-        swept: Swept,
-    ) -> Array:
-        given, _, opened, _ = self._question
-        is_live = np.isin(given, sweep.wires)
-        with simulation.sweeping(swept):
-            matrices = loader.load(loader.replay.run(angles), swept.device)
-            state = sweep.run(matrices, arrays.library(swept.device).ones(1, simulation.dtype))
-            wanted = [wire for wire in (*given, *opened) if wire in sweep.wires]
-            state = reordered(state, sweep.wires, wanted)
-            rows = arrays.moved(as_numbers(bits[:, is_live]), swept.device)
-            found = arrays.moved(state.reshape(-1, 1 << len(opened))[rows], CPU)
+    def _looked_up(self, whole: WholeState, angles: Array, bits: Array) -> Array:
+        (given, _, opened, _), device = self._question, self._swept.device
+        state = whole.run(angles, device, [x for x in (*given, *opened) if x in whole.wires])
+        is_live = np.isin(given, whole.wires)  # The others have no gates, and are still 0.
+        rows = arrays.moved(as_numbers(bits[:, is_live]), device)
+        found = arrays.moved(state.reshape(-1, 1 << len(opened))[rows], CPU)
         found[bits[:, ~is_live].any(axis=1)] = 0
         return found
 

@@ -16,11 +16,11 @@ from einweave.problems.circuits.simulation import (
     NO_SWEEP,
     SEARCH_SHARE,
     SETUP_SECONDS_PER_GATE,
-    Loader,
     Simulation,
     Swept,
+    WholeState,
 )
-from einweave.problems.circuits.sweeps import Sizing, Sweep, reordered
+from einweave.problems.circuits.sweeps import Sizing
 from einweave.semiring import Array
 
 STATE_COPIES = 4
@@ -50,17 +50,16 @@ class _Distribution:
     def __init__(
         self, simulation: Simulation, gates: Sequence[Gate], wires: Wires, swept: Swept, shots: int
     ) -> None:
-        self._sweep, self._wires, self._swept = Sweep(gates, wires, True, {}), wires, swept
-        self._loader, self.page_shots = Loader(self._sweep.tensors, simulation.dtype), shots
+        self._state = WholeState(gates, wires, True, simulation.dtype)
+        self._wires, self._swept, self.page_shots = wires, swept, shots
 
     def run(
         self, simulation: Simulation, angles: Array, shots: int, generator: np.random.Generator
     ) -> dict[int, Array]:
-        sweep, wires, device = self._sweep, self._wires, self._swept.device
+        wires = self._wires
         with simulation.sweeping(self._swept):
-            matrices = self._loader.load(self._loader.replay.run(angles), device)
-            state = sweep.run(matrices, arrays.library(device).ones(1, simulation.dtype))
-            state = reordered(state, sweep.wires, [2 * x + side for side in (0, 1) for x in wires])
+            rows_then_columns = [2 * wire + side for side in (0, 1) for wire in wires]
+            state = self._state.run(angles, self._swept.device, rows_then_columns)
             weights = arrays.moved(state[:: 1 + (1 << len(wires))], CPU).real.clip(0, None)
             chosen = drawn(weights[None], np.zeros(shots, int), generator)
             return dict(zip(wires, as_bits(chosen, len(wires)).T, strict=True))

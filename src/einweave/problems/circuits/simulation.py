@@ -7,7 +7,7 @@ seconds of one core or of one GPU, and nothing is timed, so the same call always
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -24,8 +24,10 @@ from einweave.network import Network
 from einweave.planner import memory
 from einweave.problems.answers import Answer
 from einweave.problems.circuits.circuit import Circuit, remembered_by, wiring_of
+from einweave.problems.circuits.gates import Gate
 from einweave.problems.circuits.reading.noise import Noise
 from einweave.problems.circuits.replay import Entries, Replay
+from einweave.problems.circuits.sweeps import Sweep, reordered
 from einweave.problems.solver import Solver, TaskOptions
 from einweave.search import SlicedTree, Tree, find_tree
 from einweave.search.budget import MIN_EFFORT, SHARE_OF_RUN
@@ -215,6 +217,22 @@ class Loader:
         """Give the tensors, and the power of two that multiplies their contraction."""
         values, exponent = self.replay.run_scaled(inputs, least)
         return self.load(values, device), exponent
+
+
+class WholeState:
+    """Sweeps gates into a state vector, or a density matrix of the observed wires."""
+
+    def __init__(
+        self, gates: Sequence[Gate], observed: Collection[int], is_mixed: bool, dtype: np.dtype[Any]
+    ) -> None:
+        self._sweep, self._dtype = Sweep(gates, observed, is_mixed, {}), dtype
+        self._loader, self.wires = Loader(self._sweep.tensors, dtype), self._sweep.wires
+
+    def run(self, angles: Array, device: Device, order: Sequence[int]) -> Array:
+        """Give the state flat, with its wires in this order."""
+        matrices = self._loader.load(self._loader.replay.run(angles), device)
+        state = self._sweep.run(matrices, arrays.library(device).ones(1, self._dtype))
+        return reordered(state, self.wires, order)
 
 
 def gathered(parts: Sequence[Array]) -> Array:
