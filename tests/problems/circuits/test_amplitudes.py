@@ -19,7 +19,7 @@ def words_of(bits):
 def test_new_bits_and_parameters_cost_only_a_run(route, seed, device):
     rng, circuit = np.random.default_rng(seed), unitary_circuit(seed, 6, 30, parameters=4)
     for attempt, bits in enumerate(rng.integers(2, size=(4, 6))):
-        values = rng.normal(size=circuit.num_parameters) * attempt
+        values = np.arange(circuit.num_parameters) * (attempt // 2)
         found = amplitude(circuit, *words_of([bits]), parameters=values, device=device)
         assert found.value == pytest.approx(state_of(circuit.assign_parameters(values))[*bits])
         assert (found.seconds.plan > 0) == (attempt == 0)

@@ -24,6 +24,7 @@ from einweave.problems.circuits.sweeps import Sizing
 from einweave.semiring import Array
 
 STATE_COPIES = 4
+MAX_KEPT_BYTES = 16 << 20  # of a state in which later bits are only looked up
 # In a shorter list, bits agree by chance, and a network that relied on that would not serve again.
 MIN_STRINGS_TO_SHARE = 16
 
@@ -63,6 +64,7 @@ class _Routes:
         allowed = SEARCH_SHARE * swept.seconds - SETUP_SECONDS_PER_GATE * len(gates)
         self._batches = self._network(simulation, allowed) if allowed > 0 else None
         is_swept = swept.seconds < (self._batches.seconds if self._batches else math.inf)
+        self._latest: dict[bytes, Array] = {}  # the last state, by its angles
         self._state = WholeState(gates, live, False, simulation.dtype) if is_swept else None
 
     def run(self, simulation: Simulation, angles: Array, bits: Array) -> tuple[Array, int]:
@@ -84,7 +86,12 @@ class _Routes:
 
     def _looked_up(self, whole: WholeState, angles: Array, bits: Array) -> Array:
         (given, _, opened, _), device = self._question, self._swept.device
-        state = whole.run(angles, device, [x for x in (*given, *opened) if x in whole.wires])
+        state = self._latest.pop(angles.tobytes(), None)
+        self._latest.clear()
+        if state is None:
+            state = whole.run(angles, device, [x for x in (*given, *opened) if x in whole.wires])
+        if state.nbytes <= MAX_KEPT_BYTES:
+            self._latest[angles.tobytes()] = state
         is_live = np.isin(given, whole.wires)  # The others have no gates, and are still 0.
         rows = arrays.moved(as_numbers(bits[:, is_live]), device)
         found = arrays.moved(state.reshape(-1, 1 << len(opened))[rows], CPU)
