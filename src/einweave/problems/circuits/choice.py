@@ -15,7 +15,7 @@ from einweave.problems.circuits.meters import CHUNK_ELEMENTS
 from einweave.problems.circuits.routes import Cone, NetworkRoute, Route, SweptRoute, joined
 from einweave.problems.circuits.simulation import SEARCH_SHARE, Simulation
 from einweave.problems.circuits.sweeps import Sizing
-from einweave.problems.circuits.terms import Strings, Terms
+from einweave.problems.circuits.terms import Strings, TermSet
 from einweave.search.methods import SHORT_RUN_SECONDS
 
 EXPECTED_RUNS = 100  # of a circuit with parameters
@@ -58,7 +58,7 @@ class RouteChoice:
         self._runs = EXPECTED_RUNS if simulation.wiring.angles.parameters else 1
         self._positions = {gate: position for position, gate in enumerate(self._gates)}
 
-    def routes(self, terms: Sequence[Terms]) -> list[Route]:
+    def routes(self, terms: Sequence[TermSet]) -> list[Route]:
         whole = self._cone([*terms])
         self._allowed = SEARCH_SHARE * whole.swept.seconds  # for all the searching
         options = self._options(whole)
@@ -82,11 +82,11 @@ class RouteChoice:
             return [together]
         return [together, self._merged([self._cone([each], whole.gates) for each in apart])]
 
-    def _cone(self, terms: list[Terms], gates: list[Gate] | None = None) -> Cone:
+    def _cone(self, terms: list[TermSet], gates: list[Gate] | None = None) -> Cone:
         reach = joint_reach(each.reach for each in terms)
         return self._sized(terms, light_cone(self._gates if gates is None else gates, reach))
 
-    def _sized(self, terms: list[Terms], gates: list[Gate]) -> Cone:
+    def _sized(self, terms: list[TermSet], gates: list[Gate]) -> Cone:
         sizes, is_mixed = Sizing.of(gates, joint_reach(each.reach for each in terms))
         copies, repeats = STATE_COPIES, 1
         if self._has_gradient:

@@ -6,14 +6,16 @@ import numpy as np
 
 from einweave.problems.circuits.choice import RouteChoice
 from einweave.problems.circuits.simulation import Loader, Simulation, gathered
-from einweave.problems.circuits.terms import Terms
+from einweave.problems.circuits.terms import TermSet
 from einweave.semiring import Array
 
 
 class Measurement:
     """The routes for some terms. One replay makes the tensors of them all."""
 
-    def __init__(self, simulation: Simulation, terms: Sequence[Terms], has_gradient: bool) -> None:
+    def __init__(
+        self, simulation: Simulation, terms: Sequence[TermSet], has_gradient: bool
+    ) -> None:
         self._routes = RouteChoice(simulation, has_gradient).routes(terms)
         self._has_gradient = has_gradient
         tensors = [tensor for route in self._routes for tensor in route.tensors]

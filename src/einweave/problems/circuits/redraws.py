@@ -26,7 +26,7 @@ PAGE_ELEMENTS = 1 << 22  # of the amplitudes that are drawn from at a time
 MIN_GROUP_WIRES, MAX_GROUP_WIRES = 4, 12
 
 
-class _Group(NamedTuple):
+class _GateGroup(NamedTuple):
     stop: int  # the gates up to its last
     wires: Wires  # that it may change
 
@@ -42,11 +42,11 @@ class Redraws:
         self._gates = [gate for gates, _ in groups for gate in gates]
         stops = itertools.accumulate(len(gates) for gates, _ in groups)
         self._groups = [
-            _Group(x, wires) for x, (_, wires) in zip(stops, groups, strict=True) if wires
+            _GateGroup(x, wires) for x, (_, wires) in zip(stops, groups, strict=True) if wires
         ]
         widest = max((len(group.wires) for group in self._groups), default=0)
         self._shots, self.page_shots = shots, min(shots, max(1, elements >> widest))
-        self._batches: dict[_Group, tuple[Wires, Batches]] = {}
+        self._batches: dict[_GateGroup, tuple[Wires, Batches]] = {}
 
     def is_quicker(self, simulation: Simulation, rival: float) -> bool:
         """Price the networks, the last and costliest first, for as long as they may win."""

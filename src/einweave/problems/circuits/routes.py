@@ -16,7 +16,7 @@ from einweave.problems.circuits.network import Labels, Operand, contracted
 from einweave.problems.circuits.replay import Entries
 from einweave.problems.circuits.simulation import SETUP_SECONDS_PER_GATE, Simulation, Swept
 from einweave.problems.circuits.sweeps import Sweep, reordered
-from einweave.problems.circuits.terms import ROW, Strings, Terms
+from einweave.problems.circuits.terms import ROW, Strings, TermSet
 from einweave.search import Tree
 from einweave.semiring import Array
 
@@ -28,7 +28,7 @@ Gradients = list[Array]  # by each of the tensors that a route differentiates
 class Cone(NamedTuple):
     """Some terms, the gates that bear on them, and the price of a sweep of those."""
 
-    terms: list[Terms]
+    terms: list[TermSet]
     gates: list[Gate]
     swept: Swept
     is_mixed: bool
@@ -88,7 +88,7 @@ class SweptRoute:
 class NetworkRoute:
     """Contracts the terms between a cone and its adjoint."""
 
-    def __init__(self, simulation: Simulation, terms: Terms, gates: Sequence[Gate]) -> None:
+    def __init__(self, simulation: Simulation, terms: TermSet, gates: Sequence[Gate]) -> None:
         self.terms = [terms.for_network() if isinstance(terms, Strings) else terms]
         self._equation, self.tensors = self.terms[0].network(gates)
         self.device: Device = simulation.home
@@ -131,7 +131,7 @@ class NetworkRoute:
 Route = SweptRoute | NetworkRoute
 
 
-def joined(terms: Iterable[Terms]) -> list[Terms]:
+def joined(terms: Iterable[TermSet]) -> list[TermSet]:
     strings = [each for each in terms if isinstance(each, Strings)]
     others = [each for each in terms if not isinstance(each, Strings)]
     return [Strings.joined(strings), *others] if strings else others

@@ -25,7 +25,7 @@ from einweave.problems.circuits.observables import (
 from einweave.problems.circuits.reading.sources import CircuitLike, as_circuit
 from einweave.problems.circuits.sampling import samples
 from einweave.problems.circuits.simulation import Simulation
-from einweave.problems.circuits.terms import Reduced, Terms, terms_of
+from einweave.problems.circuits.terms import DensityElements, TermSet, terms_of
 from einweave.problems.solver import TaskOptions
 from einweave.semiring import Array
 
@@ -179,7 +179,9 @@ def density_matrix(
         f"making the density matrix of {len(wires):,} qubits takes",
         "name fewer",
     )
-    found, _ = _measured(simulation, wires, lambda: [Reduced(wires)], values, size**2, False)
+    found, _ = _measured(
+        simulation, wires, lambda: [DensityElements(wires)], values, size**2, False
+    )
     matrix = found.reshape(size, size).astype(simulation.dtype, copy=False)
     return DensityMatrix(matrix, **vars(simulation.statistics))
 
@@ -226,7 +228,7 @@ def _means(
 def _measured(
     simulation: Simulation,
     key: Hashable,
-    terms: Callable[[], list[Terms]],
+    terms: Callable[[], list[TermSet]],
     values: Array,
     count: int,
     has_gradient: bool,

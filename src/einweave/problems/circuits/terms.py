@@ -23,7 +23,7 @@ ROW = "row"  # the label along which a network has many terms
 MAX_SUMMED_WIRES = 2  # Strings on so few are added up as a matrix, which takes no label for rows.
 
 
-class Terms(abc.ABC):
+class TermSet(abc.ABC):
     reach: Reach
     coefficients: Array
     owners: Array
@@ -42,7 +42,7 @@ class Terms(abc.ABC):
         return 1
 
 
-class Product(Terms):
+class Product(TermSet):
     """One product of matrices on distinct wires."""
 
     def __init__(self, factors: Sequence[Gate], coefficient: complex, owner: int) -> None:
@@ -61,7 +61,7 @@ class Product(Terms):
         return 2 + len(self.factors)
 
 
-class Strings(Terms):
+class Strings(TermSet):
     """Pauli strings, each a row of `letters` with a column for each of the `wires`."""
 
     def __init__(self, wires: Array, letters: Array, coefficients: Array, owners: Array) -> None:
@@ -91,7 +91,7 @@ class Strings(Terms):
             for _, rows in sorted(groups.items(), reverse=True)
         ]
 
-    def for_network(self) -> Terms:
+    def for_network(self) -> TermSet:
         """Give the same terms as a product, if they are one string or make a small matrix."""
         wires, owner = tuple(self.wires.tolist()), int(self.owners[0])
         if len(self.letters) == 1:
@@ -123,7 +123,7 @@ class Strings(Terms):
         return len({row.tobytes() for row in np.packbits(self.letters % 3 != 0, axis=1)})
 
 
-class Reduced(Terms):
+class DensityElements(TermSet):
     """The elements of the density matrix of some wires."""
 
     def __init__(self, wires: Wires) -> None:
@@ -144,9 +144,9 @@ class Reduced(Terms):
         return 2 + (1 << len(self.reach)) // 16
 
 
-def terms_of(observables: Sequence[Observable], qubits: Wires) -> list[Terms]:
+def terms_of(observables: Sequence[Observable], qubits: Wires) -> list[TermSet]:
     """Put observables on the qubits' wires. All of their Pauli strings go together."""
-    terms: list[Terms] = []
+    terms: list[TermSet] = []
     if sum(counts := [len(observable.letters) for observable in observables]):
         letters, coefficients, _ = zip(*observables, strict=True)
         rest = np.concatenate(coefficients), np.arange(len(counts)).repeat(counts)
