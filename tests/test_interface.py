@@ -91,8 +91,10 @@ CALLS = {
     "problems.models.set_packing": "sets * weights",
     "problems.models.paint_shop": "sequence",
     "problems.models.max_sat": "clauses * weights hard variables",
-    "problems.amplitude": "circuit bits **options",
-    "problems.expectation": "circuit paulis **options",
+    "problems.amplitude": "circuit bits * parameters dtype **options",
+    "problems.expectation": "circuit paulis * parameters gradient noise dtype **options",
+    "problems.density_matrix": "circuit qubits * parameters noise dtype **options",
+    "problems.sample": "circuit shots * parameters noise dtype **options",
     "problems.read_circuit": "path",
     "problems.parse_circuit": "text",
 }
@@ -121,8 +123,10 @@ ATTRIBUTES = {
     "problems.Marginals": f"{ANSWER} value samples marginals",
     "problems.Explanation": f"{ANSWER} value solution",
     "problems.Amplitude": f"{ANSWER} value probability log10_probability phase mantissa exponent",
-    "problems.Expectation": f"{ANSWER} value",
-    "problems.Circuit": "qubits",
+    "problems.Expectation": f"{ANSWER} value gradient",
+    "problems.DensityMatrix": f"{ANSWER} value",
+    "problems.Shots": f"{ANSWER} value samples counts",
+    "problems.Circuit": "qubits parameters",
 }
 ERRORS = {
     "EinweaveError": Exception,
@@ -163,6 +167,16 @@ def test_the_exported_names_are_those_listed_here():
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_takes_its_listed_arguments(name):
     assert arguments_of(name) == CALLS[name].split()
+
+
+def test_qiskits_primitives_take_their_listed_arguments():
+    from einweave import qiskit
+
+    assert qiskit.__all__ == ["Estimator", "Sampler"]
+    assert arguments_of("qiskit.Estimator") == ["*", "default_precision", "seed", "**options"]
+    assert arguments_of("qiskit.Estimator.run") == ["pubs", "*", "precision"]
+    assert arguments_of("qiskit.Sampler") == ["*", "default_shots", "seed", "**options"]
+    assert arguments_of("qiskit.Sampler.run") == ["pubs", "*", "shots"]
 
 
 def test_every_task_takes_the_listed_options():

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import einweave as ew
-from einweave.problems.circuits.gates import gates_of
+from einweave.problems.circuits.circuit import wiring_of
 from einweave.problems.circuits.network import circuit_network, simplify
+from tests.problems.circuits.programs import routes
 from tests.problems.circuits.reference import HEADER, as_qasm, random_steps
 
 PAIRS = list(itertools.combinations(range(6), 2))
@@ -21,7 +22,7 @@ def parsed(qubits, text):
 
 def labels_left(circuit):
     network = simplify(
-        circuit_network(gates_of(circuit), dict.fromkeys(range(circuit.qubits), "0"))
+        circuit_network(wiring_of(circuit).gates, dict.fromkeys(range(circuit.qubits), "0"))
     )
     return len({label for operand in network.operands for label in operand.labels})
 
@@ -69,7 +70,8 @@ def test_fourier_transform_of_a_basis_state_leaves_nothing_to_contract():
     assert found.cost.largest_tensor <= 1
 
 
-def test_light_cone_passes_through_commuting_gates():
+@routes("networks")
+def test_light_cone_passes_through_commuting_gates(route):
     """One round of QAOA on a torus, whose edges have a closed form as it has no triangles."""
     side, gamma, beta = 20, 0.7, 0.4
     text = "h q;"
