@@ -7,7 +7,7 @@ asked for first. Otherwise the file is another task's.
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from einweave.runtime.checkpoint.records import Record, StoredPlan
 from einweave.runtime.chunks import Accumulator, Job
 from einweave.search import SlicedTree, Tree, to_path
 from einweave.search.paths import follow_path
+from einweave.semiring import Array
 
 INTERVAL_SECONDS = 3.0  # The most work that a crash should cost.
 UNDER_WAY_SECONDS = 1.0  # of that, for the tasks that workers have begun and the accumulator lacks
@@ -129,6 +130,30 @@ class Checkpoint:
         if not self._records:
             moved_on()  # This keeps the plan, and finds out at once if the file cannot be written.
         return moved_on
+
+    def recall(
+        self, name: str, inputs: Iterable[Array], restore: Callable[[list[Array]], None]
+    ) -> bool:
+        """Pass on the state of a search, which is no contraction, if it has been remembered."""
+        self._catch_up()
+        if record := self._records.get(key := (name, values.digest_of(inputs))):
+            try:
+                restore([np.frombuffer(x, "<i8").astype(np.int64) for x in record.state])
+            except (ValueError, LookupError):
+                raise records.damaged(self._path) from None
+            self._unclaimed.discard(key)
+        return bool(record)
+
+    def remember(
+        self, name: str, inputs: Iterable[Array], state: list[Array], is_last: bool
+    ) -> None:
+        """Keep a search's state, which is arrays of integers, and write the file if that is due."""
+        if (key := (name, values.digest_of(inputs))) not in self._records:
+            self._check_is_new("another network or task")
+        stored, none = [x.astype("<i8").tobytes() for x in state], StoredPlan((), (), 0, 0, "cpu")
+        self._records[key] = Record(name, name, *key, none, none, 1, 0, stored, 0)
+        if (now := time.monotonic()) >= self._due or is_last:
+            self._write(now)
 
     def _catch_up(self) -> None:
         """Read the file again if it has been made, replaced or deleted since the last call."""
