@@ -22,6 +22,7 @@ test: .venv/installed-test
 stress: .venv/installed-test
 	$(BIN)/python -m tests.stress readers --count 100000
 	$(BIN)/python -m tests.stress contractions --count 20000
+	$(BIN)/python -m tests.stress wide --count 5000
 	$(if $(GPU),$(BIN)/python -m tests.stress contractions --count 5000 --device gpu)
 
 benchmark: .venv/installed-bench

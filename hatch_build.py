@@ -8,7 +8,10 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PACKAGES = "search.anneal", "problems.reduction", "problems.branching", "problems.enumeration"
+PACKAGES = (
+    "search.anneal",
+    *(f"problems.{x}" for x in ("reduction", "branching", "pruning", "enumeration")),
+)
 
 
 class CompileKernels(BuildHookInterface):

@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 import math
 import re
@@ -9,28 +10,47 @@ import pytest
 
 import einweave as ew
 from einweave._support import host, terminal
+from einweave.backends.device import CPU
 from einweave.cli import main
+from einweave.cluster.connection import local_cluster
 from einweave.problems import branching, reduction
-from einweave.problems.branching import narrowing, search
-from einweave.problems.branching.incumbent import annealed_set, clique_bound
-from einweave.problems.branching.reducing import BranchAndReduce
-from einweave.problems.branching.search import BranchAndBound
-from einweave.problems.reduction.conflicts import as_factor_graph
-from einweave.problems.reduction.crowns import linear_bound
+from einweave.problems.branching import component, narrowing, reducing, search
+from einweave.problems.branching.bits import BitTree
+from einweave.problems.branching.incumbent import Incumbent, annealed_set, clique_bound
+from einweave.problems.branching.reducing import ReducingTree
+from einweave.problems.branching.search import Search
+from einweave.problems.branching.subproblem import Subproblem
 from einweave.problems.reduction.graph import WeightedGraph
 from einweave.problems.solver import Solver
+from einweave.runtime.checkpoint import checkpoint
+from einweave.runtime.jobs import ResultAccumulator
 from einweave.search import Rates, SlicedTree
-from einweave.search.find import briefly_annealed
 from tests.problems.test_answers import score_in_graph
+from tests.stress.wide import force_tree
 
 nx = pytest.importorskip("networkx")
 
+TREES = {
+    "bits": BitTree,
+    "reducing": lambda graph: ReducingTree(graph, is_linear=False),
+    "linear": lambda graph: ReducingTree(graph, is_linear=True),
+}
+
 
 @pytest.fixture
-def unaided(monkeypatch):
-    """Short rounds, and no incumbent but the search's own."""
-    monkeypatch.setattr(search, "ROUND_SECONDS", 3e-7)
-    monkeypatch.setattr(BranchAndBound, "improve", lambda *_: False)
+def forced(monkeypatch):
+    """Has one tree search every component, and gives the words for what that has done."""
+
+    def force(name):
+        force_tree(monkeypatch, np.random.default_rng(0), covered := set(), name)
+        monkeypatch.setattr(reducing, "LEAF_SECONDS", 2e-5)
+        return covered
+
+    return force
+
+
+def plain_graph(graph):
+    return WeightedGraph.of(np.ones(len(graph), np.int64), *np.array(graph.edges).T)
 
 
 def weighted(graph, rng):
@@ -49,80 +69,46 @@ def optimum_of(graph, weights):
     return nx.max_weight_clique(other)[1]
 
 
-def test_branch_and_bound_finds_the_optimum_within_its_bounds(unaided):
+@pytest.mark.parametrize("name", TREES)
+def test_a_search_finds_the_optimum_within_its_bounds(name, monkeypatch):
+    monkeypatch.setattr(reducing, "LEAF_SECONDS", 5e-7)
     rng, rounds = np.random.default_rng(0), 0
-    for seed in range(1000):
-        plain = nx.gnp_random_graph(int(rng.integers(1, 26)), rng.choice([0.1, 0.2, 0.5]), seed)
-        graph = weighted(plain, rng)
-        wanted, tree = (
-            optimum_of(plain, graph.weights),
-            BranchAndBound(graph, seed, 4000 << seed % 8),
-        )
-        while not tree.is_done:
-            assert tree.weight <= wanted <= (tree.bound() if seed % 10 == 0 else math.inf)
-            tree.run_round()
-            rounds += 1
-        assert tree.weight == graph.weights @ tree.best_set == wanted
-        assert is_independent(graph, tree.best_set)
-    assert rounds > 2000
-
-
-def test_branch_and_reduce_finds_the_optimum_within_its_bounds():
-    rng, branches = np.random.default_rng(1), 0
     for seed in range(300):
-        plain = nx.gnp_random_graph(int(rng.integers(2, 30)), rng.choice([0.15, 0.3, 0.5]), seed)
+        plain = nx.gnp_random_graph(int(rng.integers(1, 30)), rng.choice([0.1, 0.3, 0.5]), seed)
         graph = weighted(plain, rng)
-        wanted, tree = optimum_of(plain, graph.weights), BranchAndReduce(graph)
-        while not tree.is_done:
-            assert tree.weight <= wanted <= tree.bound() <= linear_bound(graph)
-            tree.branch()
-            branches += 1
-        assert tree.weight == graph.weights @ tree.best_set == wanted
-        assert is_independent(graph, tree.best_set)
-    assert branches > 400
+        wanted, tree, best = (
+            optimum_of(plain, graph.weights),
+            TREES[name](graph),
+            Incumbent(graph, 0),
+        )
+        tree.turn_seconds = 1e-7
+        running = Search(tree, best, Solver({"memory_limit": 4000 << seed % 12}))
+        while not running.is_done:
+            assert best.weight <= wanted <= running.bound()
+            running.run_round()
+            rounds += 1
+        assert best.weight == wanted
+        assert is_independent(graph, best.best_set)
+    assert rounds > 600
 
 
-@pytest.fixture
-def leaves(monkeypatch):
-    """Forces narrowing on every component, from no incumbent, and lists each leaf's vertices."""
-    sizes, contract, pays = [], narrowing.Narrowing._contract, narrowing.Narrowing.pays
-
-    def noting_its_size(self, leaf):
-        sizes.append(leaf.node.graph.weights.size)
-        contract(self, leaf)
-
-    monkeypatch.setattr(reduction, "MIN_VARIABLES", 0)
-    for name, value in ("MIN_VERTICES", 0), ("MAX_VERTICES", 0), ("MIN_NARROWED_SECONDS", 0):
-        monkeypatch.setattr(branching, name, value)
-    monkeypatch.setattr(branching.Driver, "_reduce", lambda *_: None)
-    monkeypatch.setattr(narrowing, "annealed_set", lambda x, *_: np.zeros(x.weights.size, bool))
-    monkeypatch.setattr(narrowing._Ordered, "is_leaf", property(lambda x: len(x.graph.scopes) < 90))
-    monkeypatch.setattr(narrowing.Narrowing, "pays", lambda *x: pays(*x) or True)
-    monkeypatch.setattr(narrowing.Narrowing, "_contract", noting_its_size)
-    return sizes
+def test_equal_components_are_solved_once(monkeypatch):
+    part, made = nx.random_regular_graph(5, 30, 1), []
+    monkeypatch.setattr(reducing, "ReducingTree", lambda *x: made.append(x) or ReducingTree(*x))
+    reducing._components.clear()
+    graph = plain_graph(nx.disjoint_union_all([part] * 5))
+    left, _ = reducing.split(Subproblem(graph), is_linear=False)
+    assert (len(made), left.graph.weights.size) == (1, 30)
+    assert left.weight == left.lifted().sum() == 4 * optimum_of(part, np.ones(30, int))
+    assert is_independent(graph, left.lifted())
 
 
-def test_narrowing_finds_the_optimum(leaves, device):
-    rng = np.random.default_rng(2)
-    for seed in range(12):
-        plain = nx.gnp_random_graph(int(rng.integers(28, 38)), rng.choice([0.25, 0.35]), seed)
-        weights = weighted(plain, rng).weights
-        nx.set_node_attributes(plain, dict(enumerate(weights.tolist())), "weight")
-        answer = ew.problems.independent_set(plain, device=device, time_limit=0)
-        assert answer.value == weights[list(answer.solution)].sum() == optimum_of(plain, weights)
-        assert not plain.subgraph(answer.solution).edges
-    assert 0 in leaves
-    assert sum(map(bool, leaves)) > 5
-
-
-def test_narrowing_saves_work_and_is_refused_past_a_limit():
-    graph = nx.random_regular_graph(3, 160, 0)
-    whole = WeightedGraph.of(np.ones(160, np.int64), *np.array(graph.edges).T)
-    slow = Rates(1e6, 1e6, 0.0)
-    tree = briefly_annealed(as_factor_graph(whole).network, slow)
-    seconds = SlicedTree(tree).run_seconds(slow)
-    assert narrowing.Narrowing(whole, tree, slow, Solver({})).pays(seconds / 2)
-    assert not narrowing.Narrowing(whole, tree, slow, Solver({})).pays(1)
+def test_narrowing_is_forecast_to_save_work(monkeypatch):
+    slow, solver = Rates(1e6, 1e6, 0.0), Solver({"time_limit": 0.3})
+    monkeypatch.setattr(type(CPU), "search_rates", lambda *_: slow)
+    tree = narrowing.NarrowingTree(plain_graph(nx.random_regular_graph(3, 150, 0)), solver)
+    whole = SlicedTree(tree.root().made.tree).run_seconds(slow)
+    assert 1 < tree.forecast([tree.root()], 0, math.inf).seconds_left < whole / 2
 
 
 def coupled_model(rng, size, density):
@@ -140,7 +126,7 @@ def coupled_model(rng, size, density):
     return model, tables
 
 
-@pytest.mark.parametrize("way", ["reduced", "bounded", "contracted"])
+@pytest.mark.parametrize("way", ["linear", "contracted"])
 def test_couplings_give_the_optimum_of_plain_contraction(way, monkeypatch):
     wanted = [coupled_model(np.random.default_rng(x), 6 + x % 14, 0.5)[0] for x in range(40)]
     wanted = [model.optimum().value for model in wanted]
@@ -149,8 +135,7 @@ def test_couplings_give_the_optimum_of_plain_contraction(way, monkeypatch):
     if way == "contracted":
         monkeypatch.setattr(branching, "MIN_VERTICES", math.inf)
     else:
-        monkeypatch.setattr(branching.Driver, "_contraction_seconds", lambda *_: 1e9)
-        monkeypatch.setattr(branching, "MAX_VERTICES", 0 if way == "reduced" else 100)
+        monkeypatch.setattr(Solver, "contraction_seconds", lambda *_: 1e9)
     for seed, value in enumerate(wanted):
         model, tables = coupled_model(np.random.default_rng(seed), 6 + seed % 14, 0.5)
         answer = model.optimum()
@@ -179,13 +164,11 @@ def test_a_wide_qubo_is_solved_as_an_integer_solver_solves_it():
 
 
 @pytest.mark.parametrize("size", [63, 64, 65, 130])
-def test_sets_of_several_words_give_the_optimum(size, unaided, monkeypatch):
-    monkeypatch.setattr(search, "ROUND_SECONDS", 1e-5)
+def test_sets_of_several_words_give_the_optimum(size):
     graph = weighted(plain := nx.gnp_random_graph(size, 0.6, size), np.random.default_rng(size))
-    tree = BranchAndBound(graph, 0, math.inf)
-    while not tree.is_done:
-        tree.run_round()
-    assert tree.weight == tree.bound() == optimum_of(plain, graph.weights)
+    left, found, _ = (tree := BitTree(graph)).explore([tree.root()], 0, math.inf)
+    assert not left
+    assert graph.weights @ found == optimum_of(plain, graph.weights)
 
 
 def test_the_quick_limits_lie_on_either_side_of_the_optimum():
@@ -197,23 +180,72 @@ def test_the_quick_limits_lie_on_either_side_of_the_optimum():
         assert 0.85 * wanted <= graph.weights @ found <= wanted <= clique_bound(graph) < 2 * wanted
 
 
-def test_the_estimate_is_near_the_time_that_the_search_takes():
-    graph = weighted(nx.gnm_random_graph(130, 900, 0), np.random.default_rng(1))
-    tree = BranchAndBound(graph, 0, math.inf)
-    tree.improve(0.02)
-    estimate = np.median([tree.seconds_left(math.inf) for _ in range(5)])
-    while not tree.is_done:
-        tree.run_round()
-    assert estimate / 4 < tree.seconds < 4 * estimate
+@pytest.mark.parametrize(("name", "edges"), [("bits", 900), ("reducing", 400), ("linear", 260)])
+def test_the_forecast_is_near_the_time_that_the_search_takes(name, edges):
+    graph = plain_graph(nx.gnm_random_graph(130, edges, 0))
+    tree, weight = TREES[name](graph), int(annealed_set(graph, 0.02, 0).sum())
+    forecast = tree.forecast([tree.root()], weight, math.inf).seconds_left
+    assert forecast / 4 < tree.explore([tree.root()], weight, math.inf).seconds < 4 * forecast
 
 
-def test_a_seed_gives_one_solution_on_any_number_of_threads(unaided, monkeypatch):
-    monkeypatch.setattr(search, "ROUND_SECONDS", 1e-4)
-    graph, solutions = nx.gnm_random_graph(110, 600, 0), set()
+MIDDLING = nx.gnm_random_graph(90, 400, 0)
+
+
+@pytest.mark.parametrize("name", ["bits", "reducing"])
+def test_a_seed_gives_one_solution_on_any_threads_or_workers(name, forced, monkeypatch):
+    pytest.importorskip("distributed")
+    forced(name)
+    monkeypatch.setattr(reducing, "LEAF_SECONDS", 0.002)  # Workers have no other.
+    graph, solutions, sent = nx.gnm_random_graph(140, 900, 0), set(), []
     for threads in 1, 2, 7:
         monkeypatch.setenv(host.THREADS_VARIABLE, str(threads))
         solutions.add(tuple(ew.problems.independent_set(graph).solution))
+    send = search.remote_map
+    monkeypatch.setattr(search, "remote_map", lambda *x: sent.append(len(x[-1])) or send(*x))
+    monkeypatch.setattr(search, "MIN_SENT_SECONDS", 0.005)
+    with local_cluster(2, [""]) as client:
+        solutions.add(tuple(ew.problems.independent_set(graph, client=client).solution))
     assert len(solutions) == 1
+    assert max(sent) > 1
+
+
+@pytest.mark.parametrize("name", [*TREES, "narrowing"])
+def test_an_interrupted_search_goes_on_from_its_checkpoint(name, forced, monkeypatch, tmp_path):
+    graph = nx.gnm_random_graph(45, 240, 0) if name == "narrowing" else MIDDLING
+    wanted, options = (
+        optimum_of(graph, np.ones(len(graph), int)),
+        {"checkpoint": tmp_path / "saved"},
+    )
+    forced(name)
+    monkeypatch.setattr(search, "MIN_SAVED_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "WRITING_SHARE", math.inf)
+    # A round is work that is saved, and so is a chunk of a leaf.
+    owner, unit = (ResultAccumulator, "join") if name == "narrowing" else (Search, "run_round")
+    function, calls, stop = getattr(owner, unit), itertools.count(1), math.inf
+
+    def counted(*arguments):
+        if next(calls) > stop:
+            raise KeyboardInterrupt
+        function(*arguments)
+
+    def units_taken(**options):
+        before = next(calls)
+        answer = ew.problems.independent_set(graph, **options)
+        assert answer.value == len(answer.solution) == wanted
+        assert not graph.subgraph(answer.solution).edges
+        return next(calls) - before - 1
+
+    monkeypatch.setattr(owner, unit, counted)
+    whole = units_taken(checkpoint=tmp_path / "whole")
+    stop = next(calls) + 1 + 2 * whole // 3
+    with pytest.raises(KeyboardInterrupt):
+        units_taken(**options)
+    stop = math.inf
+    assert 0 < units_taken(**options) <= whole / 2
+    assert units_taken(**options) == 0
+    with pytest.raises(ew.FileError, match="another job"):
+        ew.problems.independent_set(nx.gnm_random_graph(45, 240, 1), **options)
 
 
 def test_each_component_is_solved_as_suits_it(device):
@@ -245,15 +277,15 @@ def test_a_refusal_carries_the_best_so_far_and_a_bound():
 @pytest.fixture
 def interrupted(monkeypatch):
     """Ctrl-C comes in the fourth round."""
-    monkeypatch.setattr(branching, "MAX_SECONDS", math.inf)
-    rounds, run_round = iter(range(4)), BranchAndBound.run_round
+    monkeypatch.setattr(component, "allowance", lambda *_: 0)
+    rounds, run_round = iter(range(4)), Search.run_round
 
-    def run_or_stop(self, **options):
-        run_round(self, **options)
+    def run_or_stop(self):
+        run_round(self)
         if next(rounds) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(BranchAndBound, "run_round", run_or_stop)
+    monkeypatch.setattr(Search, "run_round", run_or_stop)
     return nx.gnm_random_graph(220, 1500, 0)
 
 
@@ -271,7 +303,6 @@ def test_the_command_shows_its_progress_and_the_best_so_far(
     screen.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setattr(terminal, "QUIET_SECONDS", 0)
-    monkeypatch.setattr(search, "ROUND_SECONDS", 1e-4)
     nx.write_edgelist(interrupted, path := tmp_path / "edges", data=False)
     assert main(["solve", "vertex-cover", str(path), "--json"]) == 130
     found = json.loads(capsys.readouterr().out)
@@ -283,7 +314,7 @@ def test_the_command_shows_its_progress_and_the_best_so_far(
 def test_published_wide_graphs_are_solved(shared):
     folder = shared / "problems" / "wide"
     entries = json.loads((folder / "answers.json").read_text())
-    entries = [x for x in entries if re.match(r"random|vc-|kings_[45]", x["file"])]
+    entries = [x for x in entries if re.match(r"random|vc-|kings_[45]|regular3_300", x["file"])]
     assert entries
     for entry in entries:
         answer = ew.problems.independent_set(path := folder / entry["file"])

@@ -46,6 +46,8 @@ def test_a_stage_keeps_an_optimum(rule):
         chosen = stage.lifted(heaviest(stage.graph))
         assert not any(chosen[u] and chosen[v] for u, v in edges_of(graph))
         assert graph.weights @ chosen == graph.weights @ heaviest(graph)
+        assert graph.weights @ chosen == stage.gain + stage.graph.weights @ heaviest(stage.graph)
+        assert edges_of(stage.graph) == sorted(edges_of(stage.graph))
         shrunk += stage.graph.weights.size < graph.weights.size
     assert shrunk > 1000
 
@@ -68,7 +70,7 @@ def test_rules_that_run_out_of_work_or_room_are_still_right(work, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_reduced_graphs_agree_with_plain_contraction(seed, monkeypatch, device):
-    monkeypatch.setattr(branching, "MAX_VERTICES", 1024 * (seed >= 6))
+    monkeypatch.setattr(branching, "MIN_VERTICES", 24 if seed >= 6 else 99)
     rng = np.random.default_rng(seed)
     graph = [nx.gnm_random_graph(90, 150, seed), nx.random_geometric_graph(90, 0.17, seed=seed)]
     graph = graph[seed % 2]

@@ -11,6 +11,7 @@ import time
 from tests.stress.contractions import check_contraction
 from tests.stress.readers import CAPS, READERS, check_reader, reader_of
 from tests.stress.trials import case_of
+from tests.stress.wide import check_wide
 from tests.stress.workers import outcomes
 
 SECONDS_EACH = 90  # Several kernels and the search may have to be compiled first.
@@ -20,7 +21,7 @@ FAULTS_IN_FULL = 10
 
 def parse_flags():
     parser = argparse.ArgumentParser(prog="python -m tests.stress")
-    parser.add_argument("subject", choices=["contractions", "readers"])
+    parser.add_argument("subject", choices=["contractions", "readers", "wide"])
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--reader", choices=READERS, help="only the seeds of this reader")
     parser.add_argument("--count", type=int, default=1000)
@@ -48,9 +49,17 @@ def contractions(flags, seeds):
     return outcomes(check, by_arithmetic(seeds), flags.processes, SECONDS_EACH)
 
 
+def batches_of(seeds):
+    return [seeds[i : i + LONGEST_BATCH] for i in range(0, len(seeds), LONGEST_BATCH)]
+
+
 def readers(flags, seeds):
-    batches = [seeds[i : i + LONGEST_BATCH] for i in range(0, len(seeds), LONGEST_BATCH)]
-    return outcomes(check_reader, batches, flags.processes, **CAPS)
+    return outcomes(check_reader, batches_of(seeds), flags.processes, **CAPS)
+
+
+def wide(flags, seeds):
+    check = functools.partial(check_wide, device=flags.device)
+    return outcomes(check, batches_of(seeds), flags.processes, SECONDS_EACH)
 
 
 def main():
@@ -58,7 +67,7 @@ def main():
     seeds = range(flags.first, flags.first + flags.count)
     if flags.reader:
         seeds = [seed for seed in seeds if reader_of(seed) == flags.reader]
-    run = contractions if flags.subject == "contractions" else readers
+    run = {"contractions": contractions, "readers": readers, "wide": wide}[flags.subject]
     if flags.processes > 1:  # The processes fill the cores already.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("EINWEAVE_THREADS", "2")

@@ -15,7 +15,7 @@ from einweave._support import host
 from einweave._support.units import format_bytes, format_count
 from einweave.backends.device import SURELY_FREE_BYTES
 from einweave.errors import MemoryLimitError, RunLimitError, warn
-from einweave.problems.branching import Driver
+from einweave.problems import wide
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.terms import FORBIDDEN, Evidence, Scope
 from einweave.problems.factors.views import ScoreView, View, WeightView
@@ -23,7 +23,6 @@ from einweave.problems.problem import Prepared, Problem
 from einweave.problems.questions import counts, optima, ranks, sums
 from einweave.problems.questions.projection import projected
 from einweave.problems.questions.spectrum import counts_by_score
-from einweave.problems.reduction import Reduction
 from einweave.problems.solver import Solver
 from einweave.semiring import Array
 
@@ -78,11 +77,15 @@ def optimum(
     # Counting goes first: it is the costlier, so the one search should be made for it.
     if is_counted or samples:
         for case, (prepared, batch) in enumerate(asked.each(ScoreView(sign))):
-            settings = is_counted, samples, asked.seed(case)
-            score, count, rows = counts.count_optima(solver, batch.conditioned(0), *settings)
+            with wide.optima(solver, prepared, batch) as searched:
+                graph, settings = (
+                    searched.batch.conditioned(0),
+                    (is_counted, samples, asked.seed(case)),
+                )
+                score, count, rows = counts.count_optima(solver, graph, *settings)
             found[case] = Found(prepared.value(score), None, prepared.restored(rows), count)
-        if is_solved:  # The whole network has its order now, so reducing it would not pay.
-            solved = _best_assignments(asked, ranked)
+        if is_solved:  # The whole network has its order or its optima now, so it is not reduced.
+            solved = _optima(asked, ranked, is_solved, is_reduced=False)
             found = [Found(*x[:2], *y[2:]) for x, y in zip(solved, found, strict=True)]
     else:
         found = _optima(asked, ranked if is_solved else ScoreView(sign), is_solved)
@@ -102,10 +105,13 @@ def best(asked: Asking, sign: int, most: int) -> list[Found]:
 
 def pages(asked: Asking, sign: int | None) -> list[Iterator[Array]]:
     """Give each case's allowed assignments a page of rows at a time, or with a sign its optima."""
-    found = [
-        (prepared, ranks.optimal_pages(asked.solver, batch.conditioned(0)))
-        for prepared, batch in asked.each(View() if sign is None else ScoreView(sign))
-    ]
+    solver, found = asked.solver, []
+    for prepared, batch in asked.each(View() if sign is None else ScoreView(sign)):
+        if sign is not None:
+            with wide.optima(solver, prepared, batch) as searched:
+                batch = searched.batch
+        graph = batch.conditioned(0)
+        found.append((prepared, ranks.optimal_pages(solver, graph)))
     asked.warn_of([each is not None for _, each in found])
     return [map(prepared.restored, each or ()) for prepared, each in found]
 
@@ -209,7 +215,7 @@ def joint(asked: Asking, temperature: float, variables: Scope) -> list[Found]:
 def marginal_map(asked: Asking, temperature: float, shown: frozenset[int] | None) -> list[Found]:
     """Find the heaviest states of the variables that are shown, or of all. Others mean nothing."""
     if shown is None:
-        found = _best_assignments(asked, WeightView(temperature))
+        found = _optima(asked, WeightView(temperature), is_solved=True, is_reduced=False)
     else:
         view = WeightView(temperature, needed=shown, shown=shown)
         found = [_heaviest(asked.solver, prepared, shown) for prepared, _ in asked.each(view)]
@@ -217,36 +223,19 @@ def marginal_map(asked: Asking, temperature: float, shown: frozenset[int] | None
     return found
 
 
-def _optima(asked: Asking, view: View, is_solved: bool) -> list[Found]:
-    """Find one optimum of each case, in a reduced graph unless the whole network is needed."""
+def _optima(asked: Asking, view: View, is_solved: bool, is_reduced: bool = True) -> list[Found]:
+    """Find one optimum of each case, by a search unless a contraction is quicker."""
     solver, found = asked.solver, []
-    for prepared, batch in asked.batches(view, is_one_optimum=True):
-        with solver.timing("plan"):
-            reduction = None if batch.excluded or batch.width > 1 else prepared.reduction
-        if reduction and not solver.resumes(batch.graph):
-            rows = _by_reduction(solver, prepared, reduction)[None]
-            scores = batch.graph.score(rows)
-        elif is_solved:
-            scores, rows = optima.best_assignments(solver, batch)
-        else:
-            scores = optima.best_scores(solver, batch)
+    for prepared, batch in asked.batches(view, is_one_optimum=is_reduced):
+        with wide.one_optimum(solver, prepared, batch, is_reduced) as (left, states, _):
+            if states is not None:
+                scores = batch.graph.score(rows := states[None].copy())
+            elif is_solved:
+                scores, rows = optima.best_assignments(solver, left)
+            else:
+                scores = optima.best_scores(solver, left)
         found += _solved(prepared, scores, rows if is_solved else None)
     return found
-
-
-def _by_reduction(solver: Solver, prepared: Prepared, reduction: Reduction) -> Array:
-    """Find a best row of states. A refusal or an interrupt carries the best so far."""
-    driver = Driver(solver, prepared.graph, reduction, prepared.value)
-    try:
-        if (key := repr((solver.orders.options, solver.exports_chunks))) not in prepared.splits:
-            prepared.splits[key] = driver.split()
-        return driver.optimum(prepared.splits[key])
-    except (RunLimitError, KeyboardInterrupt) as error:
-        states, value, bound = driver.standing()
-        remark = f"the best solution so far has the value {value}, and none can beat {bound}"
-        error.args = (f"{error}; {remark}" if error.args else remark,)
-        vars(error).update(solution=prepared.restored(states[None])[0], value=value, bound=bound)
-        raise
 
 
 @contextlib.contextmanager
@@ -258,14 +247,6 @@ def naming_the_best_so_far(named: Callable[[Array], Any]) -> Iterator[None]:
         if (states := vars(error).get("solution")) is not None:
             vars(error)["solution"] = named(states)
         raise
-
-
-def _best_assignments(asked: Asking, view: View) -> list[Found]:
-    return [
-        found
-        for prepared, batch in asked.batches(view)
-        for found in _solved(prepared, *optima.best_assignments(asked.solver, batch))
-    ]
 
 
 def _solved(prepared: Prepared, scores: Array, rows: Array | None) -> list[Found]:

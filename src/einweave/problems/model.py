@@ -256,7 +256,8 @@ class Model:
         """
         _check_flags(optimal=optimal)
         sign, named = self._sign(sense), self._variables.named
-        found = asking.pages(self._asking(evidence, options), sign if optimal else None)
+        with asking.naming_the_best_so_far(lambda states: next(named([states]))):
+            found = asking.pages(self._asking(evidence, options), sign if optimal else None)
         listed = [itertools.chain.from_iterable(map(named, pages)) for pages in found]
         return listed if _is_batch(evidence) else listed[0]
 
@@ -372,7 +373,8 @@ class Model:
         if names is not None:
             scope = self._variables.scope(names, is_ordered=False)
         shown = None if scope is None else self._shown(self._variables.names[x] for x in scope)
-        found = asking.marginal_map(asked, _checked_temperature(temperature), shown)
+        with asking.naming_the_best_so_far(lambda x: self._solution(Found(None, x), scope)):
+            found = asking.marginal_map(asked, _checked_temperature(temperature), shown)
         fields = [(x.value, self._solution(x, scope)) for x in found]
         return _answers(Explanation, fields, asked, evidence)
 

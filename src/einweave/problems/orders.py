@@ -27,6 +27,7 @@ GREEDY_EXCESS = 1e6  # A greedy order is seldom so many times slower than the se
 SHORT_WORK, LONG_WORK = 1 << 26, 1 << 30
 MIN_SPARE_SECONDS = 2  # of a time limit, for searches other than that for the order
 BYTES_PER_PAIR = 256
+HOST_CORES = 8  # that are taken to stand beside a GPU
 
 
 class Order(NamedTuple):
@@ -123,6 +124,11 @@ class Orders:
         terms = *equation.inputs, equation.output or ()
         unbatched = tuple([term[:-1] if BATCH in term else term for term in terms])
         return unbatched, tuple([n for x, n in sizes.items() if x != BATCH]), self.options
+
+
+def cores_of(device: str) -> int:
+    """Give the seconds of one core that a second of a device's price is worth."""
+    return 1 if device == "cpu" else HOST_CORES
 
 
 def _price_of(planned: Plan) -> Priced:

@@ -8,14 +8,13 @@ earlier case left it too.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from einweave._support.cache import BoundedCache
 from einweave._support.collector import collector_paused
 from einweave._support.forks import cached_property
-from einweave.problems.branching import Split
 from einweave.problems.enumeration import narrowest_graph
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.graph import FactorGraph
@@ -36,6 +35,8 @@ CPU_BATCH_ELEMENTS, GPU_BATCH_ELEMENTS = 1 << 20, 1 << 25
 MAX_BATCH_ENTRIES = 1 << 22  # of its tables, which are on the host
 BYTES_PER_BATCH_ENTRY = 256  # of a memory limit: a few copies of each, and a small share
 
+Found = TypeVar("Found")
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -46,7 +47,7 @@ class Prepared:
     kept: Kept
     value: Callable[[Any], Any]
     prices: dict[str, Priced | None] = field(default_factory=dict)  # by the options
-    splits: dict[str, Split] = field(default_factory=dict)  # likewise
+    searched: dict[str, Any] = field(default_factory=dict)  # likewise
 
     def price(self, solver: Solver, max_seconds: float, runs: int) -> Priced | None:
         """Order the network for so many runs, unless each would take longer than this."""
@@ -55,6 +56,15 @@ class Prepared:
             with solver.timing("plan"):
                 self.prices[key] = solver.orders.within(self.graph.network, seconds, runs)
         return self.prices[key]
+
+    def once(self, solver: Solver, search: Callable[[], Found], kind: str) -> Found:
+        """Give what a search of this kind has found with these options, or make it now."""
+        if (key := _key(solver, kind)) not in self.searched:
+            self.searched[key] = search()
+        return cast(Found, self.searched[key])
+
+    def has_searched(self, solver: Solver, kind: str) -> bool:
+        return _key(solver, kind) in self.searched
 
     @cached_property
     def reduction(self) -> Reduction | None:
@@ -154,6 +164,10 @@ class Problem:
 
         shapes = Shapes(model, seen.factors, view.shown, build)
         return shapes, Prepared(shapes.plain, self.model.extents, kept, seen.value)
+
+
+def _key(solver: Solver, kind: str) -> str:
+    return repr((kind, solver.orders.options, solver.exports_chunks, solver.run_limit))
 
 
 def _batch_width(solver: Solver, graph: FactorGraph, price: Priced, cases: int) -> int:

@@ -24,14 +24,17 @@ from einweave.planner.memory import stated_limit
 from einweave.planner.options import MemoryLimit, checked_run_limit
 from einweave.problems.answers import Answer, Seconds
 from einweave.problems.factors.graph import FactorGraph
-from einweave.problems.orders import Order, OrderOptions, Orders
+from einweave.problems.orders import Order, OrderOptions, Orders, Priced, cores_of
 from einweave.runtime.progress import ENDLESS_SECONDS
 from einweave.search.budget import HOPELESS_RUN_SECONDS
 from einweave.search.find import check_seed
-from einweave.semiring import Array
+from einweave.semiring import Arithmetic, Array
 
 # One device's time that is refused even with a cluster or a checkpoint: a year on a thousand.
 PREPARED_SECONDS = 1000 * ENDLESS_SECONDS
+SEARCH_SECONDS = 0.5  # that it takes to price a contraction well
+SEARCH_GAIN = 4  # by which the full search may then make a long contraction quicker
+MAX_PRICES = 16  # Each key is as long as its network.
 MAX_KEPT, MAX_KEPT_BYTES = 256, 256 << 20  # of each kind
 
 
@@ -58,6 +61,7 @@ class PlanCache:
     def __init__(self) -> None:
         self.orders = BoundedCache[Order](MAX_KEPT, MAX_KEPT_BYTES)
         self.plans = BoundedCache[_KeptPlan](MAX_KEPT, MAX_KEPT_BYTES)
+        self.prices = BoundedCache[Priced](MAX_PRICES)
         self.shapes = BoundedCache[Any](MAX_KEPT)  # of the constraints' networks
 
 
@@ -74,10 +78,9 @@ class Solver:
             named_device(options.get("device"), CPU).require()  # before what may be a long search
         self.seed = options.get("seed", 0)
         check_seed(self.seed)
-        self._checkpoint = executor.checkpoint  # All of a question's plans share one.
-        self.exports_chunks = executor.exports_chunks
-        self.has_checkpoint = self._checkpoint is not None
-        self._options: TaskOptions = {**options, "checkpoint": self._checkpoint}
+        self.checkpoint = executor.checkpoint  # All of a question's plans share one.
+        self.client, self.exports_chunks = options.get("client"), executor.exports_chunks
+        self._options: TaskOptions = {**options, "checkpoint": self.checkpoint}
         self.run_limit = checked_run_limit(options.get("run_limit"))
         if options.get("run_limit") is None:
             self.run_limit = PREPARED_SECONDS if executor.exports_chunks else HOPELESS_RUN_SECONDS
@@ -99,14 +102,26 @@ class Solver:
     @property
     def orders(self) -> Orders:
         given = map(self._options.get, ("device", "memory_limit", "time_limit"))
-        options = OrderOptions._make([*given, self._options.get("client") is not None])
+        options = OrderOptions._make([*given, self.client is not None])
         return Orders(self.cache.orders, options, self.seed)
 
     def resumes(self, graph: FactorGraph) -> bool:
         """Say whether the checkpoint has begun a contraction of this graph's network."""
-        if not self._checkpoint:
+        if not self.checkpoint:
             return False
-        return self._checkpoint.has_network(runner_of(plan(graph.network, time_limit=0)).spec)
+        return self.checkpoint.has_network(runner_of(plan(graph.network, time_limit=0)).spec)
+
+    def contraction_seconds(
+        self, graph: FactorGraph, arithmetic: Arithmetic, is_annealed: bool
+    ) -> float:
+        """Price a contraction in seconds of one core, by a greedy or a briefly annealed order."""
+        key = graph.equation, tuple(graph.extents), arithmetic, is_annealed, self.orders.options
+        with self.timing("plan"):
+            price = self.cache.prices.get_or_make(
+                (key, self.seed), lambda: self.orders.price(graph.network, arithmetic, is_annealed)
+            )
+        seconds = price.seconds * cores_of(price.device)
+        return max(min(seconds, SEARCH_SECONDS), seconds / SEARCH_GAIN) if is_annealed else seconds
 
     def contract(
         self, equation: Equation, operands: list[Array], semiring: Any = "sum-product", **call: Any

@@ -12,6 +12,31 @@ TOLERANCES = 1 << 12  # at each temperature
 MULTIPLIER = 6364136223846793005  # Knuth's, for a linear congruential generator
 
 
+class Incumbent:
+    """The heaviest set of a graph that any search has found."""
+
+    def __init__(self, graph: WeightedGraph, seed: int) -> None:
+        self._graph, self._seed = graph, seed
+        self.best_set: Flags = np.zeros(graph.weights.size, bool)
+        self._annealed_seconds = -1.0
+
+    @property
+    def weight(self) -> int:
+        return int(self._graph.weights @ self.best_set)
+
+    def offer(self, is_chosen: Flags | None) -> None:
+        if is_chosen is not None and self._graph.weights @ is_chosen > self.weight:
+            self.best_set = is_chosen
+
+    def improve(self, seconds: float) -> bool:
+        """Anneal, unless about so long has been tried, and say whether that found a heavier set."""
+        before = self.weight
+        if seconds > 2 * self._annealed_seconds and self.best_set.size:
+            self._annealed_seconds = seconds
+            self.offer(annealed_set(self._graph, seconds, self._seed))
+        return self.weight > before
+
+
 def annealed_set(graph: WeightedGraph, seconds: float, seed: int) -> Flags:
     """Find a heavy independent set, by putting random vertices in and their neighbours out."""
     rng, size = np.random.default_rng(seed), graph.weights.size

@@ -5,37 +5,41 @@ vertex takes its neighbours with it, and the rules then take more. Each child in
 order (after TensorBranching.jl, but with one vertex to a branch).
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from einweave.problems.branching.incumbent import annealed_set, clique_bound
-from einweave.problems.branching.subproblem import Subproblem
+from einweave._support.cache import BoundedCache
+from einweave.problems.branching.incumbent import clique_bound
+from einweave.problems.branching.reducing import split
+from einweave.problems.branching.subproblem import Step, Subproblem, SubproblemTree, extended
+from einweave.problems.branching.tree import Node
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.graph import FactorGraph
-from einweave.problems.questions.optima import best_assignments, best_scores
+from einweave.problems.orders import cores_of
+from einweave.problems.questions.optima import best_assignments, best_scores, max_plus
 from einweave.problems.reduction.conflicts import as_factor_graph
 from einweave.problems.reduction.graph import Integers, WeightedGraph
 from einweave.problems.solver import Solver
-from einweave.search import Rates, SlicedTree, Tree
+from einweave.search import SlicedTree, Tree, find_tree
 from einweave.search.inherit import last_steps, tree_along
 
+USUAL_GAIN = 8  # over the root's contraction
 # What a leaf takes besides its run: its plan and kernels, and the branch that made it.
 SECONDS_PER_LEAF, SECONDS_PER_TABLE = 0.4, 3e-4
 BRANCH_GAIN = 0.25  # of a contraction's time, as a rule
 # Of a node's run, for trying vertices and for annealing each child's order.
 SHARE, MAX_EFFORT = 0.005, 0.5
 MIN_TRIED, MAX_TRIED, COSTLY_STEPS = 4, 24, 40
-INCUMBENT_SECONDS = 0.2
+MAX_FORESEEN = 64  # branches that a forecast has made, and that the search will need too
 
 
 class _Ordered(NamedTuple):
-    node: Subproblem
+    subproblem: Subproblem
     graph: FactorGraph
     tree: Tree
-    seconds: float  # to contract it
-    bound: int
-    share: float = 1.0  # of all the work, if each branch divides that as it divides `seconds`
+    seconds: float  # to contract it on the device
 
     @property
     def overhead(self) -> float:
@@ -43,89 +47,88 @@ class _Ordered(NamedTuple):
 
     @property
     def is_leaf(self) -> bool:
-        return BRANCH_GAIN * self.seconds <= self.overhead or not self.node.graph.neighbours.size
+        has_edges = self.subproblem.graph.neighbours.size
+        return BRANCH_GAIN * self.seconds <= self.overhead or not has_edges
 
 
-class Narrowing:
-    """A depth-first search, with the costlier child first. `tree` is an order for the root."""
+class NarrowingTree(SubproblemTree):
+    """Its leaves are ordinary contractions, and so use the device, the cluster and the checkpoint.
 
-    def __init__(self, graph: WeightedGraph, tree: Tree, rates: Rates, solver: Solver) -> None:
-        self._rates, self._solver = rates, solver
-        self.best_set = annealed_set(graph, INCUMBENT_SECONDS, solver.seed)
-        self.weight = int(graph.weights @ self.best_set)
-        self._open = [self._ordered(Subproblem(graph), as_factor_graph(graph), tree)]
+    To resume, it makes the same leaves again, and the checkpoint has their results.
+    """
 
-    @property
-    def is_done(self) -> bool:
-        return not self._open
+    name, dives, is_portable = "narrowing", 1, False
+    turn_seconds, lane_bytes = 1e-9, 1.0  # One step at a time, within the leaves' own memory.
 
-    @property
-    def share_done(self) -> float:
-        return 1 - sum(x.share for x in self._open)
+    def __init__(self, graph: WeightedGraph, solver: Solver) -> None:
+        self.graph, self._solver, network = graph, solver, as_factor_graph(graph)
+        arithmetic = max_plus(network)
+        device = solver.orders.device_for(network.network, arithmetic)
+        self._rates, self._cores = device.search_rates(arithmetic), cores_of(str(device))
+        self._foreseen = BoundedCache[list[Node]](MAX_FORESEEN)
+        limits = {"time_limit": solver.orders.options.time_limit, "run_limit": solver.run_limit}
+        tree = find_tree(network.network, self._rates.times(USUAL_GAIN), seed=solver.seed, **limits)
+        self._root = self._node(Subproblem(graph), network, tree, np.zeros(0, np.int64))
 
-    def bound(self) -> int:
-        return max([self.weight, *(x.bound for x in self._open)])
+    def root(self) -> Node:
+        return self._root
 
-    def pays(self, max_seconds: float) -> bool:
-        """Branch down to a leaf, and say whether all would beat the root's run and this time."""
-        max_seconds = min(max_seconds, self._open[0].seconds)
-        while not (last := self._open[-1]).is_leaf:
-            if last.share * max_seconds < last.overhead:
-                return False
-            self._open[-1:] = self._children(last)
-        return last.seconds + last.overhead <= last.share * max_seconds
+    def step(self, node: Node, weight: int, is_dry: bool) -> Step:
+        made: _Ordered = node.made
+        if not made.is_leaf:
+            children = self._foreseen.get(key := node.code.tobytes()) or self._children(node)
+            if is_dry:
+                self._foreseen.put(key, children)
+            return Step(children, None, SECONDS_PER_LEAF * SHARE)
+        found, solver, batch = None, self._solver, Batch(made.graph)
+        if not is_dry:  # A leaf's set is traced only if it is the heaviest so far.
+            solver.orders.keep(made.tree, solver.orders.options.device)
+            if made.subproblem.weight + int(best_scores(solver, batch)[0]) > weight:
+                found = made.subproblem.lifted(best_assignments(solver, batch)[1][0].astype(bool))
+        return Step([], found, self._cores * (made.seconds + made.overhead))
 
-    def advance(self) -> None:
-        """Prune, branch on or contract the last open node."""
-        last, children = self._open[-1], []
-        if last.bound > self.weight and last.is_leaf:
-            self._contract(last)
-        elif last.bound > self.weight:
-            children = self._children(last)
-        self._open[-1:] = children
+    def relative_work(self, nodes: Sequence[Node]) -> Sequence[float]:
+        return [node.made.seconds for node in nodes]
 
-    def _contract(self, leaf: _Ordered) -> None:
-        """Find a leaf's best weight, and its set only if that is the heaviest so far."""
-        solver, batch = self._solver, Batch(leaf.graph)
-        solver.orders.keep(leaf.tree, solver.orders.options.device)
-        if (weight := leaf.node.weight + int(best_scores(solver, batch)[0])) > self.weight:
-            _, (states,) = best_assignments(solver, batch)
-            self.best_set, self.weight = leaf.node.lifted(states.astype(bool)), weight
+    def _children(self, node: Node) -> list[Node]:
+        (parent, _, order, seconds), children = node.made, []
+        effort = min(SHARE * seconds, MAX_EFFORT)
+        tried = max(MIN_TRIED, min(int(effort / parent.child_seconds(True)), MAX_TRIED))
+        for child, labels, code in _best_branch(parent, order, tried, node.code):
+            graph = as_factor_graph(child.graph)
+            tree = tree_along(
+                graph.network, labels.tolist(), self._rates, effort, self._solver.seed
+            )
+            children.append(self._node(child, graph, tree, code))
+        return children
 
-    def _children(self, parent: _Ordered) -> list[_Ordered]:
-        effort, children = min(SHARE * parent.seconds, MAX_EFFORT), []
-        with self._solver.timing("plan"):
-            tried = max(MIN_TRIED, min(int(effort / parent.node.child_seconds), MAX_TRIED))
-            for node, order in _best_branch(parent.node, parent.tree, tried):
-                graph = as_factor_graph(node.graph)
-                labels = order.tolist()
-                tree = tree_along(graph.network, labels, self._rates, effort, self._solver.seed)
-                children.append(self._ordered(node, graph, tree))
-        total = sum(x.seconds for x in children)
-        children.sort(key=lambda x: x.seconds)
-        return [x._replace(share=parent.share * x.seconds / total) for x in children]
-
-    def _ordered(self, node: Subproblem, graph: FactorGraph, tree: Tree) -> _Ordered:
-        seconds = SlicedTree(tree).run_seconds(self._rates)
-        return _Ordered(node, graph, tree, seconds, node.weight + clique_bound(node.graph))
+    def _node(self, made: Subproblem, graph: FactorGraph, tree: Tree, code: Integers) -> Node:
+        ordered = _Ordered(made, graph, tree, SlicedTree(tree).run_seconds(self._rates))
+        return Node(made.graph.weights.size, made.weight + clique_bound(made.graph), code, ordered)
 
 
-def _best_branch(parent: Subproblem, tree: Tree, tried: int) -> list[tuple[Subproblem, Integers]]:
-    """Try some vertices, and give the cheapest two children, each with its vertices in order."""
+class _Child(NamedTuple):
+    subproblem: Subproblem
+    order: Integers  # in which to sum its vertices
+    code: Integers
+
+
+def _best_branch(parent: Subproblem, tree: Tree, tried: int, code: Integers) -> list[_Child]:
+    """Try some vertices, and give the two children that are cheapest in the parent's order."""
     steps = last_steps(tree)
     times = np.array([steps[vertex] for vertex in range(parent.graph.weights.size)])
 
-    def ordered_child(vertex: int, is_chosen: bool) -> tuple[Subproblem, Integers]:
-        child, inherited = parent.child(vertex, is_chosen), times
+    def ordered_child(vertex: int, is_chosen: bool) -> _Child:
+        (child, _), inherited = split(parent.child(vertex, is_chosen, True), False), times
         for stage in child.stages[len(parent.stages) :]:
             inherited = stage.greatest(inherited)  # A fold is summed when its last vertex was.
-        return child, inherited.argsort(kind="stable")
+        return _Child(child, inherited.argsort(kind="stable"), extended(code, vertex, is_chosen))
 
     branches = (
         [ordered_child(vertex, is_chosen) for is_chosen in (False, True)]
         for vertex in _by_promise(parent.graph, tree)[:tried].tolist()
     )
-    return min(branches, key=lambda x: sum(_entries(node.graph, order) for node, order in x))
+    return min(branches, key=lambda x: sum(_entries(y.subproblem.graph, y.order) for y in x))
 
 
 def _by_promise(graph: WeightedGraph, tree: Tree) -> Integers:
@@ -134,7 +137,7 @@ def _by_promise(graph: WeightedGraph, tree: Tree) -> Integers:
     left = np.zeros(graph.weights.size)
     for labels in steps:
         is_held = np.isin(np.arange(left.size), np.array(labels))
-        near = np.bincount(graph.sources, is_held[graph.neighbours], left.size)
+        near = graph.around(is_held.astype(np.int64))
         left += np.exp2(len(labels) - len(steps[-1]) - is_held) * (1 + np.exp2(-near))
     return left.argsort(kind="stable")
 

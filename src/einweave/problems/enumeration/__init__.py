@@ -12,6 +12,7 @@ import numpy as np
 
 from einweave._support.cache import BoundedCache
 from einweave.problems.enumeration.search import MAX_STATES, CubeSearch
+from einweave.problems.factors.equivalences import may_have_equivalents, without_equivalents
 from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.factors.shapes import Shapes
 from einweave.problems.factors.terms import FORBIDDEN, Factor
@@ -25,6 +26,7 @@ MIN_BITS = 24  # of all the assignments. Fewer are contracted in no time.
 MAX_EXPECTED_BITS = 40
 MAX_ENTRIES, BYTES_PER_ENTRY = 1 << 24, 64  # of the star, with the copies that a question makes
 MIN_SECONDS = 0.5  # of a greedy contraction. A shorter one is left as it is.
+MIN_SUBSTITUTED_SECONDS = 30  # likewise, before equivalent variables are taken out
 # Of the contraction's time, what the search may take, since it may well come to nothing.
 SHARE, MAX_SECONDS, ROUND_SECONDS = 0.1, 60, 0.02
 MAX_UNPRICED_SECONDS = 10  # that a hopeless greedy order is taken to stand for
@@ -37,16 +39,34 @@ def narrowest_graph(solver: Solver, shapes: Shapes) -> FactorGraph:
         1, sum(plain.extents)
     )
     if not (max_cubes and _may_be_tight(plain)):
-        return shapes.best(solver)
+        return _best_shape(solver, shapes)
     if (greedy := _seconds(solver, plain, False)) < MIN_SECONDS or solver.resumes(plain):
         return shapes.best(solver)
     search, graph = CubeSearch(plain, max_cubes), None
     _run(solver, search, max(min(greedy, 1), min(greedy / GREEDY_EXCESS, MAX_UNPRICED_SECONDS)))
     if not search.is_over:
-        _run(solver, search, _seconds(solver, graph := shapes.best(solver), True))
+        _run(solver, search, _seconds(solver, graph := _best_shape(solver, shapes), True))
     if (cubes := search.cubes) is None:
-        return graph or shapes.best(solver)
+        return graph or _best_shape(solver, shapes)
     return star(plain, cubes)
+
+
+def _best_shape(solver: Solver, shapes: Shapes) -> FactorGraph:
+    """Give the best shape, without its equivalent variables if it is wide and that narrows it."""
+    graph = shapes.best(solver)
+    if _bits(graph) < MIN_BITS or not may_have_equivalents(graph):
+        return graph
+    if (seconds := _seconds(solver, graph, False)) < MIN_SUBSTITUTED_SECONDS or solver.resumes(
+        graph
+    ):
+        return graph
+    with solver.timing("plan"):
+        other = without_equivalents(graph)
+    return other if other is not graph and _seconds(solver, other, False) <= seconds else graph
+
+
+def _bits(graph: FactorGraph) -> float:
+    return math.fsum(map(math.log2, graph.extents))
 
 
 def _seconds(solver: Solver, graph: FactorGraph, is_annealed: bool) -> float:
@@ -58,11 +78,13 @@ def _seconds(solver: Solver, graph: FactorGraph, is_annealed: bool) -> float:
 
 
 def _may_be_tight(graph: FactorGraph) -> bool:
-    bits = math.fsum(map(math.log2, graph.extents))
-    if bits < MIN_BITS or max(graph.extents) > MAX_STATES or graph.is_allowed.all():
+    if (
+        (bits := _bits(graph)) < MIN_BITS
+        or max(graph.extents) > MAX_STATES
+        or graph.is_allowed.all()
+    ):
         return False
-    allowed = np.add.reduceat(graph.is_allowed, graph.starts[:-1], dtype=np.int64)
-    return bool(bits + np.log2(allowed / np.diff(graph.starts)).sum() <= MAX_EXPECTED_BITS)
+    return bool(bits + np.log2(graph.allowed_shares).sum() <= MAX_EXPECTED_BITS)
 
 
 def _run(solver: Solver, search: CubeSearch, contraction_seconds: float) -> None:

@@ -57,7 +57,7 @@ class CubeSearch:
         self._tables = _Tables(
             np.array(graph.starts),
             np.ascontiguousarray(graph.is_allowed),
-            graph.is_scored,
+            np.asarray(graph.least != graph.greatest, bool),
             axes.tables.searchsorted(np.arange(count + 1)),
             axes.variables.copy(),
             axes.strides.copy(),

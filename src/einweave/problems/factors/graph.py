@@ -79,18 +79,32 @@ class FactorGraph:
     def is_allowed(self) -> Array:
         return self.scores != FORBIDDEN
 
-    @property
-    def is_scored(self) -> Array:
-        """Whether each table's allowed entries differ in their scores."""
-        least = np.minimum.reduceat(
-            np.where(self.is_allowed, self.scores, math.inf), self.starts[:-1]
-        )
-        return np.asarray(least != np.maximum.reduceat(self.scores, self.starts[:-1]), bool)
+    @cached_property
+    def allowed_shares(self) -> Array:
+        """The share of each table's entries that is allowed."""
+        allowed = np.add.reduceat(self.is_allowed, self.starts[:-1], dtype=np.int64)
+        return allowed / np.diff(self.starts)
+
+    @cached_property
+    def least(self) -> Array:
+        """Each table's least score that is allowed."""
+        scores = np.where(self.is_allowed, self.scores, math.inf)
+        return np.minimum.reduceat(scores, self.starts[:-1])
+
+    @cached_property
+    def greatest(self) -> Array:
+        return np.maximum.reduceat(self.scores, self.starts[:-1])
+
+    @cached_property
+    def mean_range(self) -> float:
+        """The mean range of scores in the tables whose allowed entries differ, or else one."""
+        ranges = self.greatest - self.least
+        return float(ranges[ranges > 0].mean()) if (ranges > 0).any() else 1.0
 
     @property
     def has_forbidden_table(self) -> bool:
         """Whether some table forbids all its entries, so that no assignment is allowed."""
-        return not np.logical_or.reduceat(self.is_allowed, self.starts[:-1]).all()
+        return not self.allowed_shares.all()
 
     @cached_property
     def starts(self) -> list[int]:

@@ -208,7 +208,7 @@ def _asking(solver: Solver, model: Model, samples: int) -> Asking:
     check_samples(samples, len(terms.extents))
     # Only a loop rules out a state. Checkpoints know its network as it is without propagation.
     has_loop = any(len(x.scope) == 1 and x.scores[1] == FORBIDDEN for x in terms.scores)
-    terms.is_propagated = solver.has_checkpoint or not has_loop
+    terms.is_propagated = bool(solver.checkpoint) or not has_loop
     return Asking(Problem(terms), solver)
 
 

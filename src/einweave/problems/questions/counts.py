@@ -20,7 +20,7 @@ from einweave.problems.questions import limbs
 from einweave.problems.questions.optima import as_integers
 from einweave.problems.questions.sums import SamplingRule, Total, draw
 from einweave.problems.solver import Solver
-from einweave.semiring import Array, MaxCount, Modulo, Semiring
+from einweave.semiring import Arithmetic, Array, MaxCount, Modulo, Semiring, choose_encoding
 
 MARGIN_BITS = 1  # for the rounding of an estimate
 ROUNDER = 1.5 * 2.0**52  # Adding this and taking it away rounds a float to a whole number.
@@ -106,6 +106,11 @@ def count_optima(
         total = total_in_limbs(LOG_COUNTS, np.where(graph.is_allowed, 0, FORBIDDEN))
         count = count_below(total.value[-1] / math.log(2) + MARGIN_BITS) if is_counted else 0
     return Optima(score, count if is_counted else None, draw(solver, graph, total, samples, seed))
+
+
+def max_count() -> Arithmetic:
+    """Give the arithmetic in which optima are first counted."""
+    return choose_encoding(MaxCount(), np.dtype(np.float64)).arithmetic
 
 
 def _exact_scores(graph: FactorGraph) -> Array:

@@ -11,7 +11,7 @@ from einweave.problems.factors.terms import FORBIDDEN, Scope
 from einweave.problems.questions import limbs
 from einweave.problems.questions.sums import Total, draw
 from einweave.problems.solver import Solver
-from einweave.semiring import Array
+from einweave.semiring import Arithmetic, Array, as_semiring, choose_encoding
 
 # Integer kernels keep three bits for the sign and for infinity.
 MAX_SCORES = {np.dtype(f"i{size}"): 2 ** (8 * size - 3) for size in (2, 4, 8)}
@@ -91,6 +91,11 @@ def _long_assignment(solver: Solver, graph: FactorGraph) -> tuple[Array, Array]:
     if limbs.fit(graph):
         return is_found, draw(solver, graph, maximum_in_limbs(solver, graph), 1, solver.seed)
     return _traced(solver, Batch(graph))
+
+
+def max_plus(graph: FactorGraph) -> Arithmetic:
+    """Give the arithmetic in which a graph's best score would be found."""
+    return choose_encoding(as_semiring("max-plus"), narrowest(graph)[0].dtype).arithmetic
 
 
 def narrowest(graph: FactorGraph) -> tuple[Array, Any]:

@@ -33,8 +33,7 @@ def counts_by_score(solver: Solver, graph: FactorGraph) -> dict[int, int]:
     """Count the assignments with each of a graph's whole scores, from the least up."""
     if graph.has_forbidden_table:
         return {}
-    is_allowed, starts = graph.is_allowed, graph.starts[:-1]
-    least = np.minimum.reduceat(np.where(is_allowed, graph.integers, math.inf), starts)
+    is_allowed, least = graph.is_allowed, np.array([*map(int, graph.least)], object)
     powers = np.where(is_allowed, graph.integers - least.repeat(np.diff(graph.starts)), 0)
     unit, offset = math.gcd(*set(powers.tolist())) or 1, sum(least.tolist())
     shifted = replace(graph, scores=np.where(is_allowed, powers // unit, FORBIDDEN))

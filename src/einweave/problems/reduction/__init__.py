@@ -38,9 +38,13 @@ class Reduction(NamedTuple):
     def core(self) -> WeightedGraph:
         return self.stages[-1].graph if self.stages else self.whole
 
+    @property
+    def is_coupled(self) -> bool:
+        return self.whole.weights.size > len(self.variables)
+
     def has_narrowed(self, part: WeightedGraph) -> bool:
         """Say whether part of the core is better to contract than the factor graph as it was."""
-        if self.whole.weights.size == self.variables.size:
+        if not self.is_coupled:
             return part.weights.size < self.whole.weights.size
         # The vertices of couplings make more tensors, and larger scores.
         return _spare_edges(part) < MAX_KEPT_CYCLES * _spare_edges(self.whole)
@@ -98,3 +102,4 @@ def load_kernels() -> None:
     edge = WeightedGraph.of(np.ones(2, np.int64), np.array([0]), np.array([1]))
     without_local_patterns(edge)
     without_crowns(edge)
+    edge.components()

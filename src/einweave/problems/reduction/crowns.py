@@ -41,8 +41,7 @@ def without_crowns(graph: WeightedGraph) -> Shrunk:
     is_kept, is_taken = np.ones(size, bool), np.zeros(size, bool)
     flow.reached_left[:] = flow.reached_right[:] = 0
     _take_crowns(graph, flow, is_kept, is_taken, np.zeros(size, bool), _work_for(graph))
-    left = graph.subgraph(np.flatnonzero(is_kept))
-    return Shrunk(left, is_kept, is_taken, np.zeros(0, np.int64))
+    return graph.settled(is_kept, is_taken)
 
 
 def _greatest_flow(graph: WeightedGraph) -> _Flow:

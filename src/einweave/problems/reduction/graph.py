@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from einweave._support.compiled import kernel
+
 Integers: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 
@@ -26,42 +28,65 @@ class WeightedGraph(NamedTuple):
         return WeightedGraph(weights, arcs.searchsorted(size * np.arange(size + 1)), arcs % size)
 
     @property
+    def degrees(self) -> Integers:
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
     def sources(self) -> Integers:
         """The vertex whose neighbour each entry of `neighbours` is."""
-        return np.arange(self.weights.size).repeat(np.diff(self.starts))
+        return np.arange(self.weights.size).repeat(self.degrees)
+
+    def around(self, values: Integers) -> Integers:
+        """Add up the values of each vertex's neighbours."""
+        sums = np.append(0, values[self.neighbours].cumsum())[self.starts]
+        return np.diff(sums)
 
     def subgraph(self, vertices: Integers) -> "WeightedGraph":
         """Make the graph of some vertices, which are in order, in time that only they take."""
-        first, places = entries_of(self.starts[vertices], self.starts[vertices + 1])
-        second = vertices.searchsorted(others := self.neighbours[places])
+        stops = self.starts[vertices + 1]
+        lengths = stops - self.starts[vertices]
+        first = np.arange(vertices.size).repeat(lengths)
+        others = self.neighbours[np.arange(first.size) + (stops - lengths.cumsum())[first]]
+        second = vertices.searchsorted(others)
         is_inside = np.append(vertices, -1)[second] == others
-        return WeightedGraph.of(self.weights[vertices], first[is_inside], second[is_inside])
+        starts = first[is_inside].searchsorted(np.arange(vertices.size + 1))
+        return WeightedGraph(self.weights[vertices], starts, second[is_inside])
 
-    def components(self) -> Iterator[Integers]:
-        """Yield the vertices of each connected component, in order."""
-        starts, neighbours = self.starts.tolist(), self.neighbours.tolist()
-        is_seen = [False] * self.weights.size
-        for first in (vertex for vertex, seen in enumerate(is_seen) if not seen):
-            found, is_seen[first] = [first], True
-            for vertex in found:
-                for other in neighbours[starts[vertex] : starts[vertex + 1]]:
-                    if not is_seen[other]:
-                        is_seen[other] = True
-                        found.append(other)
-            yield np.sort(found)
+    def settled(self, is_kept: Flags, is_taken: Flags) -> "Shrunk":
+        """Keep some vertices, and choose some of the rest."""
+        left = self if is_kept.all() else self.subgraph(np.flatnonzero(is_kept))
+        return Shrunk(left, int(self.weights @ is_taken), is_kept, is_taken, np.zeros(0, np.int64))
+
+    def components(self) -> list[Integers]:
+        """List the vertices of each connected component, in order."""
+        found, is_first = np.empty(self.weights.size, np.int64), np.zeros(self.weights.size, bool)
+        _search_breadth_first(self, np.zeros_like(is_first), found, is_first)
+        return list(map(np.sort, np.split(found, np.flatnonzero(is_first))[1:]))
 
 
-def entries_of(starts: Integers, stops: Integers) -> tuple[Integers, Integers]:
-    """Give, for each place within some lists that share an array, its list's number and itself."""
-    lengths = stops - starts
-    lists = np.arange(lengths.size).repeat(lengths)
-    return lists, np.arange(lists.size) + (stops - lengths.cumsum())[lists]
+@kernel
+def _search_breadth_first(
+    graph: WeightedGraph, is_seen: Flags, found: Integers, is_first: Flags
+) -> None:
+    """List the vertices as they are found, and mark the places where a component starts."""
+    head = tail = 0
+    for first in range(len(is_seen)):
+        if not is_seen[first]:
+            is_seen[first], found[tail], is_first[tail] = True, first, True
+            tail += 1
+        while head < tail:
+            vertex, head = found[head], head + 1
+            for other in graph.neighbours[graph.starts[vertex] : graph.starts[vertex + 1]]:
+                if not is_seen[other]:
+                    is_seen[other], found[tail] = True, other
+                    tail += 1
 
 
 class Shrunk(NamedTuple):
     """A smaller graph, each of whose heaviest independent sets gives one of the larger."""
 
     graph: WeightedGraph
+    gain: int  # the weight that lifting a set adds
     is_kept: Flags  # by vertex of the larger graph
     is_taken: Flags  # those that are chosen, unless the trail says otherwise
     trail: Integers  # records of some other vertices, their number, a vertex and a relation

@@ -20,14 +20,13 @@ from einweave.problems.reduction.graph import (
     Integers,
     Shrunk,
     WeightedGraph,
-    entries_of,
 )
 
 # Rules read a vertex's neighbours' neighbours, so these bounds keep the time linear.
 MAX_DEGREE, MAX_CONFINING, WORK_PER_ENTRY, MIN_WORK = 256, 64, 2000, 1 << 24
 SPARE_ROOM = 3  # times the adjacency lists, for those of folded vertices
 
-WORK, MARK, HEAD, TAIL, POOL_END, TRAIL_END = range(6)
+WORK, MARK, HEAD, TAIL, POOL_END, TRAIL_END, GAIN = range(7)
 
 
 class _State(NamedTuple):
@@ -48,36 +47,37 @@ class _State(NamedTuple):
     counters: Integers
 
 
-def without_local_patterns(graph: WeightedGraph) -> Shrunk:
+def without_local_patterns(graph: WeightedGraph, was_reduced: bool = False) -> Shrunk:
+    """Apply the rules. If they have had the graph before, look only near vertices now worthless."""
     size, entries = graph.weights.size, graph.neighbours.size
-    pool = np.zeros((1 + SPARE_ROOM) * entries, np.int64)
+    pool = np.empty((1 + SPARE_ROOM) * entries, np.int64)
     pool[:entries] = graph.neighbours
-    work = MIN_WORK + WORK_PER_ENTRY * (size + entries)
+    work, queued = MIN_WORK + WORK_PER_ENTRY * (size + entries), 0 if was_reduced else size
+    marks, border, displaced = np.zeros((3, size), np.int64)
     state = _State(
         weights=graph.weights.copy(),
         is_live=np.ones(size, bool),
-        degrees=np.diff(graph.starts),
+        degrees=graph.degrees,
         starts=graph.starts[:-1].copy(),
         stops=graph.starts[1:].copy(),
         pool=pool,
         queue=np.arange(size),
-        is_queued=np.ones(size, bool),
-        marks=np.zeros(size, np.int64),
-        border=np.zeros(size, np.int64),
-        displaced=np.zeros(size, np.int64),
-        trail=np.zeros(pool.size + 4 * size, np.int64),  # A record removes a vertex.
-        counters=np.array([work, 0, 0, size, entries, 0]),
+        is_queued=np.full(size, not was_reduced),
+        marks=marks,
+        border=border,
+        displaced=displaced,
+        trail=np.empty(pool.size + 4 * size, np.int64),  # A record removes a vertex.
+        counters=np.array([work, 0, 0, queued, entries, 0, 0]),
     )
-    _reduce(state)
-    is_kept, trail = state.is_live, state.trail[: state.counters[TRAIL_END]].copy()
-    first, places = entries_of(state.starts[is_kept], state.stops[is_kept])
-    is_inside, second = is_kept[pool[places]], (is_kept.cumsum() - 1)[pool[places]]
-    left = WeightedGraph.of(state.weights[is_kept], first[is_inside], second[is_inside])
-    return Shrunk(left, is_kept, np.zeros(size, bool), trail)
+    starts, neighbours = np.zeros(size + 1, np.int64), np.empty(entries, np.int64)
+    _reduce(state, starts, neighbours)
+    weights, trail = state.weights[state.is_live], state.trail[: state.counters[TRAIL_END]].copy()
+    left = WeightedGraph(weights, starts[: weights.size + 1], neighbours[: starts[weights.size]])
+    return Shrunk(left, int(state.counters[GAIN]), state.is_live, np.zeros(size, bool), trail)
 
 
 @kernel
-def _reduce(state: _State) -> None:
+def _reduce(state: _State, starts: Integers, neighbours: Integers) -> None:
     counters = state.counters
     for vertex in range(len(state.weights)):
         if state.weights[vertex] <= 0:
@@ -91,6 +91,24 @@ def _reduce(state: _State) -> None:
         if not _settle(state, vertex) and not _merge_twin(state, vertex):  # noqa: SIM102
             if _is_unconfined(state, vertex):
                 _remove(state, vertex)
+    _write_live(state, starts, neighbours)
+
+
+@subroutine
+def _write_live(state: _State, starts: Integers, neighbours: Integers) -> None:
+    """Number the live vertices, and add each in turn to its neighbours' lists, so those sort."""
+    places, count = state.marks, 0
+    for vertex in range(len(places)):
+        if state.is_live[vertex]:
+            places[vertex], starts[count + 1] = starts[count], starts[count] + state.degrees[vertex]
+            count += 1
+    count = 0
+    for vertex in range(len(places)):
+        if state.is_live[vertex]:
+            for other in state.pool[_live(state, vertex)]:
+                neighbours[places[other]] = count
+                places[other] += 1
+            count += 1
 
 
 @subroutine
@@ -118,6 +136,7 @@ def _settle(state: _State, vertex: int) -> bool:
     if weight >= total - saved or 2 * edges == len(near) * (len(near) - 1):
         _record(state, near, vertex, UNLESS_ANY)
         _remove(state, vertex)
+        state.counters[GAIN] += weight
         for other in near:
             weights[other] -= weight
             if weights[other] <= 0:
@@ -154,6 +173,7 @@ def _fold(state: _State, vertex: int, weight: int) -> bool:
                 _enqueue(state, third)
         state.is_live[other] = False
     state.starts[vertex], state.stops[vertex], state.counters[POOL_END] = start, stop, stop
+    state.counters[GAIN] += state.weights[vertex]
     state.weights[vertex], state.degrees[vertex] = weight, stop - start
     _enqueue(state, vertex)
     return True

@@ -10,15 +10,19 @@ leave one of some cliques empty: it shares their weight. The rest are the branch
 from typing import NamedTuple
 
 from einweave._support.compiled import kernel, leading_zeros, subroutine, trailing_zeros
-from einweave.problems.reduction.graph import Integers
+from einweave.problems.reduction.graph import Integers, WeightedGraph
 
 CANDIDATES, BRANCHES, CHOSEN = range(3)  # the sets of a node
-DEPTH, BEST, WORK = range(3)
+DEPTH, BEST, WORK, RESULT = range(4)
 NONE = -1
 WORK_PER_NODE = 100  # Work is counted in words read.
+MAX_WORK = 1 << 62
+BOUND_BITS = 10  # to which a bound's excess is found
+GOLDEN = 0.6180339887498949  # Its multiples' fractions are spread evenly.
 
 
 class BitGraph(NamedTuple):
+    order: Integers  # the number that each vertex had
     adjacent: Integers  # a set for each vertex, as a row of words
     weights: Integers
 
@@ -33,48 +37,117 @@ class Scratch(NamedTuple):
     counters: Integers
 
 
-class Lane(NamedTuple):
-    """A depth-first search that can stop and go on."""
-
-    nodes: Integers  # by depth
+class Nodes(NamedTuple):
+    sets: Integers  # three for each
     totals: Integers  # the weight that each has chosen
-    best_set: Integers
-    scratch: Scratch
 
 
 @kernel
-def dive(graph: BitGraph, lane: Lane, work: int) -> None:
-    """Go on until the lane has no branch left, or has done so much more work."""
-    nodes, totals, counters = lane.nodes, lane.totals, lane.scratch.counters
-    depth, stop = counters[DEPTH], counters[WORK] + work
+def arrange(given: WeightedGraph, graph: BitGraph, degrees: Integers, places: Integers) -> None:
+    """Fill in a graph, in the order that puts the vertex with the most neighbours last, and so on.
+
+    Cliques then cover the sparse part, and the branches fall on vertices that rule out the most.
+    """
+    for place in range(len(degrees) - 1, -1, -1):
+        most = 0
+        for degree in degrees:
+            most = max(most, degree)
+        vertex = 0
+        while degrees[vertex] < most:
+            vertex += 1
+        graph.order[place], graph.weights[place] = vertex, given.weights[vertex]
+        places[vertex], degrees[vertex] = place, NONE
+        for other in given.neighbours[given.starts[vertex] : given.starts[vertex + 1]]:
+            degrees[other] -= 1
+    for vertex in range(len(places)):
+        for other in given.neighbours[given.starts[vertex] : given.starts[vertex + 1]]:
+            graph.adjacent[places[vertex], places[other] >> 6] |= 1 << (places[other] & 63)
+
+
+@kernel
+def dive(graph: BitGraph, scratch: Scratch, stack: Nodes, best_set: Integers, work: int) -> None:
+    """Search depth first, until no node on the stack has a branch left or the work is done."""
+    counters, depth = scratch.counters, scratch.counters[DEPTH]
+    for i in range(depth + 1):  # The best weight may have grown since their branches were found.
+        _expand(graph, scratch, stack, i)
+    stop = counters[WORK] + work
     while depth >= 0 and counters[WORK] < stop:
-        node, vertex = nodes[depth], _last(nodes[depth, BRANCHES])
+        vertex = _last(stack.sets[depth, BRANCHES])
         if vertex == NONE:
             depth -= 1
             continue
-        word, bit, child = vertex >> 6, 1 << (vertex & 63), nodes[depth + 1]
-        node[BRANCHES, word] &= ~bit
-        node[CANDIDATES, word] &= ~bit
-        for i in range(len(lane.best_set)):
-            child[CANDIDATES, i] = node[CANDIDATES, i] & ~graph.adjacent[vertex, i]
-            child[CHOSEN, i] = node[CHOSEN, i]
-        child[CHOSEN, word] |= bit
-        totals[depth + 1] = total = totals[depth] + graph.weights[vertex]
-        if total > counters[BEST]:
-            counters[BEST] = total
-            _copy(child[CHOSEN], lane.best_set)
-        _find_branches(
-            graph, lane.scratch, child[CANDIDATES], child[BRANCHES], counters[BEST] - total
-        )
+        _branch(graph, stack, depth, vertex, stack, depth + 1)
         depth += 1
+        if stack.totals[depth] > counters[BEST]:
+            counters[BEST] = stack.totals[depth]
+            _copy(stack.sets[depth, CHOSEN], best_set)
+        _expand(graph, scratch, stack, depth)
     counters[DEPTH] = depth
 
 
 @kernel
-def expand(graph: BitGraph, scratch: Scratch, nodes: Integers, rooms: Integers) -> None:
-    """Find the branches of each of some nodes."""
-    for i in range(len(nodes)):
-        _find_branches(graph, scratch, nodes[i, CANDIDATES], nodes[i, BRANCHES], rooms[i])
+def estimate(
+    graph: BitGraph, scratch: Scratch, nodes: Nodes, spare: Nodes, sampled: int, enough: int
+) -> None:
+    """Estimate the work below some nodes from a sample of each depth, or stop beyond `enough`."""
+    counters, count = scratch.counters, scratch.counters[DEPTH] + 1
+    for i in range(count):
+        _expand(graph, scratch, nodes, i)
+    represented, work = 1.0, float(counters[WORK])  # the nodes that one of the sample stands for
+    while count and work <= enough:
+        branches = 0
+        for i in range(count):
+            for word in nodes.sets[i, BRANCHES]:
+                while word:
+                    word, branches = word & (word - 1), branches + 1
+        stride, before = max(branches / sampled, 1.0), counters[WORK]
+        due, made = stride * (before * GOLDEN - int(before * GOLDEN)), 0
+        for i in range(count):
+            while _last(nodes.sets[i, BRANCHES]) != NONE:
+                _branch(graph, nodes, i, _last(nodes.sets[i, BRANCHES]), spare, made)
+                due -= 1
+                if due < 0 and made < sampled:
+                    _expand(graph, scratch, spare, made)
+                    due, made = due + stride, made + 1
+        represented *= stride
+        work += represented * (counters[WORK] - before)
+        nodes, spare, count = spare, nodes, made
+    counters[RESULT] = int(min(work, MAX_WORK))
+
+
+@kernel
+def bound(graph: BitGraph, scratch: Scratch, nodes: Nodes, known: int) -> None:
+    """Bisect, from the best weight to a known bound, for one at which no node has a branch."""
+    counters = scratch.counters
+    low, precision = counters[BEST], (known - counters[BEST]) >> BOUND_BITS
+    while known - low > precision:
+        counters[BEST], is_bound = low + (known - low) // 2, True
+        for i in range(len(nodes.totals)):
+            if is_bound:
+                _expand(graph, scratch, nodes, i)
+                is_bound = _last(nodes.sets[i, BRANCHES]) == NONE
+                is_bound &= nodes.totals[i] <= counters[BEST]
+        low, known = (low, counters[BEST]) if is_bound else (counters[BEST] + 1, known)
+    counters[RESULT] = known
+
+
+@subroutine
+def _branch(graph: BitGraph, nodes: Nodes, i: int, vertex: int, children: Nodes, j: int) -> None:
+    """Take a vertex from a node, and make the child that chooses it."""
+    node, child, word, bit = nodes.sets[i], children.sets[j], vertex >> 6, 1 << (vertex & 63)
+    node[BRANCHES, word] &= ~bit
+    node[CANDIDATES, word] &= ~bit
+    for k in range(node.shape[1]):
+        child[CANDIDATES, k] = node[CANDIDATES, k] & ~graph.adjacent[vertex, k]
+        child[CHOSEN, k] = node[CHOSEN, k]
+    child[CHOSEN, word] |= bit
+    children.totals[j] = nodes.totals[i] + graph.weights[vertex]
+
+
+@subroutine
+def _expand(graph: BitGraph, scratch: Scratch, nodes: Nodes, i: int) -> None:
+    room = scratch.counters[BEST] - nodes.totals[i]
+    _find_branches(graph, scratch, nodes.sets[i, CANDIDATES], nodes.sets[i, BRANCHES], room)
 
 
 @subroutine

@@ -1,0 +1,235 @@
+"""A contraction of sparse tables, which drops every row that cannot reach a *floor* on the score.
+
+Neighbouring clusters are joined, small ones first. The larger they are, the tighter the
+relaxation's bound, and the fewer rows lie between it and the floor. So the cost follows that gap,
+and not the graph's width. The optimum is not known, so a pass raises its floor whenever its rows
+would pass a budget. If anything reaches the floor, every optimum has. If not, the floor bounds
+them, and the next pass has a larger budget.
+"""
+
+import copy
+import itertools
+import math
+from collections.abc import Generator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from einweave._support.forks import cached_property
+from einweave._support.threads import parallel_map
+from einweave.problems.factors.graph import FactorGraph
+from einweave.problems.factors.terms import FORBIDDEN, Factor
+from einweave.problems.pruning.annealing import annealed_states
+from einweave.problems.pruning.clusters import MAX_STATES, Cluster, Pairing, optimal_rows
+from einweave.problems.pruning.pairs import LEAF_BITS, Neighbours, Pair, leaves
+from einweave.problems.pruning.relaxation import Relaxation
+from einweave.semiring import Array
+
+FIRST_ROWS, BUDGET_GROWTH = 1 << 17, 3
+MAX_ROWS, BYTES_PER_ROW = 1 << 24, 400  # with the links, and what a backtrace needs
+PAIRS_PER_ROW = 32  # A join tries so many in the time that one row of its result will take.
+BITS_GROWTH = 1.2  # of the widest join, once no narrower one is left
+TIGHTENING_GROWTH = 2  # of the rows, after which messages are passed again
+KEPT_SHARE = 0.7  # of the rows, each time that the floor is raised
+TEMPERATURES, SWEEPS = (0.15, 0.07, 0.03, 0.015), 5  # as shares of a table's mean range of scores
+MIN_PROGRESS = 0.25  # of its gap, by which a floor of floats must lie below the bound
+ROUNDING = 1e-10  # of the scores' total magnitude, which is far more than messages can lose
+ANNEALING_SHARE = 0.1  # of the time so far
+# Passes go on while their pace would reach the best score so far in so many times the time allowed.
+PATIENCE = 4
+MAX_UNGUIDED_SECONDS = 10  # while there is no such score
+# On a typical core.
+SECONDS_PER_TABLE, SECONDS_PER_CLUSTER, SECONDS_PER_JOIN = 6e-5, 4e-5, 3e-4
+SECONDS_PER_ROW, SECONDS_PER_ENTRY = 1e-7, 1.5e-9
+
+
+class _Stage(NamedTuple):
+    """How far a pass has got."""
+
+    clusters: list[Cluster]
+    max_bits: float = LEAF_BITS  # that a join may keep
+    relaxation: Relaxation | None = None  # if nothing has been joined since it was tightened
+
+
+class Pruning:
+    """Finds one optimum or all. Its time is counted work, so it depends on no clock or thread."""
+
+    def __init__(self, graph: FactorGraph, is_one: bool, limit_bytes: float, seed: int) -> None:
+        self.graph, self._is_one, self._seed = graph, is_one, seed
+        self._max_rows = min(MAX_ROWS, limit_bytes / BYTES_PER_ROW)
+        self._budget, self._bits = min(FIRST_ROWS, self._max_rows), [*map(math.log2, graph.extents)]
+        self._steps, self._found, self._failed_floors = (
+            self._passes(),
+            list[Cluster](),
+            list[float](),
+        )
+        self._is_over = not self.suits(graph) or graph.scores.size > self._max_rows
+        self.seconds, self.is_done = 0.0, False
+        self.best: Array | None = None  # the best row of states so far,
+        self.score = FORBIDDEN  # and its score
+        self._bound = math.fsum(graph.greatest.tolist()) if self.suits(graph) else math.inf
+
+    @staticmethod
+    def suits(graph: FactorGraph) -> bool:
+        is_small = graph.scores.dtype != object and max(graph.extents, default=1) <= MAX_STATES
+        return is_small and bool(graph.extents) and not graph.has_forbidden_table
+
+    @property
+    def bound(self) -> float:
+        return max(self._bound, self.score)
+
+    def offer(self, states: Array | None) -> None:
+        """Keep a row of states if it is the best so far."""
+        if states is not None and (score := float(self.graph.score(states[None])[0])) > self.score:
+            self.best, self.score = states.astype(np.int32), score
+
+    def is_worth(self, allowed_seconds: float) -> bool:
+        """Say whether to go on: it is not done, has memory, and may end in about so long."""
+        floors, forecast = self._failed_floors, self.seconds
+        if self.best is None:
+            allowed_seconds = min(allowed_seconds, MAX_UNGUIDED_SECONDS)
+        elif len(floors) > 1 and floors[0] > floors[-1]:
+            passes = (floors[-1] - self._floor) / (floors[0] - floors[-1]) * (len(floors) - 1)
+            forecast *= BUDGET_GROWTH ** min(passes, 99) / PATIENCE
+        return not self._is_over and max(self.seconds, forecast) < allowed_seconds
+
+    def advance(self) -> None:
+        self._is_over = next(self._steps, True)
+
+    def close(self) -> None:
+        """Free the memory of the passes."""
+        self._steps.close()
+        self._start, self._is_over = _Stage([]), True
+
+    def optimal_part(self) -> FactorGraph:
+        """Give the graph with every entry forbidden that no optimum has."""
+        graph = self.graph
+        is_used = graph.tables(flags := np.zeros(graph.scores.size, bool))
+        for cluster in self._found:
+            for tables, scope, states in optimal_rows(cluster, is_one=False):
+                for table in tables:
+                    is_used[table][*(states[:, scope.index(x)] for x in graph.scopes[table])] = True
+        return replace(graph, scores=np.where(flags, graph.scores, FORBIDDEN))
+
+    @property
+    def _floor(self) -> float:
+        """The least score that is still wanted."""
+        if self.graph.is_whole:
+            return self.score + self._is_one
+        return self.score - self._rounding  # Clusters add a score up in another order.
+
+    @cached_property
+    def _rounding(self) -> float:
+        return ROUNDING * float(np.maximum(-self.graph.least, self.graph.greatest).sum() + 1)
+
+    def _passes(self) -> Generator[bool, None, None]:
+        graph = self.graph
+        factors = list(map(Factor, graph.scopes, graph.tables(graph.scores)))
+        groups = leaves(graph.scopes, self._bits)
+        self._start = _Stage([Cluster.of(graph.extents, factors, tables) for tables in groups])
+        self.seconds += SECONDS_PER_TABLE * len(factors)
+        has_memory = _rows(self._start.clusters) <= self._max_rows
+        while has_memory and not self.is_done:
+            self.offer(annealed_states(graph, ANNEALING_SHARE * self.seconds, self._seed))
+            self.seconds *= 1 + ANNEALING_SHARE
+            has_memory = yield from self._pass()
+            self._budget = min(BUDGET_GROWTH * self._budget, self._max_rows)
+
+    def _pass(self) -> Generator[bool, None, bool]:
+        """Go on from where the floor was first raised, and say whether memory has sufficed."""
+        (clusters, max_bits, relaxation), raised = self._start, -math.inf
+        tight_rows = _rows(clusters) if relaxation else 0
+        while clusters and all(x.scores.size for x in clusters) and self._floor <= self._bound:
+            yield False
+            floor, rows = max(self._floor, raised), _rows(clusters)
+            near = Neighbours((x.scope for x in clusters), self._bits)
+            self.seconds += SECONDS_PER_CLUSTER * len(clusters)
+            if not near.pairs:
+                if math.fsum(x.scores.max() for x in clusters) < floor:
+                    break
+                self._finish(clusters)
+                return True
+            while not (pairs := near.to_join(max_bits)):
+                max_bits *= BITS_GROWTH
+            is_due = not relaxation and rows > max(TIGHTENING_GROWTH * tight_rows, FIRST_ROWS / 4)
+            if not is_due and (joined := self._joined(clusters, near, pairs, floor)):
+                clusters, relaxation = joined, None
+                continue
+            if not relaxation:
+                relaxation = Relaxation(clusters, near.to_link())
+                self.seconds += SECONDS_PER_ROW * rows + SECONDS_PER_JOIN * len(clusters)
+                clusters = self._tightened(relaxation, floor, TEMPERATURES)
+            elif (higher := self._floor_for_fewer(relaxation, floor)) > floor:
+                if raised <= self._floor:
+                    self._start = _Stage(clusters, max_bits, copy.copy(relaxation))
+                clusters = self._tightened(relaxation, raised := higher, TEMPERATURES[-1:])
+            elif self._budget < self._max_rows:
+                self._budget = min(2 * self._budget, self._max_rows)
+            else:
+                return False
+            tight_rows = _rows(clusters)
+        self._failed_floors.append(floor := max(self._floor, raised))
+        self._bound = min(self._bound, self._below(floor))
+        self.is_done = raised <= self._floor
+        return True
+
+    def _finish(self, clusters: list[Cluster]) -> None:
+        """Take the optima of clusters that share no variable."""
+        states = np.zeros(len(self.graph.extents), np.int32)
+        for cluster in clusters:
+            for leaf in optimal_rows(cluster, is_one=True):
+                states[list(leaf.scope)] = leaf.states[0]
+        self.offer(states)
+        self._found, self._bound, self.is_done = clusters, self.score, True
+
+    def _joined(
+        self, clusters: list[Cluster], near: Neighbours, pairs: list[Pair], floor: float
+    ) -> list[Cluster] | None:
+        """Join the pairs that fit the budget, if half of them do."""
+        gap = math.fsum(x.shifted.max() for x in clusters) - floor + self._rounding
+        pairings = parallel_map(
+            lambda x: Pairing(clusters[x[0]], clusters[x[1]], near.kept(x), gap), pairs
+        )
+        self.seconds += SECONDS_PER_ROW * _rows([clusters[x] for pair in pairs for x in pair])
+        sizes = [x.max_rows + x.pairs / PAIRS_PER_ROW for x in pairings]
+        ranked = sorted(range(len(pairs)), key=sizes.__getitem__)
+        totals = itertools.accumulate(sizes[i] for i in ranked)
+        fitting = ranked[: sum(total <= self._budget - _rows(clusters) / 2 for total in totals)]
+        if 2 * len(fitting) < len(pairs):
+            return None
+        self.seconds += sum(SECONDS_PER_JOIN + SECONDS_PER_ROW * sizes[i] for i in fitting)
+        taken = {x for i in fitting for x in pairs[i]}
+        made = parallel_map(Pairing.joined, [pairings[i] for i in reversed(fitting)])
+        return [x for number, x in enumerate(clusters) if number not in taken] + made
+
+    def _tightened(
+        self, relaxation: Relaxation, floor: float, temperatures: tuple[float, ...]
+    ) -> list[Cluster]:
+        """Pass messages and prune. Give the clusters, or none if nothing reaches the floor."""
+        for temperature in temperatures:
+            if not relaxation.prune(floor - self._rounding):
+                return []
+            relaxation.pass_messages(temperature * self.graph.mean_range, SWEEPS)
+            self.seconds += SECONDS_PER_ENTRY * relaxation.entries * (SWEEPS + 6)
+        if not relaxation.prune(floor - self._rounding):
+            return []
+        bound = relaxation.bound + self._rounding
+        bound = math.floor(bound) if self.graph.is_whole else bound
+        self._bound = min(self._bound, max(bound, self._below(floor)))
+        return relaxation.clusters()
+
+    def _floor_for_fewer(self, relaxation: Relaxation, floor: float) -> float:
+        """Find a floor that drops some rows, unless it would only prove what is known."""
+        regrets = relaxation.regrets()
+        higher = relaxation.bound - float(np.quantile(regrets, KEPT_SHARE, method="lower"))
+        if self.graph.is_whole:
+            return min(max(math.floor(higher), floor + 1), self._bound)
+        return min(higher, max(floor, self._bound - (relaxation.bound - higher) * MIN_PROGRESS))
+
+    def _below(self, floor: float) -> float:
+        return floor - 1 if self.graph.is_whole else floor
+
+
+def _rows(clusters: list[Cluster]) -> int:
+    return sum(cluster.scores.size for cluster in clusters)

@@ -1,0 +1,134 @@
+"""Searches for the optima of a prepared graph, where that is quicker than contracting it whole."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from einweave._support.terminal import StatusLine
+from einweave.errors import RunLimitError
+from einweave.problems.branching import Driver, Standing
+from einweave.problems.branching.incumbent import Incumbent
+from einweave.problems.factors.batch import Batch
+from einweave.problems.factors.dominance import without_dominated
+from einweave.problems.factors.equivalences import without_equivalents
+from einweave.problems.problem import Prepared
+from einweave.problems.pruning import allowance
+from einweave.problems.pruning.passes import ANNEALING_SHARE, Pruning
+from einweave.problems.questions.counts import max_count
+from einweave.problems.questions.optima import max_plus
+from einweave.problems.solver import Solver
+from einweave.semiring import Array
+
+MIN_BITS = 26  # of all the assignments. Fewer are contracted in no time.
+
+
+class Searched(NamedTuple):
+    batch: Batch  # with the optima that are wanted, to contract for whatever else is
+    states: Array | None = None  # of an optimum, if one has been found
+    standing: Standing | None = None
+
+
+@contextlib.contextmanager
+def one_optimum(
+    solver: Solver, prepared: Prepared, batch: Batch, is_reduced: bool
+) -> Iterator[Searched]:
+    """Search for an optimum. A refusal or an interrupt, here or within, carries the best so far."""
+    with solver.timing("plan"):
+        reduction = prepared.reduction if is_reduced and _is_plain(batch) else None
+    if reduction and not solver.resumes(prepared.graph):
+        driver = Driver(solver, prepared.graph, reduction, prepared.value)
+        with _carrying(prepared, driver.standing):
+            states = driver.optimum(prepared.once(solver, driver.split, "split"))
+        yield Searched(batch, states)
+    else:  # If all the optima have been sought, there is no more to gain.
+        with optima(solver, prepared, batch, not prepared.has_searched(solver, "optima")) as found:
+            yield found
+
+
+@contextlib.contextmanager
+def optima(
+    solver: Solver, prepared: Prepared, batch: Batch, is_one: bool = False
+) -> Iterator[Searched]:
+    """Narrow a batch to all its optima, or to one. Errors carry the best so far, as above."""
+    search, found = functools.partial(_searched, solver, prepared, is_one), Searched(batch)
+    if _is_plain(batch) and math.fsum(map(math.log2, batch.graph.extents)) >= MIN_BITS:
+        found = prepared.once(solver, search, "optimum" if is_one else "optima")
+    with _carrying(prepared, lambda: found.standing):
+        yield found
+
+
+def _is_plain(batch: Batch) -> bool:
+    """Say whether a batch is just its graph. Only a quick network takes evidence any other way."""
+    return not batch.excluded and batch.width == 1
+
+
+def _searched(solver: Solver, prepared: Prepared, is_one: bool) -> Searched:
+    """Drop a long contraction's dominated states, and prune it if it is still long."""
+    graph, arithmetic = prepared.graph, max_plus(prepared.graph) if is_one else max_count()
+
+    def allowed_seconds(is_annealed: bool) -> float:
+        seconds = solver.contraction_seconds(graph, arithmetic, is_annealed)
+        return (
+            0
+            if not allowance(seconds, math.inf) or solver.resumes(graph)
+            else allowance(seconds, solver.run_limit)
+        )
+
+    if not (Pruning.suits(graph) and allowed_seconds(False)):
+        return Searched(Batch(graph))
+    with solver.timing("plan"):
+        graph = without_equivalents(without_dominated(graph, is_one))
+    if not (Pruning.suits(graph) and allowed_seconds(False) and (seconds := allowed_seconds(True))):
+        return Searched(Batch(graph))
+    pruning = Pruning(graph, is_one, solver.limit_bytes, solver.seed)
+
+    def standing() -> Standing | None:
+        if pruning.best is None:
+            return None
+        return Standing(pruning.best, *map(prepared.value, (pruning.score, pruning.bound)))
+
+    with solver.timing("run"), _carrying(prepared, standing):
+        _prune(pruning, seconds, _guesses(prepared, solver.seed), standing)
+        if pruning.is_done and not is_one:
+            graph = without_equivalents(pruning.optimal_part())
+    return Searched(Batch(graph), pruning.best if pruning.is_done else None, standing())
+
+
+def _prune(
+    pruning: Pruning,
+    seconds: float,
+    guess: Callable[[float], Array | None],
+    standing: Callable[[], Standing | None],
+) -> None:
+    with contextlib.closing(StatusLine()) as status:
+        while pruning.is_worth(seconds):
+            pruning.offer(guess(ANNEALING_SHARE * pruning.seconds))
+            pruning.advance()
+            if status.is_due() and (now := standing()):
+                status.draw(f"pruning: best {now.value}, bound {now.bound}")
+
+
+def _guesses(prepared: Prepared, seed: int) -> Callable[[float], Array | None]:
+    """Give a function that anneals an independent set, which one bit at a time does badly."""
+    if not (reduction := prepared.reduction) or reduction.is_coupled:
+        return lambda _: None
+    incumbent = Incumbent(reduction.core, seed)
+    return lambda seconds: (
+        reduction.lifted(incumbent.best_set) if incumbent.improve(seconds) else None
+    )
+
+
+@contextlib.contextmanager
+def _carrying(prepared: Prepared, standing: Callable[[], Standing | None]) -> Iterator[None]:
+    try:
+        yield
+    except (RunLimitError, KeyboardInterrupt) as error:
+        if now := standing():
+            states, value, bound = now
+            remark = f"the best solution so far has the value {value}, and none can beat {bound}"
+            error.args = (f"{error}; {remark}" if error.args else remark,)
+            solution = prepared.restored(states[None].copy())[0]
+            vars(error).update(solution=solution, value=value, bound=bound)
+        raise

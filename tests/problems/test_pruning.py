@@ -1,0 +1,162 @@
+"""Wide models whose optima are found by pruning, and the rules that narrow any model first."""
+
+import itertools
+import json
+import math
+
+import numpy as np
+import pytest
+
+import einweave as ew
+from einweave._support import host
+from einweave.problems import wide
+from einweave.problems.factors.dominance import without_dominated
+from einweave.problems.factors.equivalences import without_equivalents
+from einweave.problems.factors.graph import FactorGraph
+from einweave.problems.factors.terms import Factor
+from einweave.problems.pruning import passes, relaxation
+from einweave.problems.pruning.passes import Pruning
+from einweave.problems.solver import Solver
+
+
+def random_graph(rng, forbidden, is_whole=True):
+    """Also gives every row of states, and the scores that the definition gives those."""
+    extents = rng.integers(1, 4, size := int(rng.integers(2, 9))).tolist()
+    rows, factors = np.array([*itertools.product(*map(range, extents))]), []
+    for _ in range(rng.integers(1, 2 * size)):
+        scope = tuple(rng.permutation(size)[: rng.integers(1, 4)].tolist())
+        shape = [extents[x] for x in scope]
+        table = rng.integers(-2, 3, shape) if is_whole else rng.normal(size=shape)
+        factors.append(Factor(scope, np.where(rng.random(shape) < forbidden, -math.inf, table)))
+    scores = sum(table[tuple(rows.T[list(scope)])] for scope, table in factors)
+    return FactorGraph.of(extents, factors, is_whole), rows, scores
+
+
+def test_taking_out_equivalent_variables_keeps_every_score():
+    rng, narrowed = np.random.default_rng(0), 0
+    for _ in range(400):
+        graph, rows, scores = random_graph(rng, 0.3)
+        other = without_equivalents(graph)
+        assert other.score(rows).tolist() == scores.tolist()
+        narrowed += other is not graph and scores.max() > -math.inf
+    assert narrowed > 40
+
+
+def test_a_dense_model_of_equal_variables_is_counted_at_once():
+    model, rng = ew.problems.Model(), np.random.default_rng(0)
+    for variable in range(90):
+        model.add_variable(variable, 70)
+    for variable in range(3, 90):
+        model.add_weights([variable - 3, variable], np.eye(70)[rng.permutation(70)])
+    for pair in rng.integers(30, size=(300, 2)) * 3 + [0, 1]:
+        model.add_weights(pair.tolist(), np.full((70, 70), 2.0))
+    assert model.partition().value == pytest.approx(3 * math.log10(70) + 300 * math.log10(2))
+
+
+@pytest.mark.parametrize("is_one", [False, True])
+def test_dominated_states_are_in_no_optimum_that_is_wanted(is_one):
+    rng, dropped = np.random.default_rng(1), 0
+    for trial in range(400):
+        graph, rows, scores = random_graph(rng, 0.1, trial % 4 > 0)
+        left = without_dominated(graph, is_one).score(rows)
+        assert left.max() == pytest.approx(scores.max())
+        assert is_one or (left[scores == scores.max()] == left.max()).all()
+        dropped += (np.isinf(left) & ~np.isinf(scores)).any()
+    assert dropped > 250
+
+
+def test_pruning_keeps_just_the_entries_of_the_optima_and_bounds_them(monkeypatch):
+    monkeypatch.setattr("einweave.problems.pruning.pairs.LEAF_BITS", 0)
+    monkeypatch.setattr(passes, "FIRST_ROWS", 8)
+    monkeypatch.setattr(passes, "annealed_states", lambda *_: None)
+    rng, failures = np.random.default_rng(2), 0
+    for trial in range(250):
+        graph, rows, scores = random_graph(rng, 0.1, is_whole := trial % 4 > 0)
+        pruning = Pruning(graph, not is_whole, math.inf, 0)
+        while pruning.is_worth(math.inf):
+            pruning.advance()
+            assert pruning.bound >= scores.max() - 1e-9
+        failures += bool(pruning._failed_floors)
+        assert pruning.is_done or graph.has_forbidden_table
+        assert pruning.score == pytest.approx(scores.max())
+        if is_whole and pruning.best is not None:
+            part, optima = pruning.optimal_part(), rows[scores == scores.max()]
+            for scope, table in zip(part.scopes, part.tables(part.is_allowed), strict=True):
+                assert {*map(tuple, np.argwhere(table))} == {*map(tuple, optima[:, list(scope)])}
+    assert failures
+
+
+def glass(side, seed, field=0.5):
+    rng, sites = np.random.default_rng(seed), np.arange(side * side).reshape(side, side).tolist()
+    lines = *sites, *zip(*sites, strict=True)
+    edges = [(*pair, int(rng.choice([-1, 1]))) for x in lines for pair in itertools.pairwise(x)]
+    return [*edges, *((x, x, field) for x in range(side * side))]
+
+
+def energy(edges, up):
+    up = set(up)
+    return sum(x * (-1) ** len({u, v} - up) for u, v, x in edges)
+
+
+@pytest.fixture
+def long(monkeypatch):
+    """Every contraction is priced as long."""
+    return lambda: monkeypatch.setattr(Solver, "contraction_seconds", lambda *_: 1e3)
+
+
+@pytest.mark.parametrize("field", [0, 0.5])
+def test_a_glass_has_the_ground_states_of_plain_contraction(field, long, device):
+    edges = glass(14, 0, field)
+    wanted = ew.problems.spin_glass(edges, count=True, device=device)
+    long()
+    answer = ew.problems.spin_glass(edges, count=True, samples=20, device=device)
+    assert (answer.value, answer.count) == (wanted.value, wanted.count)
+    assert answer.cost.multiply_adds < wanted.cost.multiply_adds / 10
+    assert {energy(edges, up) for up in [answer.solution, *answer.samples]} == {wanted.value}
+
+
+def test_pruning_gives_one_solution_on_any_number_of_threads(long, monkeypatch):
+    long()
+    monkeypatch.setattr(relaxation, "MIN_SHARED_ENTRIES", 0)
+    monkeypatch.setattr(passes, "FIRST_ROWS", 1 << 13)
+    answers = set()
+    for threads in 1, 2, 7:
+        monkeypatch.setenv(host.THREADS_VARIABLE, str(threads))
+        answers.add(repr(ew.problems.spin_glass(glass(14, 1), count=True)))
+    assert len(answers) == 1
+
+
+def test_pruning_that_lacks_memory_leaves_the_contraction(long, monkeypatch):
+    wanted = ew.problems.spin_glass(edges := glass(12, 2), count=True)
+    long()
+    monkeypatch.setattr(Pruning, "_finish", None)
+    monkeypatch.setattr(passes, "BYTES_PER_ROW", 1 << 14)
+    answer = ew.problems.spin_glass(edges, count=True, memory_limit="64 MiB")
+    assert (answer.value, answer.count) == (wanted.value, wanted.count)
+
+
+def test_a_refusal_of_any_model_carries_the_best_so_far(monkeypatch):
+    monkeypatch.setattr(wide, "allowance", lambda *_: 0.2)
+    rng, model, tables = np.random.default_rng(0), ew.problems.Model(), []
+    for variable in range(150):
+        model.add_variable(variable, [*"abc"])
+    for _ in range(700):
+        tables.append((rng.permutation(150)[:2].tolist(), rng.integers(9, size=(3, 3))))
+        model.add_scores(*tables[-1])
+    with pytest.raises(ew.RunLimitError, match="none can beat") as refusal:
+        model.optimum(run_limit=1, time_limit=0)
+    states = {name: "abc".index(state) for name, state in refusal.value.solution.items()}
+    value = sum(table[states[u], states[v]] for (u, v), table in tables)
+    assert 700 * 4.5 < value == refusal.value.value < refusal.value.bound < 700 * 8
+
+
+def test_a_published_glass_is_counted(shared):
+    folder = shared / "problems" / "wide"
+    entries = json.loads((folder / "answers.json").read_text())
+    (entry,) = (x for x in entries if x["file"] == "glass_30x30.txt")
+    answer = ew.problems.spin_glass(path := folder / entry["file"], count=True)
+    assert (answer.value, str(answer.count)) == (entry["expect"]["value"], entry["expect"]["count"])
+    rows = np.loadtxt(path).tolist()
+    assert answer.value == energy(
+        [(int(u), int(v), x) for u, v, x in rows], map(int, answer.solution)
+    )
