@@ -19,9 +19,12 @@ import numpy as np
 from benchmarks.solvers import SOLVERS
 from benchmarks.timing import median_seconds
 from einweave import problems
+from einweave.problems.graphs.sources import as_graph
 
 TASKS = (*SOLVERS, "model-count", "partition", "mpe", "marginal-map")
 WIDE_GRAPHS = [(60, 0.15), (100, 0.1), (200, 0.03)]  # vertices, and the chance of each edge
+LARGE_GRAPHS = "kings_60.dimacs", "kings_70.dimacs", "regular3_360.dimacs"  # if the folder has them
+GLASS_SIDE, GLASS_FIELD = 40, 0.5
 
 
 def command(arguments, repeats, patience):
@@ -63,7 +66,7 @@ def compare(task, path, evidence, expected, settings, query=None):
     cells = [seconds]
     if "count" in expected and task in SOLVERS:
         cells.append(f"counted {timed([*ours, '--count'], expected, settings)[0]}")
-    for name in SOLVERS.get(task, ()):
+    for name in SOLVERS.get(task, ()) if settings.peers else ():
         theirs = ["benchmarks.solvers", name, task, path, *filter(None, [evidence])]
         expected = expected or (answer and {"value": answer["value"]}) or {}
         cells.append(f"{name} {timed(theirs, expected, settings)[0]}")
@@ -79,6 +82,40 @@ def compare_on_wide_graphs(settings):
             path = Path(folder, f"random_{vertices}_{len(lines)}.col")
             path.write_text(f"p edge {vertices} {len(lines)}\n{''.join(lines)}")
             compare("independent-set", path, None, {}, settings)
+
+
+def value_in_file(task, path, solution):
+    """A solution's value by the definition, or None if it is not an independent set."""
+    graph, chosen = as_graph(path, is_weighted=task == "spin-glass"), set(map(str, solution))
+    edges = [({str(u), str(v)}, weight) for u, v, weight in graph.edges]
+    if task == "spin-glass":
+        return sum(weight * (-1) ** len(ends - chosen) for ends, weight in edges)
+    return None if any(ends <= chosen for ends, _ in edges) else len(chosen)
+
+
+def time_large_problem(task, path, flags, settings):
+    """No peer proves these in minutes, so only the solution is checked."""
+    if settings.files and path.name not in settings.files:
+        return
+    ours = ["einweave", "solve", task, path, "--device", settings.device, "--json", *flags]
+    seconds, answer = command(ours, settings.repeats, settings.patience)
+    if answer:
+        is_right = value_in_file(task, path, answer["solution"]) == answer["value"]
+        found = (f"{key} {answer[key]}" for key in ("value", "count") if answer.get(key))
+        seconds = ", ".join([seconds, *found, *["WRONG"] * (not is_right)])
+    print(f"{task:16} {path.name:26} {seconds}", flush=True)
+
+
+def time_large_problems(settings):
+    for path in filter(Path.exists, map(settings.folder.joinpath, LARGE_GRAPHS)):
+        time_large_problem("independent-set", path, [], settings)
+    rng, sites = np.random.default_rng(0), 1 + np.arange(GLASS_SIDE**2).reshape(GLASS_SIDE, -1)
+    pairs = [pair for line in (*sites, *sites.T) for pair in itertools.pairwise(line)]
+    lines = [f"{u} {v} {rng.choice([-1, 1])}\n" for u, v in pairs]
+    lines += (f"{site} {site} {GLASS_FIELD}\n" for site in sites.flat)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, f"glass_{GLASS_SIDE}x{GLASS_SIDE}.txt")).write_text("".join(lines))
+        time_large_problem("spin-glass", path, ["--count"], settings)
 
 
 def price_walk(task, path, evidence, settings):
@@ -106,7 +143,9 @@ def price_walk(task, path, evidence, settings):
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.problems", description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=[*TASKS, "wide", "walks"])
+    parser.add_argument("--only", nargs="+", choices=[*TASKS, "wide", "large", "walks"])
+    parser.add_argument("--files", nargs="+", help="only the files with these names")
+    parser.add_argument("--no-peers", dest="peers", action="store_false")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--patience", type=float, default=60, help="seconds for each process")
@@ -114,7 +153,8 @@ def main():
     parts = settings.only or [*TASKS, "wide", "walks"]
 
     for entry in json.loads((settings.folder / "answers.json").read_text()):
-        if entry.get("gpu") and settings.device == "cpu":
+        is_too_long = entry.get("gpu") and settings.device == "cpu"
+        if entry["file"] not in settings.files if settings.files else is_too_long:
             continue
         task, path = entry["task"], settings.folder / entry["file"]
         evidence = settings.folder / entry["evidence"] if "evidence" in entry else None
@@ -123,8 +163,10 @@ def main():
             compare(task, path, evidence, entry.get("expect", {}), settings, query)
         if "walks" in parts and task in ("independent-set", "max-cut", "spin-glass", "marginals"):
             price_walk(task, path, evidence, settings)
-    if "wide" in parts:
+    if "wide" in parts and not settings.files:
         compare_on_wide_graphs(settings)
+    if "large" in parts:
+        time_large_problems(settings)
 
 
 if __name__ == "__main__":

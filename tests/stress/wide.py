@@ -48,6 +48,7 @@ def force_pruning(patch, rng, covered):
     patch.setattr(pairs, "LEAF_BITS", int(rng.integers(1, 6)))
     patch.setattr(passes, "FIRST_ROWS", int(rng.choice([4, 40, 200])))
     patch.setattr(passes, "PATIENCE", math.inf)
+    patch.setattr(passes, "MAX_GAPS", math.inf)
     if rng.random() < 0.6:  # No floor but those that it raises.
         patch.setattr(passes, "annealed_states", lambda *_: None)
     if rng.random() < 0.6:

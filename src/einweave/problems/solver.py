@@ -34,6 +34,7 @@ from einweave.semiring import Arithmetic, Array
 PREPARED_SECONDS = 1000 * ENDLESS_SECONDS
 SEARCH_SECONDS = 0.5  # that it takes to price a contraction well
 SEARCH_GAIN = 4  # by which the full search may then make a long contraction quicker
+MAX_ANNEALED_SECONDS = 1e30  # of a greedy order. A worse one is slow to anneal, and in vain.
 MAX_PRICES = 16  # Each key is as long as its network.
 MAX_KEPT, MAX_KEPT_BYTES = 256, 256 << 20  # of each kind
 
@@ -115,6 +116,12 @@ class Solver:
         self, graph: FactorGraph, arithmetic: Arithmetic, is_annealed: bool
     ) -> float:
         """Price a contraction in seconds of one core, by a greedy or a briefly annealed order."""
+        if (
+            is_annealed
+            and (greedy := self.contraction_seconds(graph, arithmetic, False))
+            > MAX_ANNEALED_SECONDS
+        ):
+            return greedy
         key = graph.equation, tuple(graph.extents), arithmetic, is_annealed, self.orders.options
         with self.timing("plan"):
             price = self.cache.prices.get_or_make(

@@ -11,7 +11,8 @@ from einweave.problems.reduction.graph import Flags, Integers, WeightedGraph
 
 MAX_VERTICES = 1024  # A larger graph's nodes would each take too long.
 SECONDS_PER_WORK = 1.2e-9  # on a typical core
-SAMPLED_NODES = 128  # at each depth, to estimate the size of the tree
+# A forecast samples so many nodes at each depth: more, where a longer search is in question.
+SAMPLED_PER_SECOND, MIN_SAMPLED, MAX_SAMPLED = 50, 6, 128
 
 
 class BitTree(Tree):
@@ -50,9 +51,8 @@ class BitTree(Tree):
         found = self._unpacked(best_set) if best_set.any() else None
         return Explored(left, found, SECONDS_PER_WORK * int(scratch.counters[WORK]))
 
-    def forecast(
-        self, nodes: Sequence[Node], weight: int, enough: float, sampled: int = SAMPLED_NODES
-    ) -> Forecast:
+    def forecast(self, nodes: Sequence[Node], weight: int, enough: float) -> Forecast:
+        sampled = int(min(MIN_SAMPLED + SAMPLED_PER_SECOND * enough, MAX_SAMPLED))
         scratch, room = self._scratch(nodes, weight), max(len(nodes), sampled + 1)
         both = self._nodes(nodes, room), self._nodes([], room)
         bit_nodes.estimate(self._bits, scratch, *both, sampled, _work_in(enough))

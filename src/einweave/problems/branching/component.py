@@ -6,7 +6,6 @@ Pruning has no forecast, and gets a share of the best one. All are priced for on
 threads never change the choice.
 """
 
-import functools
 from collections.abc import Callable
 
 from einweave._support import host
@@ -59,8 +58,7 @@ class Component:
         self._is_coupled, self._states_of, self._show = is_coupled, states_of, show
         self.incumbent, self.searches = Incumbent(graph, solver.seed), list[Search]()
         self.pruning: Pruning | None = None
-        self._contraction_seconds = functools.cache(self._price)
-        self._has_narrowed = False
+        self._narrowing: NarrowingTree | None = None
 
     @property
     def is_searched(self) -> bool:
@@ -166,7 +164,7 @@ class Component:
         solver, contraction = self._solver, self._contraction_seconds
         # The leaves must come out the same again, for a checkpoint to know them.
         is_repeatable = solver.orders.options.time_limit is None or not solver.checkpoint
-        if self._has_narrowed or not is_repeatable or rival_seconds < MIN_NARROWED_SECONDS:
+        if self._narrowing or not is_repeatable or rival_seconds < MIN_NARROWED_SECONDS:
             return False
         network = self._network()
         device = solver.orders.device_for(network.network, max_plus(network))
@@ -176,8 +174,8 @@ class Component:
         ):
             return False
         with solver.timing("plan"):
-            self._add(NarrowingTree(self._graph, solver))
-        self._has_narrowed = True
+            self._narrowing = NarrowingTree(self._graph, solver)
+        self._add(self._narrowing)
         return True
 
     def _check_limit(self, search: Search, left: float) -> None:
@@ -188,6 +186,8 @@ class Component:
                 " raise run_limit"
             )
 
-    def _price(self, is_annealed: bool) -> float:
+    def _contraction_seconds(self, is_annealed: bool) -> float:
         network = self._network()
-        return self._solver.contraction_seconds(network, max_plus(network), is_annealed)
+        seconds = self._solver.contraction_seconds(network, max_plus(network), is_annealed)
+        # Narrowing has searched longer for an order, and shows if that price was too hopeful.
+        return max(seconds, self._narrowing.root_seconds / 2 if self._narrowing else 0)

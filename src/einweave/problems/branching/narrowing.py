@@ -46,6 +46,10 @@ class _Ordered(NamedTuple):
         return SECONDS_PER_LEAF + SECONDS_PER_TABLE * len(self.graph.scopes)
 
     @property
+    def effort(self) -> float:
+        return min(SHARE * self.seconds, MAX_EFFORT)
+
+    @property
     def is_leaf(self) -> bool:
         has_edges = self.subproblem.graph.neighbours.size
         return BRANCH_GAIN * self.seconds <= self.overhead or not has_edges
@@ -70,6 +74,11 @@ class NarrowingTree(SubproblemTree):
         tree = find_tree(network.network, self._rates.times(USUAL_GAIN), seed=solver.seed, **limits)
         self._root = self._node(Subproblem(graph), network, tree, np.zeros(0, np.int64))
 
+    @property
+    def root_seconds(self) -> float:
+        """What contracting the whole graph would take."""
+        return float(self._cores * self._root.made.seconds)
+
     def root(self) -> Node:
         return self._root
 
@@ -79,7 +88,7 @@ class NarrowingTree(SubproblemTree):
             children = self._foreseen.get(key := node.code.tobytes()) or self._children(node)
             if is_dry:
                 self._foreseen.put(key, children)
-            return Step(children, None, SECONDS_PER_LEAF * SHARE)
+            return Step(children, None, len(children) * made.effort)
         found, solver, batch = None, self._solver, Batch(made.graph)
         if not is_dry:  # A leaf's set is traced only if it is the heaviest so far.
             solver.orders.keep(made.tree, solver.orders.options.device)
@@ -91,8 +100,7 @@ class NarrowingTree(SubproblemTree):
         return [node.made.seconds for node in nodes]
 
     def _children(self, node: Node) -> list[Node]:
-        (parent, _, order, seconds), children = node.made, []
-        effort = min(SHARE * seconds, MAX_EFFORT)
+        (parent, _, order, _), effort, children = node.made, node.made.effort, []
         tried = max(MIN_TRIED, min(int(effort / parent.child_seconds(True)), MAX_TRIED))
         for child, labels, code in _best_branch(parent, order, tried, node.code):
             graph = as_factor_graph(child.graph)

@@ -20,7 +20,7 @@ from einweave.problems.reduction.graph import WeightedGraph
 
 MAX_VERTICES = 20_000
 # Bit sets get a node that is forecast to be this quick, and may take so many times as long.
-LEAF_SECONDS, LEAF_PATIENCE, LEAF_SAMPLE = 0.002, 10, 6
+LEAF_SECONDS, LEAF_PATIENCE = 0.002, 10
 SECONDS_PER_TRIAL, SECONDS_PER_VERTEX = 2e-4, 2e-6  # to make the bit sets, and the forecast
 SPLIT_SECONDS = 0.05  # A component that takes longer stays with the rest.
 VERTICES_PER_DOUBLING = 12  # of a node's work, roughly
@@ -57,7 +57,7 @@ class ReducingTree(SubproblemTree):
             tree, room = BitTree(graph), weight - parent.weight
             whole = [tree.root()._replace(bound=bound - parent.weight)]
             seconds += SECONDS_PER_TRIAL + SECONDS_PER_VERTEX * size
-            if tree.forecast(whole, room, LEAF_SECONDS, LEAF_SAMPLE).seconds_left <= LEAF_SECONDS:
+            if tree.forecast(whole, room, LEAF_SECONDS).seconds_left <= LEAF_SECONDS:
                 left, own, taken = tree.explore(whole, room, LEAF_PATIENCE * LEAF_SECONDS)
                 found, seconds = found if own is None else parent.lifted(own), seconds + taken
                 if not left:

@@ -38,9 +38,10 @@ ROUNDING = 1e-10  # of the scores' total magnitude, which is far more than messa
 ANNEALING_SHARE = 0.1  # of the time so far
 # Passes go on while their pace would reach the best score so far in so many times the time allowed.
 PATIENCE = 4
+MAX_GAPS = 50  # They stop at once if that score is so many times as far as a pass could afford.
 MAX_UNGUIDED_SECONDS = 10  # while there is no such score
 # On a typical core.
-SECONDS_PER_TABLE, SECONDS_PER_CLUSTER, SECONDS_PER_JOIN = 6e-5, 4e-5, 3e-4
+SECONDS_PER_TABLE, SECONDS_PER_PAIR, SECONDS_PER_JOIN = 6e-5, 8e-6, 3e-4
 SECONDS_PER_ROW, SECONDS_PER_ENTRY = 1e-7, 1.5e-9
 
 
@@ -65,7 +66,7 @@ class Pruning:
             list[float](),
         )
         self._is_over = not self.suits(graph) or graph.scores.size > self._max_rows
-        self.seconds, self.is_done = 0.0, False
+        self.seconds, self.is_done, self._afforded_gap = 0.0, False, math.inf
         self.best: Array | None = None  # the best row of states so far,
         self.score = FORBIDDEN  # and its score
         self._bound = math.fsum(graph.greatest.tolist()) if self.suits(graph) else math.inf
@@ -89,6 +90,8 @@ class Pruning:
         floors, forecast = self._failed_floors, self.seconds
         if self.best is None:
             allowed_seconds = min(allowed_seconds, MAX_UNGUIDED_SECONDS)
+        elif floors and floors[-1] - self._floor > MAX_GAPS * self._afforded_gap:
+            return False
         elif len(floors) > 1 and floors[0] > floors[-1]:
             passes = (floors[-1] - self._floor) / (floors[0] - floors[-1]) * (len(floors) - 1)
             forecast *= BUDGET_GROWTH ** min(passes, 99) / PATIENCE
@@ -144,7 +147,7 @@ class Pruning:
             yield False
             floor, rows = max(self._floor, raised), _rows(clusters)
             near = Neighbours((x.scope for x in clusters), self._bits)
-            self.seconds += SECONDS_PER_CLUSTER * len(clusters)
+            self.seconds += SECONDS_PER_PAIR * len(near.pairs)
             if not near.pairs:
                 if math.fsum(x.scores.max() for x in clusters) < floor:
                     break
@@ -163,6 +166,7 @@ class Pruning:
             elif (higher := self._floor_for_fewer(relaxation, floor)) > floor:
                 if raised <= self._floor:
                     self._start = _Stage(clusters, max_bits, copy.copy(relaxation))
+                    self._afforded_gap = max(relaxation.bound - higher, self.graph.mean_range)
                 clusters = self._tightened(relaxation, raised := higher, TEMPERATURES[-1:])
             elif self._budget < self._max_rows:
                 self._budget = min(2 * self._budget, self._max_rows)
