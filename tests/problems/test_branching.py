@@ -18,7 +18,7 @@ from einweave.problems.branching import component, narrowing, reducing, search
 from einweave.problems.branching.bits import BitTree
 from einweave.problems.branching.incumbent import Incumbent, annealed_set, clique_bound
 from einweave.problems.branching.reducing import ReducingTree
-from einweave.problems.branching.search import Search
+from einweave.problems.branching.search import TreeSearch
 from einweave.problems.branching.subproblem import Subproblem
 from einweave.problems.reduction.graph import WeightedGraph
 from einweave.problems.solver import Solver
@@ -82,7 +82,7 @@ def test_a_search_finds_the_optimum_within_its_bounds(name, monkeypatch):
             Incumbent(graph, 0),
         )
         tree.turn_seconds = 1e-7
-        running = Search(tree, best, Solver({"memory_limit": 4000 << seed % 12}))
+        running = TreeSearch(tree, best, Solver({"memory_limit": 4000 << seed % 12}))
         while not running.is_done:
             assert best.weight <= wanted <= running.bound()
             running.run_round()
@@ -131,7 +131,7 @@ def test_couplings_give_the_optimum_of_plain_contraction(way, monkeypatch):
     wanted = [coupled_model(np.random.default_rng(x), 6 + x % 14, 0.5)[0] for x in range(40)]
     wanted = [model.optimum().value for model in wanted]
     monkeypatch.setattr(reduction, "MIN_VARIABLES", -math.inf)
-    monkeypatch.setattr(reduction, "WIDE_SECONDS", -1)
+    monkeypatch.setattr(reduction, "_is_wide", lambda _: True)
     if way == "contracted":
         monkeypatch.setattr(branching, "MIN_VERTICES", math.inf)
     else:
@@ -221,7 +221,7 @@ def test_an_interrupted_search_goes_on_from_its_checkpoint(name, forced, monkeyp
     monkeypatch.setattr(checkpoint, "INTERVAL_SECONDS", 0)
     monkeypatch.setattr(checkpoint, "WRITING_SHARE", math.inf)
     # A round is work that is saved, and so is a chunk of a leaf.
-    owner, unit = (ResultAccumulator, "join") if name == "narrowing" else (Search, "run_round")
+    owner, unit = (ResultAccumulator, "join") if name == "narrowing" else (TreeSearch, "run_round")
     function, calls, stop = getattr(owner, unit), itertools.count(1), math.inf
 
     def counted(*arguments):
@@ -278,14 +278,14 @@ def test_a_refusal_carries_the_best_so_far_and_a_bound():
 def interrupted(monkeypatch):
     """Ctrl-C comes in the fourth round."""
     monkeypatch.setattr(component, "allowance", lambda *_: 0)
-    rounds, run_round = iter(range(4)), Search.run_round
+    rounds, run_round = iter(range(4)), TreeSearch.run_round
 
     def run_or_stop(self):
         run_round(self)
         if next(rounds) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Search, "run_round", run_or_stop)
+    monkeypatch.setattr(TreeSearch, "run_round", run_or_stop)
     return nx.gnm_random_graph(220, 1500, 0)
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,11 +11,15 @@ import pytest
 import einweave as ew
 from einweave._support import host
 from einweave.problems import wide
+from einweave.problems.factors import elimination
 from einweave.problems.factors.dominance import without_dominated
 from einweave.problems.factors.equivalences import without_equivalents
 from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.factors.terms import Factor
-from einweave.problems.pruning import passes, relaxation
+from einweave.problems.factors.views import ScoreView
+from einweave.problems.model import parts_of
+from einweave.problems.problem import Problem
+from einweave.problems.pruning import load_kernels, passes, relaxation
 from einweave.problems.pruning.passes import Pruning
 from einweave.problems.solver import Solver
 
@@ -76,7 +81,7 @@ def test_pruning_keeps_just_the_entries_of_the_optima_and_bounds_them(monkeypatc
         while pruning.is_worth(math.inf):
             pruning.advance()
             assert pruning.bound >= scores.max() - 1e-9
-        failures += bool(pruning._failed_floors)
+        failures += bool(pruning._failed_cutoffs)
         assert pruning.is_done or graph.has_forbidden_table
         assert pruning.score == pytest.approx(scores.max())
         if is_whole and pruning.best is not None:
@@ -84,6 +89,18 @@ def test_pruning_keeps_just_the_entries_of_the_optima_and_bounds_them(monkeypatc
             for scope, table in zip(part.scopes, part.tables(part.is_allowed), strict=True):
                 assert {*map(tuple, np.argwhere(table))} == {*map(tuple, optima[:, list(scope)])}
     assert failures
+
+
+def test_a_strip_is_seen_to_be_narrow_and_a_square_is_not():
+    def lattice(rows, columns):
+        sites = np.arange(rows * columns).reshape(rows, columns).tolist()
+        pairs = (
+            x for line in (*sites, *zip(*sites, strict=True)) for x in itertools.pairwise(line)
+        )
+        return FactorGraph.of([2] * rows * columns, [Factor(x, np.eye(2)) for x in pairs])
+
+    assert elimination.is_narrow(lattice(8, 200))
+    assert not elimination.is_narrow(lattice(30, 30))  # Its treewidth is 30.
 
 
 def glass(side, seed, field=0.5):
@@ -101,7 +118,12 @@ def energy(edges, up):
 @pytest.fixture
 def long(monkeypatch):
     """Every contraction is priced as long."""
-    return lambda: monkeypatch.setattr(Solver, "contraction_seconds", lambda *_: 1e3)
+
+    def lengthen():
+        monkeypatch.setattr(elimination, "MAX_ENTRIES", -1)
+        monkeypatch.setattr(Solver, "contraction_seconds", lambda *_: 1e3)
+
+    return lengthen
 
 
 @pytest.mark.parametrize("field", [0, 0.5])
@@ -133,6 +155,21 @@ def test_pruning_that_lacks_memory_leaves_the_contraction(long, monkeypatch):
     monkeypatch.setattr(passes, "BYTES_PER_ROW", 1 << 14)
     answer = ew.problems.spin_glass(edges, count=True, memory_limit="64 MiB")
     assert (answer.value, answer.count) == (wanted.value, wanted.count)
+
+
+@pytest.mark.parametrize("edges", [glass(26, 0), [(u, v, 0) for u, v, _ in glass(18, 0)]])
+def test_pruning_keeps_to_its_memory(edges):
+    model = ew.problems.models.spin_glass(edges)
+    graph = Problem(parts_of(model)[1])._draft(ScoreView(-1))[1].graph
+    load_kernels()
+    pruning = Pruning(graph, False, limit := 64 << 20, 0)
+    tracemalloc.start()
+    try:
+        while pruning.is_worth(1):
+            pruning.advance()
+        assert limit / 16 < tracemalloc.get_traced_memory()[1] < limit
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_refusal_of_any_model_carries_the_best_so_far(monkeypatch):

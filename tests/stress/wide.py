@@ -16,6 +16,7 @@ import pytest
 import einweave as ew
 from einweave.problems import branching, enumeration, pruning, reduction, wide
 from einweave.problems.branching import bits, component, incumbent, narrowing, reducing, search
+from einweave.problems.factors import elimination
 from einweave.problems.pruning import pairs, passes
 from einweave.problems.solver import Solver
 from tests.problems.mixed import check_every_question, key_of, mixed_model
@@ -43,7 +44,7 @@ def _noting(patch, owner, name, covered, word):
 
 def force_pruning(patch, rng, covered):
     """Tiny leaves and budgets, so that there are joins, messages and several passes."""
-    patch.setattr(wide, "MIN_BITS", 0)
+    patch.setattr(elimination, "MAX_ENTRIES", -1)
     patch.setattr(Solver, "contraction_seconds", lambda *_: 1e3)
     patch.setattr(pairs, "LEAF_BITS", int(rng.integers(1, 6)))
     patch.setattr(passes, "FIRST_ROWS", int(rng.choice([4, 40, 200])))
@@ -62,6 +63,7 @@ def force_pruning(patch, rng, covered):
 def force_star(patch, rng, covered):
     """If the search has no room, equivalent variables are still taken out."""
     patch.setattr(enumeration, "MIN_BITS", 1)
+    patch.setattr(elimination, "MAX_ENTRIES", -1)
     patch.setattr(enumeration, "_seconds", lambda *_: 1e3)
     patch.setattr(enumeration, "MAX_ENTRIES", int(rng.choice([0, 1 << 24])))
     _noting(patch, enumeration, "star", covered, lambda *_: "stars")
@@ -82,21 +84,21 @@ def force_tree(patch, rng, covered, name):
             self._add(trees[name](self._graph, self._solver)).tree.turn_seconds = 1e-7
 
     patch.setattr(reduction, "MIN_VARIABLES", -math.inf)
-    patch.setattr(reduction, "WIDE_SECONDS", -1)
+    patch.setattr(reduction, "_is_wide", lambda _: True)
     patch.setattr(branching, "MIN_VERTICES", 0)
     patch.setattr(component.Component, "_start", only_that_tree)
     patch.setattr(component, "MIN_NARROWED_SECONDS", math.inf)
     patch.setattr(incumbent.Incumbent, "improve", lambda *_: False)
     if name:
-        forecast = search.Search.seconds_left
-        patch.setattr(search.Search, "seconds_left", lambda *x: min(forecast(*x), 0.1))
+        forecast = search.TreeSearch.seconds_left
+        patch.setattr(search.TreeSearch, "seconds_left", lambda *x: min(forecast(*x), 0.1))
         patch.setattr(Solver, "contraction_seconds", lambda *_: 1e7)
         patch.setattr(pruning, "MIN_SECONDS", math.inf)
     patch.setattr(reducing, "LEAF_SECONDS", float(rng.choice([0, 1e-6, 1e-5])))
     patch.setattr(reducing.ReducingTree, "dives", 1)
     tables = int(rng.integers(60, 120))
     patch.setattr(narrowing._Ordered, "is_leaf", property(lambda x: len(x.graph.scopes) < tables))
-    _noting(patch, search.Search, "run_round", covered, lambda _, x: f"rounds of {x.tree.name}")
+    _noting(patch, search.TreeSearch, "run_round", covered, lambda _, x: f"rounds of {x.tree.name}")
     _noting(patch, reducing, "_explored", covered, lambda *_: "split components")
     _noting(patch, narrowing, "best_scores", covered, lambda *_: "contracted leaves")
 

@@ -8,7 +8,7 @@ earlier case left it too.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -35,7 +35,15 @@ CPU_BATCH_ELEMENTS, GPU_BATCH_ELEMENTS = 1 << 20, 1 << 25
 MAX_BATCH_ENTRIES = 1 << 22  # of its tables, which are on the host
 BYTES_PER_BATCH_ENTRY = 256  # of a memory limit: a few copies of each, and a small share
 
-Found = TypeVar("Found")
+Result = TypeVar("Result")
+
+
+class Standing(NamedTuple):
+    """How far the search for an optimum has got, in the user's numbers."""
+
+    states: Array  # of the best solution so far
+    value: Any
+    bound: Any  # which no solution beats
 
 
 @dataclass(frozen=True)
@@ -57,11 +65,11 @@ class Prepared:
                 self.prices[key] = solver.orders.within(self.graph.network, seconds, runs)
         return self.prices[key]
 
-    def once(self, solver: Solver, search: Callable[[], Found], kind: str) -> Found:
+    def once(self, solver: Solver, search: Callable[[], Result], kind: str) -> Result:
         """Give what a search of this kind has found with these options, or make it now."""
         if (key := _key(solver, kind)) not in self.searched:
             self.searched[key] = search()
-        return cast(Found, self.searched[key])
+        return cast(Result, self.searched[key])
 
     def has_searched(self, solver: Solver, kind: str) -> bool:
         return _key(solver, kind) in self.searched

@@ -1,4 +1,7 @@
-"""Searches for the optima of a prepared graph, where that is quicker than contracting it whole."""
+"""Searches for the optima of a prepared graph, where that is quicker than contracting it whole.
+
+The searches are imported only when they are needed, so that narrow problems do not wait for them.
+"""
 
 import contextlib
 import functools
@@ -8,20 +11,17 @@ from typing import NamedTuple
 
 from einweave._support.terminal import StatusLine
 from einweave.errors import RunLimitError
-from einweave.problems.branching import Driver, Standing
-from einweave.problems.branching.incumbent import Incumbent
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.dominance import without_dominated
+from einweave.problems.factors.elimination import is_narrow
 from einweave.problems.factors.equivalences import without_equivalents
-from einweave.problems.problem import Prepared
+from einweave.problems.factors.graph import FactorGraph
+from einweave.problems.problem import Prepared, Standing
 from einweave.problems.pruning import allowance
-from einweave.problems.pruning.passes import ANNEALING_SHARE, Pruning
 from einweave.problems.questions.counts import max_count
 from einweave.problems.questions.optima import max_plus
 from einweave.problems.solver import Solver
 from einweave.semiring import Array
-
-MIN_BITS = 26  # of all the assignments. Fewer are contracted in no time.
 
 
 class Searched(NamedTuple):
@@ -38,6 +38,8 @@ def one_optimum(
     with solver.timing("plan"):
         reduction = prepared.reduction if is_reduced and _is_plain(batch) else None
     if reduction and not solver.resumes(prepared.graph):
+        from einweave.problems.branching import Driver
+
         driver = Driver(solver, prepared.graph, reduction, prepared.value)
         with _carrying(prepared, driver.standing):
             states = driver.optimum(prepared.once(solver, driver.split, "split"))
@@ -53,7 +55,7 @@ def optima(
 ) -> Iterator[Searched]:
     """Narrow a batch to all its optima, or to one. Errors carry the best so far, as above."""
     search, found = functools.partial(_searched, solver, prepared, is_one), Searched(batch)
-    if _is_plain(batch) and math.fsum(map(math.log2, batch.graph.extents)) >= MIN_BITS:
+    if _is_plain(batch):
         found = prepared.once(solver, search, "optimum" if is_one else "optima")
     with _carrying(prepared, lambda: found.standing):
         yield found
@@ -66,22 +68,29 @@ def _is_plain(batch: Batch) -> bool:
 
 def _searched(solver: Solver, prepared: Prepared, is_one: bool) -> Searched:
     """Drop a long contraction's dominated states, and prune it if it is still long."""
-    graph, arithmetic = prepared.graph, max_plus(prepared.graph) if is_one else max_count()
 
-    def allowed_seconds(is_annealed: bool) -> float:
-        seconds = solver.contraction_seconds(graph, arithmetic, is_annealed)
-        return (
-            0
-            if not allowance(seconds, math.inf) or solver.resumes(graph)
-            else allowance(seconds, solver.run_limit)
-        )
+    def price(graph: FactorGraph, is_annealed: bool) -> float:
+        arithmetic = max_plus(graph) if is_one else max_count()
+        return solver.contraction_seconds(graph, arithmetic, is_annealed)
 
-    if not (Pruning.suits(graph) and allowed_seconds(False)):
-        return Searched(Batch(graph))
-    with solver.timing("plan"):
-        graph = without_equivalents(without_dominated(graph, is_one))
-    if not (Pruning.suits(graph) and allowed_seconds(False) and (seconds := allowed_seconds(True))):
-        return Searched(Batch(graph))
+    def is_long(graph: FactorGraph) -> bool:
+        is_wide = not is_narrow(graph) and allowance(price(graph, False), math.inf) > 0
+        return is_wide and not solver.resumes(graph)
+
+    if is_long(graph := prepared.graph):
+        with solver.timing("plan"):
+            graph = without_equivalents(without_dominated(graph, is_one))
+        if is_long(graph) and (seconds := allowance(price(graph, True), solver.run_limit)):
+            return _pruned(solver, prepared, graph, is_one, seconds)
+    return Searched(Batch(graph))
+
+
+def _pruned(
+    solver: Solver, prepared: Prepared, graph: FactorGraph, is_one: bool, seconds: float
+) -> Searched:
+    from einweave.problems.branching.incumbent import Incumbent
+    from einweave.problems.pruning.passes import ANNEALING_SHARE, Pruning
+
     pruning = Pruning(graph, is_one, solver.limit_bytes, solver.seed)
 
     def standing() -> Standing | None:
@@ -89,35 +98,28 @@ def _searched(solver: Solver, prepared: Prepared, is_one: bool) -> Searched:
             return None
         return Standing(pruning.best, *map(prepared.value, (pruning.score, pruning.bound)))
 
-    with solver.timing("run"), _carrying(prepared, standing):
-        _prune(pruning, seconds, _guesses(prepared, solver.seed), standing)
+    with (
+        solver.timing("run"),
+        _carrying(prepared, standing),
+        contextlib.closing(StatusLine()) as line,
+    ):
+        # Conflicts have an annealer of their own, since one bit at a time does badly on them.
+        reduction = prepared.reduction
+        sets = (
+            Incumbent(reduction.core, solver.seed)
+            if reduction and not reduction.is_coupled
+            else None
+        )
+        while pruning.is_worth(seconds):
+            if reduction and sets and sets.improve(ANNEALING_SHARE * pruning.seconds):
+                pruning.offer(reduction.lifted(sets.best_set))
+            pruning.advance()
+            if line.is_due() and (now := standing()):
+                line.draw(f"pruning: best {now.value}, bound {now.bound}")
         if pruning.is_done and not is_one:
             graph = without_equivalents(pruning.optimal_part())
+    pruning.close()
     return Searched(Batch(graph), pruning.best if pruning.is_done else None, standing())
-
-
-def _prune(
-    pruning: Pruning,
-    seconds: float,
-    guess: Callable[[float], Array | None],
-    standing: Callable[[], Standing | None],
-) -> None:
-    with contextlib.closing(StatusLine()) as status:
-        while pruning.is_worth(seconds):
-            pruning.offer(guess(ANNEALING_SHARE * pruning.seconds))
-            pruning.advance()
-            if status.is_due() and (now := standing()):
-                status.draw(f"pruning: best {now.value}, bound {now.bound}")
-
-
-def _guesses(prepared: Prepared, seed: int) -> Callable[[float], Array | None]:
-    """Give a function that anneals an independent set, which one bit at a time does badly."""
-    if not (reduction := prepared.reduction) or reduction.is_coupled:
-        return lambda _: None
-    incumbent = Incumbent(reduction.core, seed)
-    return lambda seconds: (
-        reduction.lifted(incumbent.best_set) if incumbent.improve(seconds) else None
-    )
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ from einweave.problems.branching.component import Component
 from einweave.problems.branching.incumbent import annealed_set, clique_bound
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.graph import FactorGraph
+from einweave.problems.problem import Standing
 from einweave.problems.questions.optima import best_assignments
 from einweave.problems.reduction import Reduction
 from einweave.problems.reduction.conflicts import as_factor_graph
@@ -31,19 +32,13 @@ MIN_VERTICES = 24  # A smaller component is contracted in no time.
 STOPPED_SECONDS = 0.2  # of annealing, for the components that were not reached
 
 
-class Split(NamedTuple):
+class Remainder(NamedTuple):
     """A reduced problem, once all is solved that should not be contracted."""
 
     is_chosen: Flags  # by vertex of the core
     left: Integers  # the vertices of the other components,
     graph: FactorGraph  # and their factor graph
     states: Array | None  # of the whole graph, if that has been pruned to an optimum
-
-
-class Standing(NamedTuple):
-    states: Array  # of the best solution so far
-    value: Any
-    bound: Any  # which no solution beats
 
 
 class Driver:
@@ -58,16 +53,16 @@ class Driver:
         self._networks: dict[bytes, FactorGraph] = {}
         self._guesses: dict[bytes, tuple[Flags, int]] = {}
 
-    def split(self) -> Split:
+    def split(self) -> Remainder:
         with contextlib.closing(StatusLine()) as status:
             for vertices in self._reduction.core.components():
                 is_suited = MIN_VERTICES <= vertices.size <= reducing.MAX_VERTICES
                 if is_suited and (states := self._solve(vertices, status)) is not None:
-                    return Split(self._is_chosen, vertices[:0], self._whole, states)
+                    return Remainder(self._is_chosen, vertices[:0], self._whole, states)
         left = np.flatnonzero(~self._is_solved)
-        return Split(self._is_chosen, left, self._network(left), None)
+        return Remainder(self._is_chosen, left, self._network(left), None)
 
-    def optimum(self, split: Split) -> Array:
+    def optimum(self, split: Remainder) -> Array:
         """Contract what is left, and give a best row of the whole graph's states."""
         if split.states is not None:
             return split.states.copy()
@@ -82,7 +77,7 @@ class Driver:
         gap, rows, bounds = 0, list[Array](), list[float]()
         for vertices, component in (x for x in self._unsolved if x[1].searches):
             is_chosen[vertices], is_open[vertices] = component.incumbent.best_set, False
-            bound = min(search.bound() for search in component.searches)
+            bound = component.bound()
             if (pruning := component.pruning) and pruning.graph is self._whole:
                 rows, bounds = [] if pruning.best is None else [pruning.best], [pruning.bound]
             elif pruning:

@@ -6,7 +6,9 @@ Pruning has no forecast, and gets a share of the best one. All are priced for on
 threads never change the choice.
 """
 
+import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from einweave._support import host
 from einweave._support.units import format_seconds
@@ -16,24 +18,26 @@ from einweave.problems.branching.bits import BitTree
 from einweave.problems.branching.incumbent import Incumbent, clique_bound
 from einweave.problems.branching.narrowing import NarrowingTree
 from einweave.problems.branching.reducing import ReducingTree
-from einweave.problems.branching.search import Search
-from einweave.problems.branching.tree import Tree
+from einweave.problems.branching.search import TreeSearch
+from einweave.problems.branching.tree import SearchTree
 from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.orders import GREEDY_EXCESS, cores_of
-from einweave.problems.pruning import allowance, passes
-from einweave.problems.pruning.passes import Pruning
+from einweave.problems.pruning import allowance
 from einweave.problems.questions.optima import max_plus
 from einweave.problems.reduction.crowns import linear_bound
 from einweave.problems.reduction.graph import Flags, WeightedGraph
 from einweave.problems.solver import Solver
 from einweave.semiring import Array
 
+if TYPE_CHECKING:
+    from einweave.problems.pruning.passes import Pruning
+
 # A search needs no rival if it is this short, nor a good price for the contraction if it is this
 # long beside a hopeless greedy order.
 SHORT_SECONDS, MAX_UNPRICED_SECONDS = 0.2, 10
 MAX_SECONDS = 1e8  # of a search
 # For a better incumbent: a share of the search's time, and the most for each vertex.
-ANNEALING_SHARE, ANNEALING_SECONDS = 0.03, 1e-3
+INCUMBENT_SHARE, INCUMBENT_SECONDS = 0.03, 1e-3
 MIN_NARROWED_SECONDS, MAX_NARROWING_GAIN = 15, 30  # of a contraction, on its device
 TRIAL_SHARE, MAX_TRIAL_SECONDS = 0.1, 2  # With couplings, only a search finds a good incumbent.
 MAX_TRIAL_NODES = 24  # that are open. A deeper tree has millions.
@@ -56,19 +60,29 @@ class Component:
     ) -> None:
         self._graph, self._solver, self._network = graph, solver, network
         self._is_coupled, self._states_of, self._show = is_coupled, states_of, show
-        self.incumbent, self.searches = Incumbent(graph, solver.seed), list[Search]()
+        self.incumbent, self.searches = Incumbent(graph, solver.seed), list[TreeSearch]()
         self.pruning: Pruning | None = None
         self._narrowing: NarrowingTree | None = None
+        self._first_bound = math.inf
 
     @property
     def is_searched(self) -> bool:
         """Whether the incumbent has been proved the heaviest."""
         return any(search.is_done for search in self.searches)
 
+    def bound(self) -> int:
+        return int(min(self._first_bound, *(search.bound() for search in self.searches)))
+
     def solve(self) -> None:
         """Search or prune until one of them is done, or contracting would be quicker."""
         with self._solver.timing("run"):
             self._start()
+        if (
+            not self.is_searched
+            and self._solver.checkpoint
+            and self._solver.resumes(self._network())
+        ):
+            return
         while not self.is_searched:
             search, left = self._quickest()
             if self.is_searched or self._is_pruned(left):
@@ -90,23 +104,24 @@ class Component:
         if graph.weights.size <= bits.MAX_VERTICES:
             self.incumbent.improve(0)
             self._add(BitTree(graph)).run_round()
-        if not self.is_searched:
+        if not self.is_searched or self.searches[0].is_resumed:  # Each must claim what it saved.
             self._add(ReducingTree(graph, is_linear=False))
-            if linear_bound(graph) < clique_bound(graph):
+            self._first_bound = clique_bound(graph)
+            if linear_bound(graph) < self._first_bound:
                 self._add(ReducingTree(graph, is_linear=True))
 
-    def _add(self, tree: Tree) -> Search:
-        self.searches.append(Search(tree, self.incumbent, self._solver))
+    def _add(self, tree: SearchTree) -> TreeSearch:
+        self.searches.append(TreeSearch(tree, self.incumbent, self._solver))
         return self.searches[-1]
 
-    def _quickest(self) -> tuple[Search | None, float]:
+    def _quickest(self) -> tuple[TreeSearch | None, float]:
         """Give the search with the least time left, or None for contraction, and that time."""
         contraction = self._contraction_seconds
         unpriced = min(max(contraction(False) / GREEDY_EXCESS, SHORT_SECONDS), MAX_UNPRICED_SECONDS)
         for is_annealed in False, True:
             best, least = None, contraction(is_annealed)
             enough = min(least, MAX_SECONDS if is_annealed else unpriced)
-            for search in sorted(self.searches, key=lambda search: -search.seconds):
+            for search in self._candidates():
                 if search.seconds or enough > SHORT_SECONDS:
                     left = self._seconds_left(search, enough)
                     # Forecasts tend to fall short, so the time that is spent counts against them.
@@ -116,7 +131,14 @@ class Component:
                 break
         return best, least
 
-    def _seconds_left(self, search: Search, enough: float) -> float:
+    def _candidates(self) -> list[TreeSearch]:
+        """List the searches that may go on, with those that have got furthest first."""
+        # Leaves are found again only by repeating all that came before, which saved nodes skip.
+        saved = {search.tree.is_portable for search in self.searches if search.is_saved}
+        allowed = (search for search in self.searches if saved <= {search.tree.is_portable})
+        return sorted(allowed, key=lambda search: -search.seconds)
+
+    def _seconds_left(self, search: TreeSearch, enough: float) -> float:
         with self._solver.timing("run"):
             trial = min(TRIAL_SHARE * enough, MAX_TRIAL_SECONDS, self._solver.run_limit)
             while self._is_coupled and search.tree.is_portable and search.seconds < trial:
@@ -125,13 +147,13 @@ class Component:
                 search.run_round()
         with self._solver.timing("plan"):
             left = search.seconds_left(enough)
-            longest = min(ANNEALING_SECONDS * self._graph.weights.size, self._solver.run_limit)
-            seconds = min(ANNEALING_SHARE * min(left, enough), longest)
+            longest = min(INCUMBENT_SECONDS * self._graph.weights.size, self._solver.run_limit)
+            seconds = min(INCUMBENT_SHARE * min(left, enough), longest)
             if not self._is_coupled and self.incumbent.improve(seconds):
                 left = search.seconds_left(enough)
         return left
 
-    def _run(self, search: Search, left: float) -> None:
+    def _run(self, search: TreeSearch, left: float) -> None:
         """Search until it is done, or has taken twice its forecast."""
         total = search.seconds + left
         stop = max(2 * total, SHORT_SECONDS)
@@ -146,6 +168,8 @@ class Component:
         solver, spent = self._solver, sum(search.seconds for search in self.searches)
         if not (allowed := allowance(spent + rival_seconds, solver.run_limit)):
             return False
+        from einweave.problems.pruning.passes import ANNEALING_SHARE, Pruning
+
         if not self.pruning:
             if any(search.is_resumed for search in self.searches):  # It has failed before.
                 return False
@@ -153,7 +177,7 @@ class Component:
         with solver.timing("run"):
             while self.pruning.is_worth(allowed):
                 if not self._is_coupled:
-                    self.incumbent.improve(passes.ANNEALING_SHARE * self.pruning.seconds)
+                    self.incumbent.improve(ANNEALING_SHARE * self.pruning.seconds)
                 self.pruning.offer(self._states_of(self.incumbent.best_set))
                 self.pruning.advance()
                 self._show(None)
@@ -178,7 +202,7 @@ class Component:
         self._add(self._narrowing)
         return True
 
-    def _check_limit(self, search: Search, left: float) -> None:
+    def _check_limit(self, search: TreeSearch, left: float) -> None:
         if (seconds := (search.seconds + left) / host.thread_count()) > self._solver.run_limit:
             raise RunLimitError(
                 f"the problem is too hard: branch and bound takes about {format_seconds(seconds)},"

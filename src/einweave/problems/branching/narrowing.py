@@ -13,8 +13,8 @@ import numpy as np
 from einweave._support.cache import BoundedCache
 from einweave.problems.branching.incumbent import clique_bound
 from einweave.problems.branching.reducing import split
-from einweave.problems.branching.subproblem import Step, Subproblem, SubproblemTree, extended
-from einweave.problems.branching.tree import Node
+from einweave.problems.branching.subproblem import Expansion, Subproblem, SubproblemTree, extended
+from einweave.problems.branching.tree import OpenNode
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.orders import cores_of
@@ -69,7 +69,7 @@ class NarrowingTree(SubproblemTree):
         arithmetic = max_plus(network)
         device = solver.orders.device_for(network.network, arithmetic)
         self._rates, self._cores = device.search_rates(arithmetic), cores_of(str(device))
-        self._foreseen = BoundedCache[list[Node]](MAX_FORESEEN)
+        self._foreseen = BoundedCache[list[OpenNode]](MAX_FORESEEN)
         limits = {"time_limit": solver.orders.options.time_limit, "run_limit": solver.run_limit}
         tree = find_tree(network.network, self._rates.times(USUAL_GAIN), seed=solver.seed, **limits)
         self._root = self._node(Subproblem(graph), network, tree, np.zeros(0, np.int64))
@@ -79,27 +79,27 @@ class NarrowingTree(SubproblemTree):
         """What contracting the whole graph would take."""
         return float(self._cores * self._root.made.seconds)
 
-    def root(self) -> Node:
+    def root(self) -> OpenNode:
         return self._root
 
-    def step(self, node: Node, weight: int, is_dry: bool) -> Step:
+    def step(self, node: OpenNode, weight: int, is_dry: bool) -> Expansion:
         made: _Ordered = node.made
         if not made.is_leaf:
             children = self._foreseen.get(key := node.code.tobytes()) or self._children(node)
             if is_dry:
                 self._foreseen.put(key, children)
-            return Step(children, None, len(children) * made.effort)
+            return Expansion(children, None, len(children) * made.effort)
         found, solver, batch = None, self._solver, Batch(made.graph)
         if not is_dry:  # A leaf's set is traced only if it is the heaviest so far.
             solver.orders.keep(made.tree, solver.orders.options.device)
             if made.subproblem.weight + int(best_scores(solver, batch)[0]) > weight:
                 found = made.subproblem.lifted(best_assignments(solver, batch)[1][0].astype(bool))
-        return Step([], found, self._cores * (made.seconds + made.overhead))
+        return Expansion([], found, self._cores * (made.seconds + made.overhead))
 
-    def relative_work(self, nodes: Sequence[Node]) -> Sequence[float]:
+    def relative_work(self, nodes: Sequence[OpenNode]) -> Sequence[float]:
         return [node.made.seconds for node in nodes]
 
-    def _children(self, node: Node) -> list[Node]:
+    def _children(self, node: OpenNode) -> list[OpenNode]:
         (parent, _, order, _), effort, children = node.made, node.made.effort, []
         tried = max(MIN_TRIED, min(int(effort / parent.child_seconds(True)), MAX_TRIED))
         for child, labels, code in _best_branch(parent, order, tried, node.code):
@@ -110,9 +110,11 @@ class NarrowingTree(SubproblemTree):
             children.append(self._node(child, graph, tree, code))
         return children
 
-    def _node(self, made: Subproblem, graph: FactorGraph, tree: Tree, code: Integers) -> Node:
+    def _node(self, made: Subproblem, graph: FactorGraph, tree: Tree, code: Integers) -> OpenNode:
         ordered = _Ordered(made, graph, tree, SlicedTree(tree).run_seconds(self._rates))
-        return Node(made.graph.weights.size, made.weight + clique_bound(made.graph), code, ordered)
+        return OpenNode(
+            made.graph.weights.size, made.weight + clique_bound(made.graph), code, ordered
+        )
 
 
 class _Child(NamedTuple):

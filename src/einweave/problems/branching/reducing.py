@@ -13,8 +13,8 @@ import numpy as np
 from einweave._support.cache import BoundedCache
 from einweave.problems.branching import bits
 from einweave.problems.branching.bits import BitTree
-from einweave.problems.branching.subproblem import Step, Subproblem, SubproblemTree, extended
-from einweave.problems.branching.tree import Explored, Node
+from einweave.problems.branching.subproblem import Expansion, Subproblem, SubproblemTree, extended
+from einweave.problems.branching.tree import Explored, OpenNode
 from einweave.problems.reduction.crowns import linear_bound
 from einweave.problems.reduction.graph import WeightedGraph
 
@@ -41,18 +41,18 @@ class ReducingTree(SubproblemTree):
         self.turn_seconds = 0.1 if is_linear else 0.02
         self.lane_bytes = STACKED_COPIES * sum(array.nbytes for array in graph)
 
-    def root(self) -> Node:
+    def root(self) -> OpenNode:
         graph = self.graph
         bound = linear_bound(graph) if self.is_linear else int(graph.weights.sum())
-        return Node(graph.weights.size, bound, np.zeros(0, np.int64))
+        return OpenNode(graph.weights.size, bound, np.zeros(0, np.int64))
 
-    def step(self, node: Node, weight: int, is_dry: bool) -> Step:
+    def step(self, node: OpenNode, weight: int, is_dry: bool) -> Expansion:
         parent: Subproblem = node.made or self._replayed(node)
         graph, bound, found, seconds = parent.graph, node.bound, None, 0.0
         if parent.weight > weight:
             found, weight = parent.lifted(), parent.weight
         if not (size := graph.weights.size):
-            return Step([], found, seconds)
+            return Expansion([], found, seconds)
         if size <= bits.MAX_VERTICES and not self.is_linear:
             tree, room = BitTree(graph), weight - parent.weight
             whole = [tree.root()._replace(bound=bound - parent.weight)]
@@ -61,17 +61,17 @@ class ReducingTree(SubproblemTree):
                 left, own, taken = tree.explore(whole, room, LEAF_PATIENCE * LEAF_SECONDS)
                 found, seconds = found if own is None else parent.lifted(own), seconds + taken
                 if not left:
-                    return Step([], found, seconds)
+                    return Expansion([], found, seconds)
             bound = parent.weight + tree.bound(whole, room)
         children, vertex = [], self._branching_vertex(graph)
         for is_chosen in False, True:
             child, taken = self._child(parent, vertex, is_chosen)
             own_bound = child.weight + linear_bound(child.graph) if self.is_linear else bound
             code, seconds = extended(node.code, vertex, is_chosen), seconds + taken
-            children.append(Node(child.graph.weights.size, min(bound, own_bound), code, child))
-        return Step(sorted(children, key=lambda child: child.bound), found, seconds)
+            children.append(OpenNode(child.graph.weights.size, min(bound, own_bound), code, child))
+        return Expansion(sorted(children, key=lambda child: child.bound), found, seconds)
 
-    def relative_work(self, nodes: Sequence[Node]) -> Sequence[float]:
+    def relative_work(self, nodes: Sequence[OpenNode]) -> Sequence[float]:
         most = max(node.vertices for node in nodes)
         scale = max(VERTICES_PER_DOUBLING, most / VERTICES_PER_DOUBLING * self.is_linear)
         return [2 ** max((node.vertices - most) / scale, -30) for node in nodes]
@@ -87,7 +87,7 @@ class ReducingTree(SubproblemTree):
         child, seconds = split(parent.child(vertex, is_chosen, self.is_linear), self.is_linear)
         return child, seconds + parent.child_seconds(self.is_linear)
 
-    def _replayed(self, node: Node) -> Subproblem:
+    def _replayed(self, node: OpenNode) -> Subproblem:
         subproblem = Subproblem(self.graph)
         for settled in node.code.tolist():
             subproblem, _ = self._child(subproblem, settled >> 1, bool(settled & 1))

@@ -13,7 +13,7 @@ import numpy as np
 from einweave._support.threads import parallel_map
 from einweave.cluster.mapping import remote_map
 from einweave.problems.branching.incumbent import Incumbent
-from einweave.problems.branching.tree import Explored, Node, Tree
+from einweave.problems.branching.tree import Explored, OpenNode, SearchTree
 from einweave.problems.reduction.graph import Integers
 from einweave.problems.solver import Solver
 
@@ -25,10 +25,10 @@ MIN_SAVED_SECONDS = 1.0  # A shorter search is done again.
 NANOSECOND = 1e-9
 
 
-class Search:
+class TreeSearch:
     """Times are counted work, in the seconds that one typical core would take."""
 
-    def __init__(self, tree: Tree, incumbent: Incumbent, solver: Solver) -> None:
+    def __init__(self, tree: SearchTree, incumbent: Incumbent, solver: Solver) -> None:
         self.tree, self._incumbent, self._solver = tree, incumbent, solver
         self._open, self._nanoseconds = [tree.root()], 0
         self._lanes = int(
@@ -42,6 +42,12 @@ class Search:
     @property
     def is_done(self) -> bool:
         return not self._open
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether a checkpoint has its open nodes, or its leaves."""
+        is_long = self.seconds >= MIN_SAVED_SECONDS if self.tree.is_portable else self.seconds > 0
+        return is_long and self._solver.checkpoint is not None
 
     @property
     def open_nodes(self) -> int:
@@ -77,7 +83,7 @@ class Search:
             self._incumbent.offer(each.found)
         self._open = [node for each in explored for node in each.stack]
         self._nanoseconds += round(sum(each.seconds for each in explored) / NANOSECOND)
-        if self._checkpoint and self.seconds >= MIN_SAVED_SECONDS:
+        if self._checkpoint and self.is_saved:
             self._checkpoint.remember(tree.name, tree.graph, self._state(), self.is_done)
 
     def _state(self) -> list[Integers]:
@@ -94,17 +100,19 @@ class Search:
         heads, is_chosen = flat.reshape(-1, 3), np.zeros(self.tree.graph.weights.size, bool)
         is_chosen[chosen] = True
         cut = zip(heads.tolist(), np.split(codes, heads[:, 2].cumsum())[:-1], strict=True)
-        self._open = [Node(vertices, bound, code) for (vertices, bound, _), code in cut]
+        self._open = [OpenNode(vertices, bound, code) for (vertices, bound, _), code in cut]
         if not all(self.tree.is_code(node.code) for node in self._open):
             raise ValueError
         self._nanoseconds = int(nanoseconds)
         self._incumbent.offer(is_chosen)
 
 
-def _explore_codes(tree: Tree, stack: Sequence[Node], weight: int, seconds: float) -> Explored:
+def _explore_codes(
+    tree: SearchTree, stack: Sequence[OpenNode], weight: int, seconds: float
+) -> Explored:
     explored = tree.explore(stack, weight, seconds)
     return explored._replace(stack=_bare(explored.stack))
 
 
-def _bare(stack: Sequence[Node]) -> list[Node]:
+def _bare(stack: Sequence[OpenNode]) -> list[OpenNode]:
     return [node._replace(made=None) for node in stack]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from einweave.problems.branching.tree import Explored, Forecast, Node, Tree
+from einweave.problems.branching.tree import Explored, Forecast, OpenNode, SearchTree
 from einweave.problems.reduction import shrunk
 from einweave.problems.reduction.graph import Flags, Integers, Shrunk, WeightedGraph, lifted
 from einweave.problems.reduction.rules import without_local_patterns
@@ -47,28 +47,28 @@ class Subproblem(NamedTuple):
         return lifted(self.stages, empty if is_chosen is None else is_chosen)
 
 
-class Step(NamedTuple):
+class Expansion(NamedTuple):
     """What became of one node."""
 
-    children: list[Node]  # with the one to explore first at the end
+    children: list[OpenNode]  # with the one to explore first at the end
     found: Flags | None
     seconds: float
 
 
-class SubproblemTree(Tree):
+class SubproblemTree(SearchTree):
     """A tree that finishes a node or branches on it. A code lists the branches that led there."""
 
     dives: int  # for a forecast
 
     @abc.abstractmethod
-    def step(self, node: Node, weight: int, is_dry: bool) -> Step:
+    def step(self, node: OpenNode, weight: int, is_dry: bool) -> Expansion:
         """Finish a node or branch. A dry step only prices work that would take long."""
 
     @abc.abstractmethod
-    def relative_work(self, nodes: Sequence[Node]) -> Sequence[float]:
+    def relative_work(self, nodes: Sequence[OpenNode]) -> Sequence[float]:
         """Guess how some nodes' work compares."""
 
-    def explore(self, stack: Sequence[Node], weight: int, seconds: float) -> Explored:
+    def explore(self, stack: Sequence[OpenNode], weight: int, seconds: float) -> Explored:
         stack, best, spent = list(stack), None, 0.0
         while stack and spent < seconds:
             if (node := stack.pop()).bound > weight:
@@ -78,7 +78,7 @@ class SubproblemTree(Tree):
                     best, weight = found, int(self.graph.weights @ found)
         return Explored(stack, best, spent)
 
-    def forecast(self, nodes: Sequence[Node], weight: int, enough: float) -> Forecast:
+    def forecast(self, nodes: Sequence[OpenNode], weight: int, enough: float) -> Forecast:
         """Follow random ways down, and scale each step's time by its odds (Knuth, 1975)."""
         rng, best, total = np.random.default_rng(len(nodes)), None, 0.0
         for dives in range(1, 1 + self.dives):

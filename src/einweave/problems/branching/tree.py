@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from einweave.problems.reduction.graph import Flags, Integers, WeightedGraph
 
 
-class Node(NamedTuple):
+class OpenNode(NamedTuple):
     """Some of a graph's independent sets, which have yet to be looked at."""
 
     vertices: int  # that are open, as a rough measure of its work
@@ -17,7 +17,7 @@ class Node(NamedTuple):
 
 
 class Explored(NamedTuple):
-    stack: list[Node]  # what is left
+    stack: list[OpenNode]  # what is left
     found: Flags | None  # the heaviest set, if any beat the weight that was given
     seconds: float
 
@@ -27,7 +27,7 @@ class Forecast(NamedTuple):
     found: Flags | None = None
 
 
-class Tree(abc.ABC):
+class SearchTree(abc.ABC):
     """A way to branch and bound. Times are counted work, in the seconds of one typical core.
 
     Each method takes the weight of the best set so far, and depends on its arguments alone.
@@ -40,17 +40,17 @@ class Tree(abc.ABC):
     is_portable = True  # It can be explored on any thread or worker, and its nodes can be saved.
 
     @abc.abstractmethod
-    def root(self) -> Node: ...
+    def root(self) -> OpenNode: ...
 
     @abc.abstractmethod
-    def explore(self, stack: Sequence[Node], weight: int, seconds: float) -> Explored:
+    def explore(self, stack: Sequence[OpenNode], weight: int, seconds: float) -> Explored:
         """Search depth first from the last node, for about so long."""
 
     @abc.abstractmethod
-    def forecast(self, nodes: Sequence[Node], weight: int, enough: float) -> Forecast:
+    def forecast(self, nodes: Sequence[OpenNode], weight: int, enough: float) -> Forecast:
         """Estimate the time that exploring these nodes would take, or stop beyond `enough`."""
 
-    def bound(self, nodes: Sequence[Node], weight: int) -> int:
+    def bound(self, nodes: Sequence[OpenNode], weight: int) -> int:
         return max([weight, *(node.bound for node in nodes)])
 
     def is_code(self, code: Integers) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from einweave._support.cache import BoundedCache
 from einweave.problems.enumeration.search import MAX_STATES, CubeSearch
+from einweave.problems.factors.elimination import is_narrow
 from einweave.problems.factors.equivalences import may_have_equivalents, without_equivalents
 from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.factors.shapes import Shapes
@@ -54,7 +55,7 @@ def narrowest_graph(solver: Solver, shapes: Shapes) -> FactorGraph:
 def _best_shape(solver: Solver, shapes: Shapes) -> FactorGraph:
     """Give the best shape, without its equivalent variables if it is wide and that narrows it."""
     graph = shapes.best(solver)
-    if _bits(graph) < MIN_BITS or not may_have_equivalents(graph):
+    if not may_have_equivalents(graph) or is_narrow(graph):
         return graph
     if (seconds := _seconds(solver, graph, False)) < MIN_SUBSTITUTED_SECONDS or solver.resumes(
         graph
@@ -63,10 +64,6 @@ def _best_shape(solver: Solver, shapes: Shapes) -> FactorGraph:
     with solver.timing("plan"):
         other = without_equivalents(graph)
     return other if other is not graph and _seconds(solver, other, False) <= seconds else graph
-
-
-def _bits(graph: FactorGraph) -> float:
-    return math.fsum(map(math.log2, graph.extents))
 
 
 def _seconds(solver: Solver, graph: FactorGraph, is_annealed: bool) -> float:
@@ -78,11 +75,8 @@ def _seconds(solver: Solver, graph: FactorGraph, is_annealed: bool) -> float:
 
 
 def _may_be_tight(graph: FactorGraph) -> bool:
-    if (
-        (bits := _bits(graph)) < MIN_BITS
-        or max(graph.extents) > MAX_STATES
-        or graph.is_allowed.all()
-    ):
+    bits = math.fsum(map(math.log2, graph.extents))
+    if bits < MIN_BITS or max(graph.extents) > MAX_STATES or graph.is_allowed.all():
         return False
     return bool(bits + np.log2(graph.allowed_shares).sum() <= MAX_EXPECTED_BITS)
 

@@ -16,7 +16,7 @@ TOLERANCES = 1 << 12  # at each temperature
 MULTIPLIER = 6364136223846793005  # Knuth's, for a linear congruential generator
 
 
-class _Tables(NamedTuple):
+class _Scores(NamedTuple):
     scores: Floats
     extents: Integers
     first_axes: Integers  # by variable, into the next two
@@ -29,7 +29,7 @@ def annealed_states(graph: FactorGraph, seconds: float, seed: int) -> Integers:
     rng, axes, size = np.random.default_rng(seed), graph.axes, len(graph.extents)
     worst = graph.least - PENALTY * max(graph.mean_range, (graph.greatest - graph.least).max())
     order = axes.variables.argsort(kind="stable")
-    tables = _Tables(
+    tables = _Scores(
         np.where(graph.is_allowed, graph.scores, worst.repeat(np.diff(graph.starts))),
         np.array(graph.extents),
         axes.variables[order].searchsorted(np.arange(size + 1)),
@@ -46,7 +46,7 @@ def annealed_states(graph: FactorGraph, seconds: float, seed: int) -> Integers:
 
 @kernel
 def _anneal(
-    graph: _Tables, tolerances: Floats, sweeps: int, random: int, states: Integers, places: Integers
+    graph: _Scores, tolerances: Floats, sweeps: int, random: int, states: Integers, places: Integers
 ) -> None:
     """`places` has the entry of each table that the states pick."""
     scores, extents, first_axes, tables, strides = graph

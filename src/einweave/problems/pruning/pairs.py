@@ -1,4 +1,4 @@
-"""Chooses, from their scopes alone, which clusters to join and which to pass messages between."""
+"""Chooses, from their scopes alone, which regions to join and which to pass messages between."""
 
 import itertools
 import math
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from einweave.problems.factors.terms import Scope
 
 MAX_PARTNERS = 6  # among the other holders of one variable, which keeps a hub's pairs linear
-# A join is preferred by the bits of its result, less this share of those of its two clusters.
+# A join is preferred by the bits of its result, less this share of those of its two regions.
 SHRINKING_BONUS = 0.65
 LEAF_BITS = 9  # Tables are added up densely while their sum is this small.
 

@@ -1,9 +1,9 @@
-"""A contraction of sparse tables, which drops every row that cannot reach a *floor* on the score.
+"""A contraction of sparse tables, which drops every row that cannot reach a *cutoff* on the score.
 
-Neighbouring clusters are joined, small ones first. The larger they are, the tighter the
-relaxation's bound, and the fewer rows lie between it and the floor. So the cost follows that gap,
-and not the graph's width. The optimum is not known, so a pass raises its floor whenever its rows
-would pass a budget. If anything reaches the floor, every optimum has. If not, the floor bounds
+Neighbouring regions are joined, small ones first. The larger they are, the tighter the
+relaxation's bound, and the fewer rows lie between it and the cutoff. So the cost follows that gap,
+and not the graph's width. The optimum is not known, so a pass raises its cutoff whenever its rows
+would pass a budget. If anything reaches the cutoff, every optimum has. If not, the cutoff bounds
 them, and the next pass has a larger budget.
 """
 
@@ -16,24 +16,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from einweave._support import host
 from einweave._support.forks import cached_property
 from einweave._support.threads import parallel_map
 from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.factors.terms import FORBIDDEN, Factor
 from einweave.problems.pruning.annealing import annealed_states
-from einweave.problems.pruning.clusters import MAX_STATES, Cluster, Pairing, optimal_rows
 from einweave.problems.pruning.pairs import LEAF_BITS, Neighbours, Pair, leaves
+from einweave.problems.pruning.regions import MAX_STATES, Partners, Region, optimal_rows
 from einweave.problems.pruning.relaxation import Relaxation
 from einweave.semiring import Array
 
 FIRST_ROWS, BUDGET_GROWTH = 1 << 17, 3
-MAX_ROWS, BYTES_PER_ROW = 1 << 24, 400  # with the links, and what a backtrace needs
+MAX_ROWS, BYTES_PER_ROW = 1 << 24, 600  # with the links and the copies, and for the way back:
+TIES_PER_ROW = 8
 PAIRS_PER_ROW = 32  # A join tries so many in the time that one row of its result will take.
 BITS_GROWTH = 1.2  # of the widest join, once no narrower one is left
 TIGHTENING_GROWTH = 2  # of the rows, after which messages are passed again
-KEPT_SHARE = 0.7  # of the rows, each time that the floor is raised
+KEPT_SHARE = 0.7  # of the rows, each time that the cutoff is raised
 TEMPERATURES, SWEEPS = (0.15, 0.07, 0.03, 0.015), 5  # as shares of a table's mean range of scores
-MIN_PROGRESS = 0.25  # of its gap, by which a floor of floats must lie below the bound
+MIN_PROGRESS = 0.25  # of its gap, by which a raised cutoff must lie below the bound
 ROUNDING = 1e-10  # of the scores' total magnitude, which is far more than messages can lose
 ANNEALING_SHARE = 0.1  # of the time so far
 # Passes go on while their pace would reach the best score so far in so many times the time allowed.
@@ -48,7 +50,7 @@ SECONDS_PER_ROW, SECONDS_PER_ENTRY = 1e-7, 1.5e-9
 class _Stage(NamedTuple):
     """How far a pass has got."""
 
-    clusters: list[Cluster]
+    regions: list[Region]
     max_bits: float = LEAF_BITS  # that a join may keep
     relaxation: Relaxation | None = None  # if nothing has been joined since it was tightened
 
@@ -58,18 +60,15 @@ class Pruning:
 
     def __init__(self, graph: FactorGraph, is_one: bool, limit_bytes: float, seed: int) -> None:
         self.graph, self._is_one, self._seed = graph, is_one, seed
-        self._max_rows = min(MAX_ROWS, limit_bytes / BYTES_PER_ROW)
+        self._max_rows = min(MAX_ROWS, min(limit_bytes, host.free_bytes()) / BYTES_PER_ROW)
         self._budget, self._bits = min(FIRST_ROWS, self._max_rows), [*map(math.log2, graph.extents)]
-        self._steps, self._found, self._failed_floors = (
-            self._passes(),
-            list[Cluster](),
-            list[float](),
-        )
+        self._steps, self._start, self._found = self._passes(), _Stage([]), list[Region]()
+        self._failed_cutoffs, self._afforded_gap = list[float](), math.inf
         self._is_over = not self.suits(graph) or graph.scores.size > self._max_rows
-        self.seconds, self.is_done, self._afforded_gap = 0.0, False, math.inf
+        self._bound = math.inf if self._is_over else math.fsum(graph.greatest.tolist())
+        self.seconds, self.is_done = SECONDS_PER_TABLE * len(graph.scopes), False
         self.best: Array | None = None  # the best row of states so far,
         self.score = FORBIDDEN  # and its score
-        self._bound = math.fsum(graph.greatest.tolist()) if self.suits(graph) else math.inf
 
     @staticmethod
     def suits(graph: FactorGraph) -> bool:
@@ -87,13 +86,13 @@ class Pruning:
 
     def is_worth(self, allowed_seconds: float) -> bool:
         """Say whether to go on: it is not done, has memory, and may end in about so long."""
-        floors, forecast = self._failed_floors, self.seconds
+        cutoffs, forecast = self._failed_cutoffs, self.seconds
         if self.best is None:
             allowed_seconds = min(allowed_seconds, MAX_UNGUIDED_SECONDS)
-        elif floors and floors[-1] - self._floor > MAX_GAPS * self._afforded_gap:
+        elif cutoffs and cutoffs[-1] - self._cutoff > MAX_GAPS * self._afforded_gap:
             return False
-        elif len(floors) > 1 and floors[0] > floors[-1]:
-            passes = (floors[-1] - self._floor) / (floors[0] - floors[-1]) * (len(floors) - 1)
+        elif len(cutoffs) > 1 and cutoffs[0] > cutoffs[-1]:
+            passes = (cutoffs[-1] - self._cutoff) / (cutoffs[0] - cutoffs[-1]) * (len(cutoffs) - 1)
             forecast *= BUDGET_GROWTH ** min(passes, 99) / PATIENCE
         return not self._is_over and max(self.seconds, forecast) < allowed_seconds
 
@@ -109,18 +108,18 @@ class Pruning:
         """Give the graph with every entry forbidden that no optimum has."""
         graph = self.graph
         is_used = graph.tables(flags := np.zeros(graph.scores.size, bool))
-        for cluster in self._found:
-            for tables, scope, states in optimal_rows(cluster, is_one=False):
+        for region in self._found:
+            for tables, scope, states in optimal_rows(region, is_one=False):
                 for table in tables:
                     is_used[table][*(states[:, scope.index(x)] for x in graph.scopes[table])] = True
         return replace(graph, scores=np.where(flags, graph.scores, FORBIDDEN))
 
     @property
-    def _floor(self) -> float:
+    def _cutoff(self) -> float:
         """The least score that is still wanted."""
         if self.graph.is_whole:
             return self.score + self._is_one
-        return self.score - self._rounding  # Clusters add a score up in another order.
+        return self.score - self._rounding  # Regions add a score up in another order.
 
     @cached_property
     def _rounding(self) -> float:
@@ -129,10 +128,12 @@ class Pruning:
     def _passes(self) -> Generator[bool, None, None]:
         graph = self.graph
         factors = list(map(Factor, graph.scopes, graph.tables(graph.scores)))
-        groups = leaves(graph.scopes, self._bits)
-        self._start = _Stage([Cluster.of(graph.extents, factors, tables) for tables in groups])
-        self.seconds += SECONDS_PER_TABLE * len(factors)
-        has_memory = _rows(self._start.clusters) <= self._max_rows
+        rows = 0
+        for tables in leaves(graph.scopes, self._bits):
+            self._start.regions.append(leaf := Region.of(graph.extents, factors, tables))
+            if (rows := rows + leaf.scores.size) > self._max_rows:
+                return
+        has_memory = True
         while has_memory and not self.is_done:
             self.offer(annealed_states(graph, ANNEALING_SHARE * self.seconds, self._seed))
             self.seconds *= 1 + ANNEALING_SHARE
@@ -140,100 +141,114 @@ class Pruning:
             self._budget = min(BUDGET_GROWTH * self._budget, self._max_rows)
 
     def _pass(self) -> Generator[bool, None, bool]:
-        """Go on from where the floor was first raised, and say whether memory has sufficed."""
-        (clusters, max_bits, relaxation), raised = self._start, -math.inf
-        tight_rows = _rows(clusters) if relaxation else 0
-        while clusters and all(x.scores.size for x in clusters) and self._floor <= self._bound:
+        """Go on from where the cutoff was first raised, and say whether memory has sufficed."""
+        (regions, max_bits, relaxation), raised = self._start, -math.inf
+        tight_rows = _rows(regions) if relaxation else 0
+        while regions and all(x.scores.size for x in regions) and self._cutoff <= self._bound:
             yield False
-            floor, rows = max(self._floor, raised), _rows(clusters)
-            near = Neighbours((x.scope for x in clusters), self._bits)
+            cutoff, rows = max(self._cutoff, raised), _rows(regions)
+            near = Neighbours((x.scope for x in regions), self._bits)
             self.seconds += SECONDS_PER_PAIR * len(near.pairs)
             if not near.pairs:
-                if math.fsum(x.scores.max() for x in clusters) < floor:
+                if math.fsum(x.scores.max() for x in regions) < cutoff:
                     break
-                self._finish(clusters)
+                self._finish(regions)
                 return True
             while not (pairs := near.to_join(max_bits)):
                 max_bits *= BITS_GROWTH
             is_due = not relaxation and rows > max(TIGHTENING_GROWTH * tight_rows, FIRST_ROWS / 4)
-            if not is_due and (joined := self._joined(clusters, near, pairs, floor)):
-                clusters, relaxation = joined, None
+            if not is_due and (joins := self._affordable(regions, near, pairs, cutoff)):
+                if not (regions := self._joined(regions, joins)):
+                    return False
+                relaxation = None
                 continue
             if not relaxation:
-                relaxation = Relaxation(clusters, near.to_link())
-                self.seconds += SECONDS_PER_ROW * rows + SECONDS_PER_JOIN * len(clusters)
-                clusters = self._tightened(relaxation, floor, TEMPERATURES)
-            elif (higher := self._floor_for_fewer(relaxation, floor)) > floor:
-                if raised <= self._floor:
-                    self._start = _Stage(clusters, max_bits, copy.copy(relaxation))
+                relaxation = Relaxation(regions, near.to_link())
+                self.seconds += SECONDS_PER_ROW * rows + SECONDS_PER_JOIN * len(regions)
+                regions = self._tightened(relaxation, cutoff, TEMPERATURES)
+            elif (higher := self._cutoff_for_fewer(relaxation, cutoff)) > cutoff:
+                if raised <= self._cutoff:
+                    self._start = _Stage(regions, max_bits, copy.copy(relaxation))
                     self._afforded_gap = max(relaxation.bound - higher, self.graph.mean_range)
-                clusters = self._tightened(relaxation, raised := higher, TEMPERATURES[-1:])
+                regions = self._tightened(relaxation, raised := higher, TEMPERATURES[-1:])
             elif self._budget < self._max_rows:
                 self._budget = min(2 * self._budget, self._max_rows)
             else:
                 return False
-            tight_rows = _rows(clusters)
-        self._failed_floors.append(floor := max(self._floor, raised))
-        self._bound = min(self._bound, self._below(floor))
-        self.is_done = raised <= self._floor
+            tight_rows = _rows(regions)
+        self._failed_cutoffs.append(cutoff := max(self._cutoff, raised))
+        self._bound = min(self._bound, self._below(cutoff))
+        self.is_done = raised <= self._cutoff
         return True
 
-    def _finish(self, clusters: list[Cluster]) -> None:
-        """Take the optima of clusters that share no variable."""
+    def _finish(self, regions: list[Region]) -> None:
+        """Take the optima of regions that share no variable."""
         states = np.zeros(len(self.graph.extents), np.int32)
-        for cluster in clusters:
-            for leaf in optimal_rows(cluster, is_one=True):
+        for region in regions:
+            for leaf in optimal_rows(region, is_one=True):
                 states[list(leaf.scope)] = leaf.states[0]
         self.offer(states)
-        self._found, self._bound, self.is_done = clusters, self.score, True
+        self._found, self._bound, self.is_done = regions, self.score, True
 
-    def _joined(
-        self, clusters: list[Cluster], near: Neighbours, pairs: list[Pair], floor: float
-    ) -> list[Cluster] | None:
-        """Join the pairs that fit the budget, if half of them do."""
-        gap = math.fsum(x.shifted.max() for x in clusters) - floor + self._rounding
-        pairings = parallel_map(
-            lambda x: Pairing(clusters[x[0]], clusters[x[1]], near.kept(x), gap), pairs
+    def _affordable(
+        self, regions: list[Region], near: Neighbours, pairs: list[Pair], cutoff: float
+    ) -> dict[Pair, Partners]:
+        """Give the joins that fit the budget, largest first, if half of them do."""
+        gap = math.fsum(x.shifted.max() for x in regions) - cutoff + self._rounding
+        joins = parallel_map(
+            lambda x: Partners(regions[x[0]], regions[x[1]], near.kept(x), gap), pairs
         )
-        self.seconds += SECONDS_PER_ROW * _rows([clusters[x] for pair in pairs for x in pair])
-        sizes = [x.max_rows + x.pairs / PAIRS_PER_ROW for x in pairings]
+        self.seconds += SECONDS_PER_ROW * _rows([regions[x] for pair in pairs for x in pair])
+        sizes = [x.max_rows + x.pairs / PAIRS_PER_ROW for x in joins]
         ranked = sorted(range(len(pairs)), key=sizes.__getitem__)
         totals = itertools.accumulate(sizes[i] for i in ranked)
-        fitting = ranked[: sum(total <= self._budget - _rows(clusters) / 2 for total in totals)]
+        fitting = ranked[: sum(total <= self._budget - _rows(regions) / 2 for total in totals)]
         if 2 * len(fitting) < len(pairs):
-            return None
+            return {}
         self.seconds += sum(SECONDS_PER_JOIN + SECONDS_PER_ROW * sizes[i] for i in fitting)
-        taken = {x for i in fitting for x in pairs[i]}
-        made = parallel_map(Pairing.joined, [pairings[i] for i in reversed(fitting)])
-        return [x for number, x in enumerate(clusters) if number not in taken] + made
+        return {pairs[i]: joins[i] for i in reversed(fitting)}
+
+    def _joined(self, regions: list[Region], joins: dict[Pair, Partners]) -> list[Region]:
+        """Give the regions that these joins leave, or none if their ties have no room."""
+        spare = TIES_PER_ROW * self._max_rows - sum(region.ties for region in regions)
+        share = spare / (1 + sum(join.pairs for join in joins.values()))
+        made = parallel_map(lambda x: x.joined(self._is_one, share * x.pairs), [*joins.values()])
+        if spare < 0 or not all(made):
+            return []
+        taken = {number for pair in joins for number in pair}
+        return [x for number, x in enumerate(regions) if number not in taken] + [
+            *filter(None, made)
+        ]
 
     def _tightened(
-        self, relaxation: Relaxation, floor: float, temperatures: tuple[float, ...]
-    ) -> list[Cluster]:
-        """Pass messages and prune. Give the clusters, or none if nothing reaches the floor."""
+        self, relaxation: Relaxation, cutoff: float, temperatures: tuple[float, ...]
+    ) -> list[Region]:
+        """Pass messages and prune. Give the regions, or none if nothing reaches the cutoff."""
         for temperature in temperatures:
-            if not relaxation.prune(floor - self._rounding):
+            if not relaxation.prune(cutoff - self._rounding):
                 return []
             relaxation.pass_messages(temperature * self.graph.mean_range, SWEEPS)
             self.seconds += SECONDS_PER_ENTRY * relaxation.entries * (SWEEPS + 6)
-        if not relaxation.prune(floor - self._rounding):
+        if not relaxation.prune(cutoff - self._rounding):
             return []
         bound = relaxation.bound + self._rounding
         bound = math.floor(bound) if self.graph.is_whole else bound
-        self._bound = min(self._bound, max(bound, self._below(floor)))
-        return relaxation.clusters()
+        self._bound = min(self._bound, max(bound, self._below(cutoff)))
+        return relaxation.regions()
 
-    def _floor_for_fewer(self, relaxation: Relaxation, floor: float) -> float:
-        """Find a floor that drops some rows, unless it would only prove what is known."""
+    def _cutoff_for_fewer(self, relaxation: Relaxation, cutoff: float) -> float:
+        """Find a cutoff that drops some rows, unless it would only prove what is known."""
         regrets = relaxation.regrets()
-        higher = relaxation.bound - float(np.quantile(regrets, KEPT_SHARE, method="lower"))
+        regrets[regrets == math.inf] = 0  # Those rows will go at any cutoff.
+        gap = float(np.quantile(regrets, KEPT_SHARE, method="lower"))
+        higher, highest = relaxation.bound - gap, self._bound - MIN_PROGRESS * gap
         if self.graph.is_whole:
-            return min(max(math.floor(higher), floor + 1), self._bound)
-        return min(higher, max(floor, self._bound - (relaxation.bound - higher) * MIN_PROGRESS))
+            return min(max(math.floor(higher), cutoff + 1), math.ceil(highest))
+        return min(higher, highest)
 
-    def _below(self, floor: float) -> float:
-        return floor - 1 if self.graph.is_whole else floor
+    def _below(self, cutoff: float) -> float:
+        return cutoff - 1 if self.graph.is_whole else cutoff
 
 
-def _rows(clusters: list[Cluster]) -> int:
-    return sum(cluster.scores.size for cluster in clusters)
+def _rows(regions: list[Region]) -> int:
+    return sum(region.scores.size for region in regions)

@@ -1,7 +1,7 @@
-"""Bounds the best score by letting each cluster choose its own row, and drops hopeless rows.
+"""Bounds the best score by letting each region choose its own row, and drops hopeless rows.
 
-A *message* moves score from one cluster to another, as a function of the variables that they share.
-That changes no assignment's total, so the sum of the clusters' best rows is always a bound.
+A *message* moves score from one region to another, as a function of the variables that they share.
+That changes no assignment's total, so the sum of the regions' best rows is always a bound.
 Messages make neighbours' distributions agree at a falling temperature, which minimises a smoothed
 bound (Johnson, Malioutov and Willsky, 2007). A row's *regret* is how far choosing it lowers the
 bound.
@@ -17,8 +17,8 @@ import numpy as np
 from einweave._support import host
 from einweave._support.compiled import kernel, subroutine
 from einweave._support.threads import parallel_map
-from einweave.problems.pruning.clusters import Cluster, Numbers, shared_states
 from einweave.problems.pruning.pairs import Pair
+from einweave.problems.pruning.regions import Numbers, Region, shared_states
 from einweave.problems.reduction.graph import Integers
 from einweave.search.cost import Floats
 
@@ -28,30 +28,30 @@ MIN_SHARED_ENTRIES = 1 << 17  # Fewer are not worth sharing among threads.
 
 
 class _Links(NamedTuple):
-    """Pairs of clusters. Each has two ends, and each end an entry for each row of its cluster."""
+    """Pairs of regions. Each has two ends, and each end an entry for each row of its region."""
 
-    clusters: Integers  # by end
-    starts: Integers  # of each cluster's rows
+    regions: Integers  # by end
+    starts: Integers  # of each region's rows
     first_entries: Integers  # by end
     entries: Numbers  # the number of the row's state of the shared variables
     first_states: Integers  # by link
 
 
 class Relaxation:
-    """`matchings` have the links. Those of one matching touch no cluster twice."""
+    """`matchings` have the links. Those of one matching touch no region twice."""
 
-    def __init__(self, clusters: Sequence[Cluster], matchings: Sequence[Sequence[Pair]]) -> None:
-        self._clusters, self._bounds = clusters, _starts(list(map(len, matchings)))
+    def __init__(self, regions: Sequence[Region], matchings: Sequence[Sequence[Pair]]) -> None:
+        self._regions, self._bounds = regions, _starts(list(map(len, matchings)))
         pairs = [pair for matching in matchings for pair in matching]
-        shared = parallel_map(lambda x: shared_states(clusters[x[0]], clusters[x[1]]), pairs)
+        shared = parallel_map(lambda x: shared_states(regions[x[0]], regions[x[1]]), pairs)
         self._link(
             np.array(pairs, np.int64).reshape(-1),
-            np.array([cluster.scores.size for cluster in clusters]),
+            np.array([region.scores.size for region in regions]),
             np.concatenate([end for *ends, _ in shared for end in ends], dtype=np.int32),
             _starts([count for *_, count in shared]),
         )
-        self._shifted = np.concatenate([cluster.shifted for cluster in clusters])
-        self._rows = np.concatenate([np.arange(cluster.scores.size) for cluster in clusters])
+        self._shifted = np.concatenate([region.shifted for region in regions])
+        self._rows = np.concatenate([np.arange(region.scores.size) for region in regions])
         self._sums = np.empty((2, self._links.first_states[-1]))
 
     @property
@@ -63,11 +63,11 @@ class Relaxation:
     def bound(self) -> float:
         return math.fsum(self._tops())
 
-    def clusters(self) -> list[Cluster]:
+    def regions(self) -> list[Region]:
         cuts = itertools.starmap(slice, itertools.pairwise(self._links.starts.tolist()))
         return [
-            cluster.only(self._rows[cut], self._shifted[cut].copy())
-            for cluster, cut in zip(self._clusters, cuts, strict=True)
+            region.only(self._rows[cut], self._shifted[cut].copy())
+            for region, cut in zip(self._regions, cuts, strict=True)
         ]
 
     def pass_messages(self, temperature: float, sweeps: int) -> None:
@@ -83,21 +83,21 @@ class Relaxation:
         _shift(links, temperature * np.log(factors), self._shifted)
 
     def regrets(self) -> Floats:
-        """Give each row's own regret, plus the least that it forces on each linked cluster."""
+        """Give each row's own regret, plus the least that it forces on each linked region."""
         own = self._own_regrets()
         self._sums.fill(math.inf)
         _add_forced(self._links, own, self._sums, regrets := own.copy())
         return regrets
 
-    def prune(self, floor: float) -> bool:
-        """Drop rows that no assignment of this score has, and say if each cluster has some left."""
+    def prune(self, cutoff: float) -> bool:
+        """Drop rows that no assignment of this score has, and say if each region has some left."""
         links, regrets = self._links, self.regrets()
-        is_kept = (regrets <= self.bound - floor) & (regrets < math.inf)
+        is_kept = (regrets <= self.bound - cutoff) & (regrets < math.inf)
         sizes = np.add.reduceat(is_kept, links.starts[:-1], dtype=np.int64)
         if sizes.all() and not is_kept.all():
-            by_cluster = np.split(is_kept, links.starts[1:-1])
-            entries = links.entries[np.concatenate([by_cluster[x] for x in links.clusters])]
-            self._link(links.clusters, sizes, entries, links.first_states)
+            by_region = np.split(is_kept, links.starts[1:-1])
+            entries = links.entries[np.concatenate([by_region[x] for x in links.regions])]
+            self._link(links.regions, sizes, entries, links.first_states)
             self._shifted, self._rows = self._shifted[is_kept], self._rows[is_kept]
         return bool(sizes.all())
 
@@ -123,10 +123,10 @@ def _starts(sizes: Sequence[int] | Integers) -> Integers:
 
 @subroutine
 def _end(links: _Links, end: int, by_row: Floats) -> tuple[Numbers, Floats]:
-    """Give an end's entries, and its cluster's part of an array."""
-    cluster = links.clusters[end]
+    """Give an end's entries, and its region's part of an array."""
+    region = links.regions[end]
     entries = links.entries[links.first_entries[end] : links.first_entries[end + 1]]
-    return entries, by_row[links.starts[cluster] : links.starts[cluster + 1]]
+    return entries, by_row[links.starts[region] : links.starts[region + 1]]
 
 
 @kernel
@@ -156,7 +156,7 @@ def _balance(
 
 @kernel
 def _shift(links: _Links, messages: Floats, shifted: Floats) -> None:
-    for end in range(len(links.clusters)):
+    for end in range(len(links.regions)):
         own, (entries, rows) = messages[links.first_states[end >> 1] :], _end(links, end, shifted)
         for row in range(len(rows)):
             rows[row] += (1 - 2 * (end & 1)) * own[entries[row]]
@@ -164,12 +164,12 @@ def _shift(links: _Links, messages: Floats, shifted: Floats) -> None:
 
 @kernel
 def _add_forced(links: _Links, own: Floats, least: Floats, regrets: Floats) -> None:
-    for end in range(len(links.clusters)):
+    for end in range(len(links.regions)):
         by_state = least[end & 1][links.first_states[end >> 1] :]
         entries, rows = _end(links, end, own)
         for row in range(len(rows)):
             by_state[entries[row]] = min(by_state[entries[row]], rows[row])
-    for end in range(len(links.clusters)):
+    for end in range(len(links.regions)):
         by_state = least[1 - (end & 1)][links.first_states[end >> 1] :]
         entries, rows = _end(links, end, regrets)
         for row in range(len(rows)):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from einweave.problems.factors.elimination import is_narrow
 from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.reduction.conflicts import as_conflicts
 from einweave.problems.reduction.crowns import without_crowns
@@ -79,6 +80,8 @@ def _spare_edges(graph: WeightedGraph) -> int:
 
 
 def _is_wide(graph: FactorGraph) -> bool:
+    if is_narrow(graph):
+        return False
     greedy = find_tree(graph.network, TYPICAL_RATES, time_limit=0)
     return SlicedTree(greedy).run_seconds(TYPICAL_RATES) > WIDE_SECONDS
 

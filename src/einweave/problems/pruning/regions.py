@@ -16,6 +16,7 @@ Numbers: TypeAlias = NDArray[np.int32]
 
 MAX_STATES = 256
 MULTIPLIER = 0x61C8864680B583EB  # 2^64 over the golden ratio's square, which spreads keys well
+USUAL_TIES = 2  # for each row of a result
 NONE = -1
 
 
@@ -28,22 +29,23 @@ class Leaf(NamedTuple):
 
 
 class Join(NamedTuple):
-    """The pairs of two clusters' rows that give each row of their result its score."""
+    """The pairs of two regions' rows that give each row of their result its score."""
 
     origins: tuple["Join | Leaf", "Join | Leaf"]
     pairs: Numbers  # a row for each origin, and then one for the result
 
 
-class Cluster(NamedTuple):
+class Region(NamedTuple):
     scope: Scope
     states: States
     scores: Floats  # the best that the variables which are summed out can give
-    shifted: Floats  # the same with the messages, which cancel over all the clusters
+    shifted: Floats  # the same with the messages, which cancel over all the regions
     numbers: Numbers  # by which the origin knows the rows
     origin: Join | Leaf
+    ties: int = 0  # the pairs that the origin holds, with those before it
 
     @staticmethod
-    def of(extents: Sequence[int], factors: Sequence[Factor], tables: Sequence[int]) -> "Cluster":
+    def of(extents: Sequence[int], factors: Sequence[Factor], tables: Sequence[int]) -> "Region":
         scope = tuple(sorted({x for table in tables for x in factors[table].scope}))
         total = np.zeros([extents[x] for x in scope])
         for own, scores in (factors[table] for table in tables):
@@ -52,27 +54,26 @@ class Cluster(NamedTuple):
         is_allowed = total != FORBIDDEN
         states, scores = np.argwhere(is_allowed).astype(np.uint8), total[is_allowed]
         numbers = np.arange(scores.size, dtype=np.int32)
-        return Cluster(scope, states, scores, scores, numbers, Leaf(tables, scope, states))
+        return Region(scope, states, scores, scores, numbers, Leaf(tables, scope, states))
 
     def columns(self, variables: Sequence[int]) -> States:
         return self.states.take([*map(self.scope.index, variables)], axis=1)
 
-    def only(self, rows: Integers, shifted: Floats) -> "Cluster":
+    def only(self, rows: Integers, shifted: Floats) -> "Region":
         states = self.states.take(rows, axis=0)
-        return Cluster(
-            self.scope, states, self.scores[rows], shifted, self.numbers[rows], self.origin
-        )
+        scores, numbers = self.scores[rows], self.numbers[rows]
+        return self._replace(states=states, scores=scores, shifted=shifted, numbers=numbers)
 
 
-def shared_states(first: Cluster, second: Cluster) -> tuple[Numbers, Numbers, int]:
-    """Number the states of the variables that two clusters share, for each row, and count them."""
+def shared_states(first: Region, second: Region) -> tuple[Numbers, Numbers, int]:
+    """Number the states of the variables that two regions share, for each row, and count them."""
     shared = [x for x in first.scope if x in second.scope]
     numbers, count = _numbered(np.concatenate([first.columns(shared), second.columns(shared)]))
     return numbers[: first.scores.size], numbers[first.scores.size :], count
 
 
 class _Pairs(NamedTuple):
-    """Each row of a first cluster has a stretch of a second's rows for its partners."""
+    """Each row of a first region has a stretch of a second's rows for its partners."""
 
     starts: Integers
     stops: Integers
@@ -82,10 +83,10 @@ class _Pairs(NamedTuple):
     second_scores: Floats
 
 
-class Pairing:
-    """The pairs of two clusters' rows that agree, and together lose at most `gap` to the best."""
+class Partners:
+    """The pairs of two regions' rows that agree, and together lose at most `gap` to the best."""
 
-    def __init__(self, first: Cluster, second: Cluster, kept: Scope, gap: float) -> None:
+    def __init__(self, first: Region, second: Region, kept: Scope, gap: float) -> None:
         self._scopes = [[x for x in kept if (x in first.scope) == y] for y in (True, False)]
         majors, major_count = _numbered(first.columns(self._scopes[0]))
         minors, self._minor_count = _numbered(second.columns(self._scopes[1]))
@@ -97,37 +98,44 @@ class Pairing:
         _cut_short(second.shifted[right], least, starts, stops)
         scores = first.scores[left], second.scores[right]
         self._pairs = _Pairs(starts, stops, majors[left], minors[right], *scores)
-        self._clusters, self._orders = (first, second), (left, right)
+        self._regions, self._orders = (first, second), (left, right)
         self.pairs = int((stops - starts).sum())
         self.max_rows = min(self.pairs, major_count * self._minor_count)
 
-    def joined(self) -> Cluster:
-        """Keep the best pairs for each state of the kept variables, and sum out the others."""
-        (first, second), (left, right) = self._clusters, self._orders
-        scores, counts = np.empty(self.max_rows), np.array([0, min(2 * self.max_rows, self.pairs)])
-        ties = np.empty((3, 0), np.int32)
-        while counts[1] > ties.shape[1]:  # A second time, it knows the room that ties need.
+    def joined(self, is_one: bool, max_ties: float) -> Region | None:
+        """Keep one best pair or all for each state of the kept variables, unless too many tie."""
+        (first, second), (left, right) = self._regions, self._orders
+        room = min(self.max_rows * (1 if is_one else USUAL_TIES), self.pairs)
+        scores, ties, counts = (
+            np.empty(self.max_rows),
+            np.empty((3, 0), np.int32),
+            np.array([0, room]),
+        )
+        while counts[1] > ties.shape[1]:  # A second time, it knows the room that the ties need.
+            if counts[1] > max(room, max_ties):
+                return None
             ties = np.empty((3, counts[1]), np.int32)
-            _join(self._pairs, np.full(self._minor_count, NONE), scores, ties, counts)
+            _join(self._pairs, int(is_one), np.full(self._minor_count, NONE), scores, ties, counts)
         left, right, results = left[ties[0, : counts[1]]], right[ties[1, : counts[1]]], ties[2]
         pairs = np.stack([first.numbers[left], second.numbers[right], results[: counts[1]]])
         chosen = np.empty(counts[0], np.int64)
         chosen[pairs[2]] = np.arange(counts[1])
         left, right, (own, rest) = left[chosen], right[chosen], self._scopes
-        return Cluster(
+        return Region(
             (*own, *rest),
             np.hstack([first.columns(own).take(left, 0), second.columns(rest).take(right, 0)]),
             scores[: counts[0]].copy(),
             first.shifted[left] + second.shifted[right],
             np.arange(counts[0], dtype=np.int32),
             Join((first.origin, second.origin), pairs),
+            first.ties + second.ties + int(counts[1]),
         )
 
 
-def optimal_rows(cluster: Cluster, is_one: bool) -> Iterator[Leaf]:
-    """Yield each leaf with only the rows that are in a cluster's best assignments, or in one."""
+def optimal_rows(region: Region, is_one: bool) -> Iterator[Leaf]:
+    """Yield each leaf with only the rows that are in a region's best assignments, or in one."""
     stop = 1 if is_one else None
-    waiting = [(cluster.origin, cluster.numbers[cluster.scores == cluster.scores.max()][:stop])]
+    waiting = [(region.origin, region.numbers[region.scores == region.scores.max()][:stop])]
     while waiting:
         origin, numbers = waiting.pop()
         if isinstance(origin, Leaf):
@@ -188,7 +196,7 @@ def _cut_short(falling: Floats, least: Floats, starts: Integers, stops: Integers
 
 @kernel
 def _join(
-    pairs: _Pairs, results: Integers, scores: Floats, ties: Numbers, counts: Integers
+    pairs: _Pairs, is_one: int, results: Integers, scores: Floats, ties: Numbers, counts: Integers
 ) -> None:
     """Find the best score of each major and minor state, and then the pairs that have it.
 
@@ -210,9 +218,10 @@ def _join(
         for left in range(start, stop):
             for right in range(starts[left], stops[left]):
                 result = results[minors[right]]
-                if first_scores[left] + second_scores[right] == scores[result]:
+                if result != NONE and first_scores[left] + second_scores[right] == scores[result]:
                     if tied < ties.shape[1]:
                         ties[0, tied], ties[1, tied], ties[2, tied] = left, right, result
                     tied += 1
+                    results[minors[right]] = NONE if is_one else result
         start = stop
     counts[0], counts[1] = made, tied
