@@ -21,6 +21,7 @@ from einweave.problems.model import parts_of
 from einweave.problems.problem import Problem
 from einweave.problems.pruning import load_kernels, passes, relaxation
 from einweave.problems.pruning.passes import Pruning
+from einweave.problems.pruning.regions import Partners, Region
 from einweave.problems.solver import Solver
 
 
@@ -157,9 +158,16 @@ def test_pruning_that_lacks_memory_leaves_the_contraction(long, monkeypatch):
     assert (answer.value, answer.count) == (wanted.value, wanted.count)
 
 
-@pytest.mark.parametrize("edges", [glass(26, 0), [(u, v, 0) for u, v, _ in glass(18, 0)]])
-def test_pruning_keeps_to_its_memory(edges):
-    model = ew.problems.models.spin_glass(edges)
+def test_a_join_with_too_many_ties_is_refused():
+    flat = [Factor(tuple(range(start, start + 6)), np.zeros([2] * 6)) for start in (0, 4)]
+    partners = Partners(*(Region.of([2] * 10, flat, [x]) for x in (0, 1)), (0, 9), math.inf)
+    assert partners.joined(is_one=False, max_ties=2**10 - 1) is None
+    assert partners.joined(is_one=False, max_ties=2**10).ties == 2**10
+    assert partners.joined(is_one=True, max_ties=0).ties == 4
+
+
+def test_pruning_keeps_to_its_memory():
+    model = ew.problems.models.spin_glass(glass(26, 0))
     graph = Problem(parts_of(model)[1])._draft(ScoreView(-1))[1].graph
     load_kernels()
     pruning = Pruning(graph, False, limit := 64 << 20, 0)

@@ -28,7 +28,7 @@ from einweave.problems.pruning.relaxation import Relaxation
 from einweave.semiring import Array
 
 FIRST_ROWS, BUDGET_GROWTH = 1 << 17, 3
-MAX_ROWS, BYTES_PER_ROW = 1 << 24, 600  # with the links and the copies, and for the way back:
+MAX_ROWS, BYTES_PER_ROW = 1 << 24, 400  # with the links and the copies, and for the way back:
 TIES_PER_ROW = 8
 PAIRS_PER_ROW = 32  # A join tries so many in the time that one row of its result will take.
 BITS_GROWTH = 1.2  # of the widest join, once no narrower one is left
