@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from einweave.problems.factors.propagation import holders_of
 from einweave.problems.factors.terms import Scope
 
 MAX_PARTNERS = 6  # among the other holders of one variable, which keeps a hub's pairs linear
@@ -84,7 +85,7 @@ class Neighbours:
 
 def leaves(scopes: Sequence[Scope], bits: Sequence[float]) -> list[list[int]]:
     """Group the tables into small, compact parts of the graph."""
-    groups = [([table], set(scope)) for table, scope in enumerate(scopes)]
+    groups = _stars(scopes, bits)
     while pairs := Neighbours((x for _, x in groups), bits).to_join(LEAF_BITS, is_dense=True):
         for first, second in pairs:
             groups[first][0].extend(groups[second][0])
@@ -92,6 +93,38 @@ def leaves(scopes: Sequence[Scope], bits: Sequence[float]) -> list[list[int]]:
         absorbed = {second for _, second in pairs}
         groups = [group for number, group in enumerate(groups) if number not in absorbed]
     return [tables for tables, _ in groups]
+
+
+def _stars(scopes: Sequence[Scope], bits: Sequence[float]) -> list[tuple[list[int], set[int]]]:
+    """Give each variable the tables that a sweep meets there first, with all their variables.
+
+    Stars then point the same way, and so tile a lattice however its tables were listed.
+    """
+    holders, groups = holders_of(scopes), [([i], set[int]()) for i, x in enumerate(scopes) if not x]
+    is_taken = [False] * len(scopes)
+    for variable in _sweep(scopes, holders, reversed(_sweep(scopes, holders, holders))):
+        first = len(groups)
+        for table in sorted(x for x in holders[variable] if not is_taken[x]):
+            is_taken[table], scope = True, {*scopes[table], *groups[-1][1]} if groups else set()
+            if len(groups) > first and math.fsum(bits[x] for x in scope) <= LEAF_BITS:
+                groups[-1] = [*groups[-1][0], table], scope
+            else:
+                groups.append(([table], set(scopes[table])))
+    return groups
+
+
+def _sweep(
+    scopes: Sequence[Scope], holders: dict[int, set[int]], starts: Iterable[int]
+) -> list[int]:
+    """List the variables breadth first. The last of a component lies at its edge."""
+    order, seen = list[int](), set[int]()
+    for start in (x for x in starts if x not in seen):
+        seen.add(start)
+        for variable in (found := [start]):
+            found += (new := {x for table in holders[variable] for x in scopes[table]} - seen)
+            seen |= new
+        order += found
+    return order
 
 
 def _matching(pairs: Iterable[Pair]) -> list[Pair]:

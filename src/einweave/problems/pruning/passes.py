@@ -39,7 +39,8 @@ MIN_PROGRESS = 0.25  # of its gap, by which a raised cutoff must lie below the b
 ROUNDING = 1e-10  # of the scores' total magnitude, which is far more than messages can lose
 ANNEALING_SHARE = 0.1  # of the time so far
 # Passes go on while their pace would reach the best score so far in so many times the time allowed.
-PATIENCE = 4
+# That score may be poor, so they have a small share of the time in any case.
+PATIENCE, MIN_SHARE = 4, 1 / 60
 MAX_GAPS = 50  # They stop at once if that score is so many times as far as a pass could afford.
 MAX_UNGUIDED_SECONDS = 10  # while there is no such score
 # On a typical core.
@@ -91,7 +92,7 @@ class Pruning:
             allowed_seconds = min(allowed_seconds, MAX_UNGUIDED_SECONDS)
         elif cutoffs and cutoffs[-1] - self._cutoff > MAX_GAPS * self._afforded_gap:
             return False
-        elif len(cutoffs) > 1 and cutoffs[0] > cutoffs[-1]:
+        elif cutoffs and cutoffs[0] > cutoffs[-1] and self.seconds > MIN_SHARE * allowed_seconds:
             passes = (cutoffs[-1] - self._cutoff) / (cutoffs[0] - cutoffs[-1]) * (len(cutoffs) - 1)
             forecast *= BUDGET_GROWTH ** min(passes, 99) / PATIENCE
         return not self._is_over and max(self.seconds, forecast) < allowed_seconds
