@@ -20,6 +20,7 @@ from einweave.problems.branching.incumbent import Incumbent, annealed_set, cliqu
 from einweave.problems.branching.reducing import ReducingTree
 from einweave.problems.branching.search import TreeSearch
 from einweave.problems.branching.subproblem import Subproblem
+from einweave.problems.reduction.conflicts import as_factor_graph
 from einweave.problems.reduction.graph import WeightedGraph
 from einweave.problems.solver import Solver
 from einweave.runtime.checkpoint import checkpoint
@@ -106,7 +107,8 @@ def test_equal_components_are_solved_once(monkeypatch):
 def test_narrowing_is_forecast_to_save_work(monkeypatch):
     slow, solver = Rates(1e6, 1e6, 0.0), Solver({"time_limit": 0.3})
     monkeypatch.setattr(type(CPU), "search_rates", lambda *_: slow)
-    tree = narrowing.NarrowingTree(plain_graph(nx.random_regular_graph(3, 150, 0)), solver)
+    graph = plain_graph(nx.random_regular_graph(3, 150, 0))
+    tree = narrowing.NarrowingTree(graph, as_factor_graph(graph), solver)
     whole = SlicedTree(tree.root().made.tree).run_seconds(slow)
     assert 1 < tree.forecast([tree.root()], 0, math.inf).seconds_left < whole / 2
 

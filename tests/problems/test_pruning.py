@@ -195,6 +195,18 @@ def test_a_refusal_of_any_model_carries_the_best_so_far(monkeypatch):
     assert 700 * 4.5 < value == refusal.value.value < refusal.value.bound < 700 * 8
 
 
+def test_a_refused_explanation_carries_the_best_so_far(monkeypatch):
+    monkeypatch.setattr(wide, "allowance", lambda *_: 0.1)
+    rng = np.random.default_rng(0)
+    tables = [(x, rng.uniform(1, 9, (2, 2))) for x in itertools.combinations(range(50), 2)]
+    with pytest.raises(ew.RunLimitError) as refusal:
+        ew.problems.mpe(tables, run_limit=1, time_limit=0)
+    states = json.loads(json.dumps(refusal.value.solution))
+    value = sum(math.log10(table[states[u], states[v]]) for (u, v), table in tables)
+    assert value == pytest.approx(refusal.value.value)
+    assert value < refusal.value.bound
+
+
 def test_a_published_glass_is_counted(shared):
     folder = shared / "problems" / "wide"
     entries = json.loads((folder / "answers.json").read_text())

@@ -73,15 +73,16 @@ def force_star(patch, rng, covered):
 def force_tree(patch, rng, covered, name):
     """Only one tree is searched, in short turns and from no incumbent. With no name, none is."""
     trees = {
-        "bits": lambda graph, _: bits.BitTree(graph),
-        "reducing": lambda graph, _: reducing.ReducingTree(graph, False),
-        "linear": lambda graph, _: reducing.ReducingTree(graph, True),
+        "bits": lambda graph, *_: bits.BitTree(graph),
+        "reducing": lambda graph, *_: reducing.ReducingTree(graph, False),
+        "linear": lambda graph, *_: reducing.ReducingTree(graph, True),
         "narrowing": narrowing.NarrowingTree,
     }
 
     def only_that_tree(self):
         if name:
-            self._add(trees[name](self._graph, self._solver)).tree.turn_seconds = 1e-7
+            tree = trees[name](self._graph, self._own_network, self._solver)
+            self._add(tree).tree.turn_seconds = 1e-7
 
     patch.setattr(reduction, "MIN_VARIABLES", -math.inf)
     patch.setattr(reduction, "_is_wide", lambda _: True)

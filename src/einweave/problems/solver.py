@@ -116,11 +116,8 @@ class Solver:
         self, graph: FactorGraph, arithmetic: Arithmetic, is_annealed: bool
     ) -> float:
         """Price a contraction in seconds of one core, by a greedy or a briefly annealed order."""
-        if (
-            is_annealed
-            and (greedy := self.contraction_seconds(graph, arithmetic, False))
-            > MAX_ANNEALED_SECONDS
-        ):
+        greedy = self.contraction_seconds(graph, arithmetic, False) if is_annealed else 0
+        if greedy > MAX_ANNEALED_SECONDS:
             return greedy
         key = graph.equation, tuple(graph.extents), arithmetic, is_annealed, self.orders.options
         with self.timing("plan"):

@@ -42,7 +42,7 @@ def one_optimum(
 
         driver = Driver(solver, prepared.graph, reduction, prepared.value)
         with _carrying(prepared, driver.standing):
-            states = driver.optimum(prepared.once(solver, driver.split, "split"))
+            states = driver.optimum(prepared.once(solver, driver.search, "reduced"))
         yield Searched(batch, states)
     else:  # If all the optima have been sought, there is no more to gain.
         with optima(solver, prepared, batch, not prepared.has_searched(solver, "optima")) as found:
@@ -98,24 +98,17 @@ def _pruned(
             return None
         return Standing(pruning.best, *map(prepared.value, (pruning.score, pruning.bound)))
 
-    with (
-        solver.timing("run"),
-        _carrying(prepared, standing),
-        contextlib.closing(StatusLine()) as line,
-    ):
+    with solver.timing("run"), _carrying(prepared, standing):
         # Conflicts have an annealer of their own, since one bit at a time does badly on them.
         reduction = prepared.reduction
-        sets = (
-            Incumbent(reduction.core, solver.seed)
-            if reduction and not reduction.is_coupled
-            else None
-        )
-        while pruning.is_worth(seconds):
-            if reduction and sets and sets.improve(ANNEALING_SHARE * pruning.seconds):
-                pruning.offer(reduction.lifted(sets.best_set))
-            pruning.advance()
-            if line.is_due() and (now := standing()):
-                line.draw(f"pruning: best {now.value}, bound {now.bound}")
+        sets = reduction and not reduction.is_coupled and Incumbent(reduction.core, solver.seed)
+        with contextlib.closing(StatusLine()) as status:
+            while pruning.is_worth(seconds):
+                if reduction and sets and sets.improve(ANNEALING_SHARE * pruning.seconds):
+                    pruning.offer(reduction.lifted(sets.best_set))
+                pruning.advance()
+                if status.is_due() and (now := standing()):
+                    status.draw(f"pruning: best {now.value}, bound {now.bound}")
         if pruning.is_done and not is_one:
             graph = without_equivalents(pruning.optimal_part())
     pruning.close()

@@ -15,7 +15,7 @@ import numpy as np
 from einweave._support.terminal import StatusLine
 from einweave.problems.branching import reducing
 from einweave.problems.branching.bits import BitTree
-from einweave.problems.branching.component import Component
+from einweave.problems.branching.component import Component, Outer
 from einweave.problems.branching.incumbent import annealed_set, clique_bound
 from einweave.problems.factors.batch import Batch
 from einweave.problems.factors.graph import FactorGraph
@@ -50,26 +50,31 @@ class Driver:
         self._solver, self._whole, self._reduction, self._value = solver, whole, reduction, value
         self._is_chosen, self._is_solved = np.zeros((2, reduction.core.weights.size), bool)
         self._unsolved: list[tuple[Integers, Component]] = []  # of those that have been begun
-        self._networks: dict[bytes, FactorGraph] = {}
         self._guesses: dict[bytes, tuple[Flags, int]] = {}
 
-    def split(self) -> Remainder:
+    def search(self) -> Remainder:
         with contextlib.closing(StatusLine()) as status:
             for vertices in self._reduction.core.components():
                 is_suited = MIN_VERTICES <= vertices.size <= reducing.MAX_VERTICES
                 if is_suited and (states := self._solve(vertices, status)) is not None:
                     return Remainder(self._is_chosen, vertices[:0], self._whole, states)
         left = np.flatnonzero(~self._is_solved)
-        return Remainder(self._is_chosen, left, self._network(left), None)
+        if self._unsolved and self._unsolved[0][0].size == left.size:
+            return Remainder(self._is_chosen, left, self._unsolved[0][1].network, None)
+        part = self._reduction.core.subgraph(left)
+        return Remainder(
+            self._is_chosen, left, self._whole_for(part) or as_factor_graph(part), None
+        )
 
-    def optimum(self, split: Remainder) -> Array:
+    def optimum(self, remainder: Remainder) -> Array:
         """Contract what is left, and give a best row of the whole graph's states."""
-        if split.states is not None:
-            return split.states.copy()
-        self._is_chosen, self._is_solved = split.is_chosen, np.ones_like(split.is_chosen)
-        self._is_solved[split.left] = False
-        _, (states,) = best_assignments(self._solver, Batch(split.graph))
-        return states if split.graph is self._whole else self._lifted(split.left, states)
+        is_chosen, left, graph, states = remainder
+        if states is not None:
+            return states.copy()
+        self._is_chosen, self._is_solved = is_chosen, np.ones_like(is_chosen)
+        self._is_solved[left] = False
+        _, (states,) = best_assignments(self._solver, Batch(graph))
+        return states if graph is self._whole else self._lifted(left, states)
 
     def standing(self) -> Standing:
         """Give the best solution that is known or quickly found, and a bound."""
@@ -93,18 +98,15 @@ class Driver:
 
     def _solve(self, vertices: Integers, status: StatusLine) -> Array | None:
         """Solve a component unless it should be contracted. Pruning may solve the whole graph."""
-        network = functools.partial(self._network, vertices)
-
-        def states_of(is_chosen: Flags) -> Array:
-            return self._lifted(vertices, is_chosen) if network() is self._whole else is_chosen
-
         graph, is_coupled = self._reduction.core.subgraph(vertices), self._reduction.is_coupled
+        whole = self._whole_for(graph)
+        outer = Outer(whole, functools.partial(self._lifted, vertices)) if whole else None
         show = functools.partial(self._show, status)
-        component = Component(graph, is_coupled, self._solver, network, states_of, show)
+        component = Component(graph, is_coupled, outer, self._solver, show)
         self._unsolved.append((vertices, component))
         component.solve()
         pruning, found = component.pruning, component.incumbent.best_set
-        if pruning and pruning.is_done and pruning.graph is self._whole:
+        if pruning and pruning.is_done and whole:
             return pruning.best
         if component.is_searched or (pruning and pruning.is_done):
             self._is_chosen[vertices] = pruning.best if pruning and pruning.is_done else found
@@ -125,13 +127,9 @@ class Driver:
         whole[vertices] = is_chosen
         return self._reduction.lifted(whole)
 
-    def _network(self, vertices: Integers) -> FactorGraph:
-        """Give the factor graph of some of the core's vertices, or the whole if that is better."""
-        if (key := vertices.tobytes()) not in self._networks:
-            part = self._reduction.core.subgraph(vertices)
-            is_whole = not self._reduction.has_narrowed(part)
-            self._networks = {key: self._whole if is_whole else as_factor_graph(part)}
-        return self._networks[key]
+    def _whole_for(self, part: WeightedGraph) -> FactorGraph | None:
+        """Give the factor graph as it was, if that is better to contract than this part of it."""
+        return None if self._reduction.has_narrowed(part) else self._whole
 
     def _guess(self, vertices: Integers) -> tuple[Flags, int]:
         """Give a good set of some of the core's vertices, and a bound."""

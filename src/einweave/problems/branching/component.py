@@ -8,9 +8,10 @@ threads never change the choice.
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from einweave._support import host
+from einweave._support.forks import cached_property
 from einweave._support.units import format_seconds
 from einweave.errors import RunLimitError
 from einweave.problems.branching import bits, narrowing
@@ -24,6 +25,7 @@ from einweave.problems.factors.graph import FactorGraph
 from einweave.problems.orders import GREEDY_EXCESS, cores_of
 from einweave.problems.pruning import allowance
 from einweave.problems.questions.optima import max_plus
+from einweave.problems.reduction.conflicts import as_factor_graph
 from einweave.problems.reduction.crowns import linear_bound
 from einweave.problems.reduction.graph import Flags, WeightedGraph
 from einweave.problems.solver import Solver
@@ -43,23 +45,26 @@ TRIAL_SHARE, MAX_TRIAL_SECONDS = 0.1, 2  # With couplings, only a search finds a
 MAX_TRIAL_NODES = 24  # that are open. A deeper tree has millions.
 
 
-class Component:
-    """`network` gives the factor graph that would be contracted, and `states_of` a set's row in it.
+class Outer(NamedTuple):
+    """A factor graph that has a component in it, and is better to contract than that alone."""
 
-    `show` is called now and then, with the share that is done if that is known.
-    """
+    graph: FactorGraph
+    states_of: Callable[[Flags], Array]  # a set of the component
+
+
+class Component:
+    """`show` is called now and then, with the share that is done if that is known."""
 
     def __init__(
         self,
         graph: WeightedGraph,
         is_coupled: bool,
+        outer: Outer | None,
         solver: Solver,
-        network: Callable[[], FactorGraph],
-        states_of: Callable[[Flags], Array],
         show: Callable[[float | None], None],
     ) -> None:
-        self._graph, self._solver, self._network = graph, solver, network
-        self._is_coupled, self._states_of, self._show = is_coupled, states_of, show
+        self._graph, self._is_coupled, self._outer = graph, is_coupled, outer
+        self._solver, self._show = solver, show
         self.incumbent, self.searches = Incumbent(graph, solver.seed), list[TreeSearch]()
         self.pruning: Pruning | None = None
         self._narrowing: NarrowingTree | None = None
@@ -70,18 +75,24 @@ class Component:
         """Whether the incumbent has been proved the heaviest."""
         return any(search.is_done for search in self.searches)
 
+    @property
+    def network(self) -> FactorGraph:
+        """What would be contracted or pruned."""
+        return self._outer.graph if self._outer else self._own_network
+
+    @cached_property
+    def _own_network(self) -> FactorGraph:
+        return as_factor_graph(self._graph)
+
     def bound(self) -> int:
         return int(min(self._first_bound, *(search.bound() for search in self.searches)))
 
     def solve(self) -> None:
         """Search or prune until one of them is done, or contracting would be quicker."""
-        with self._solver.timing("run"):
+        solver = self._solver
+        with solver.timing("run"):
             self._start()
-        if (
-            not self.is_searched
-            and self._solver.checkpoint
-            and self._solver.resumes(self._network())
-        ):
+        if self.is_searched or (solver.checkpoint and solver.resumes(self.network)):
             return
         while not self.is_searched:
             search, left = self._quickest()
@@ -173,12 +184,13 @@ class Component:
         if not self.pruning:
             if any(search.is_resumed for search in self.searches):  # It has failed before.
                 return False
-            self.pruning = Pruning(self._network(), True, solver.limit_bytes, solver.seed)
+            self.pruning = Pruning(self.network, True, solver.limit_bytes, solver.seed)
         with solver.timing("run"):
             while self.pruning.is_worth(allowed):
                 if not self._is_coupled:
                     self.incumbent.improve(ANNEALING_SHARE * self.pruning.seconds)
-                self.pruning.offer(self._states_of(self.incumbent.best_set))
+                found = self.incumbent.best_set
+                self.pruning.offer(self._outer.states_of(found) if self._outer else found)
                 self.pruning.advance()
                 self._show(None)
         return self.pruning.is_done
@@ -190,7 +202,7 @@ class Component:
         is_repeatable = solver.orders.options.time_limit is None or not solver.checkpoint
         if self._narrowing or not is_repeatable or rival_seconds < MIN_NARROWED_SECONDS:
             return False
-        network = self._network()
+        network = self.network
         device = solver.orders.device_for(network.network, max_plus(network))
         seconds = contraction(True) / cores_of(str(device))
         if contraction(True) > narrowing.USUAL_GAIN * rival_seconds or not (
@@ -198,7 +210,7 @@ class Component:
         ):
             return False
         with solver.timing("plan"):
-            self._narrowing = NarrowingTree(self._graph, solver)
+            self._narrowing = NarrowingTree(self._graph, self._own_network, solver)
         self._add(self._narrowing)
         return True
 
@@ -211,7 +223,7 @@ class Component:
             )
 
     def _contraction_seconds(self, is_annealed: bool) -> float:
-        network = self._network()
+        network = self.network
         seconds = self._solver.contraction_seconds(network, max_plus(network), is_annealed)
         # Narrowing has searched longer for an order, and shows if that price was too hopeful.
         return max(seconds, self._narrowing.root_seconds / 2 if self._narrowing else 0)

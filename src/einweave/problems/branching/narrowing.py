@@ -58,15 +58,15 @@ class _Ordered(NamedTuple):
 class NarrowingTree(SubproblemTree):
     """Its leaves are ordinary contractions, and so use the device, the cluster and the checkpoint.
 
-    To resume, it makes the same leaves again, and the checkpoint has their results.
+    To resume, it makes the same leaves again, and the checkpoint has their results. `network` is
+    the graph as a factor graph.
     """
 
     name, dives, is_portable = "narrowing", 1, False
     turn_seconds, lane_bytes = 1e-9, 1.0  # One step at a time, within the leaves' own memory.
 
-    def __init__(self, graph: WeightedGraph, solver: Solver) -> None:
-        self.graph, self._solver, network = graph, solver, as_factor_graph(graph)
-        arithmetic = max_plus(network)
+    def __init__(self, graph: WeightedGraph, network: FactorGraph, solver: Solver) -> None:
+        self.graph, self._solver, arithmetic = graph, solver, max_plus(network)
         device = solver.orders.device_for(network.network, arithmetic)
         self._rates, self._cores = device.search_rates(arithmetic), cores_of(str(device))
         self._foreseen = BoundedCache[list[OpenNode]](MAX_FORESEEN)

@@ -57,9 +57,8 @@ def _best_shape(solver: Solver, shapes: Shapes) -> FactorGraph:
     graph = shapes.best(solver)
     if not may_have_equivalents(graph) or is_narrow(graph):
         return graph
-    if (seconds := _seconds(solver, graph, False)) < MIN_SUBSTITUTED_SECONDS or solver.resumes(
-        graph
-    ):
+    seconds = _seconds(solver, graph, False)
+    if seconds < MIN_SUBSTITUTED_SECONDS or solver.resumes(graph):
         return graph
     with solver.timing("plan"):
         other = without_equivalents(graph)

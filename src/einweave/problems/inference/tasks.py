@@ -82,7 +82,8 @@ def mpe(model: Source, evidence: Evidence = None, **options: Unpack[TaskOptions]
     [1, 0]
     """
     asked = _asking(model, evidence, 0, options)
-    ((value, states, _, _),) = asking.marginal_map(asked, 1, None)
+    with asking.naming_the_best_so_far(lambda states: states.tolist()):
+        ((value, states, _, _),) = asking.marginal_map(asked, 1, None)
     solution = None if states is None else states.tolist()
     return Explanation(value, solution, **vars(asked.solver.statistics))
 
