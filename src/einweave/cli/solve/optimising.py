@@ -33,7 +33,8 @@ class _Objective(NamedTuple):
             raise ArgumentError(f"--{' and --'.join(asked)} ask different things; ask for one")
         model = self.build(path, **layout)
         if "list" in asked:
-            return map(self._written, model.solutions(asked["list"] == "optimal", **options))
+            with naming_the_best_so_far(self._written):
+                return map(self._written, model.solutions(asked["list"] == "optimal", **options))
         if "best" in asked:
             best = model.best(asked["best"], **options)
             solutions = list(map(self._written, best.solutions))
