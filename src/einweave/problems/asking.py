@@ -107,11 +107,9 @@ def pages(asked: Asking, sign: int | None) -> list[Iterator[Array]]:
     """Give each case's allowed assignments a page of rows at a time, or with a sign its optima."""
     solver, found = asked.solver, []
     for prepared, batch in asked.each(View() if sign is None else ScoreView(sign)):
-        if sign is not None:
-            with wide.optima(solver, prepared, batch) as searched:
-                batch = searched.batch
-        graph = batch.conditioned(0)
-        found.append((prepared, ranks.optimal_pages(solver, graph)))
+        whole = contextlib.nullcontext(wide.Searched(batch))
+        with whole if sign is None else wide.optima(solver, prepared, batch) as searched:
+            found.append((prepared, ranks.optimal_pages(solver, searched.batch.conditioned(0))))
     asked.warn_of([each is not None for _, each in found])
     return [map(prepared.restored, each or ()) for prepared, each in found]
 

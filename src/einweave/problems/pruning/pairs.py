@@ -1,5 +1,6 @@
 """Chooses, from their scopes alone, which regions to join and which to pass messages between."""
 
+import copy
 import itertools
 import math
 from collections import defaultdict
@@ -38,6 +39,11 @@ class Neighbours:
     def kept(self, pair: Pair) -> Scope:
         """Give the variables of a pair that some other scope has."""
         return tuple(sorted(self._kept(pair)))
+
+    def without(self, pairs: Iterable[Pair]) -> "Neighbours":
+        others = copy.copy(self)
+        others.pairs = sorted(set(self.pairs).difference(pairs))
+        return others
 
     def to_join(self, max_bits: float, is_dense: bool = False) -> list[Pair]:
         """Match scopes whose join keeps so many bits at most, or if it is dense, has so many."""

@@ -158,25 +158,25 @@ class Pruning:
             while not (pairs := near.to_join(max_bits)):
                 max_bits *= BITS_GROWTH
             is_due = not relaxation and rows > max(TIGHTENING_GROWTH * tight_rows, FIRST_ROWS / 4)
-            if not is_due and (joins := self._affordable(regions, near, pairs, cutoff)):
-                if not (regions := self._joined(regions, joins)):
-                    return False
-                relaxation = None
-                continue
-            if not relaxation:
+            joins = {} if is_due else self._affordable(regions, near, pairs, cutoff, len(pairs) / 2)
+            if not (joins or relaxation):
                 relaxation = Relaxation(regions, near.to_link())
                 self.seconds += SECONDS_PER_ROW * rows + SECONDS_PER_JOIN * len(regions)
-                regions = self._tightened(relaxation, cutoff, TEMPERATURES)
-            elif (higher := self._cutoff_for_fewer(relaxation, cutoff)) > cutoff:
+                tight_rows = _rows(regions := self._tightened(relaxation, cutoff, TEMPERATURES))
+            elif not joins and relaxation and (higher := self._higher(relaxation, cutoff)) > cutoff:
                 if raised <= self._cutoff:
                     self._start = _Stage(regions, max_bits, copy.copy(relaxation))
                     self._afforded_gap = max(relaxation.bound - higher, self.graph.mean_range)
                 regions = self._tightened(relaxation, raised := higher, TEMPERATURES[-1:])
+                tight_rows = _rows(regions)
+            elif joins := joins or self._any_affordable(regions, near, cutoff):
+                if not (regions := self._joined(regions, joins)):
+                    return False
+                relaxation = None
             elif self._budget < self._max_rows:
                 self._budget = min(2 * self._budget, self._max_rows)
             else:
                 return False
-            tight_rows = _rows(regions)
         self._failed_cutoffs.append(cutoff := max(self._cutoff, raised))
         self._bound = min(self._bound, self._below(cutoff))
         self.is_done = raised <= self._cutoff
@@ -192,9 +192,14 @@ class Pruning:
         self._found, self._bound, self.is_done = regions, self.score, True
 
     def _affordable(
-        self, regions: list[Region], near: Neighbours, pairs: list[Pair], cutoff: float
+        self,
+        regions: list[Region],
+        near: Neighbours,
+        pairs: list[Pair],
+        cutoff: float,
+        least: float,
     ) -> dict[Pair, Partners]:
-        """Give the joins that fit the budget, largest first, if half of them do."""
+        """Give the joins that fit the budget, largest first, unless too few do."""
         gap = math.fsum(x.shifted.max() for x in regions) - cutoff + self._rounding
         joins = parallel_map(
             lambda x: Partners(regions[x[0]], regions[x[1]], near.kept(x), gap), pairs
@@ -204,10 +209,20 @@ class Pruning:
         ranked = sorted(range(len(pairs)), key=sizes.__getitem__)
         totals = itertools.accumulate(sizes[i] for i in ranked)
         fitting = ranked[: sum(total <= self._budget - _rows(regions) / 2 for total in totals)]
-        if 2 * len(fitting) < len(pairs):
+        if len(fitting) < least:
             return {}
         self.seconds += sum(SECONDS_PER_JOIN + SECONDS_PER_ROW * sizes[i] for i in fitting)
         return {pairs[i]: joins[i] for i in reversed(fitting)}
+
+    def _any_affordable(
+        self, regions: list[Region], near: Neighbours, cutoff: float
+    ) -> dict[Pair, Partners]:
+        """Look for joins that fit, however wide. They may tighten the bound enough for the rest."""
+        while pairs := near.to_join(math.inf):
+            if joins := self._affordable(regions, near, pairs, cutoff, 1):
+                return joins
+            near = near.without(pairs)
+        return {}
 
     def _joined(self, regions: list[Region], joins: dict[Pair, Partners]) -> list[Region]:
         """Give the regions that these joins leave, or none if their ties have no room."""
@@ -237,14 +252,14 @@ class Pruning:
         self._bound = min(self._bound, max(bound, self._below(cutoff)))
         return relaxation.regions()
 
-    def _cutoff_for_fewer(self, relaxation: Relaxation, cutoff: float) -> float:
+    def _higher(self, relaxation: Relaxation, cutoff: float) -> float:
         """Find a cutoff that drops some rows, unless it would only prove what is known."""
         regrets = relaxation.regrets()
         regrets[regrets == math.inf] = 0  # Those rows will go at any cutoff.
         gap = float(np.quantile(regrets, KEPT_SHARE, method="lower"))
         higher, highest = relaxation.bound - gap, self._bound - MIN_PROGRESS * gap
         if self.graph.is_whole:
-            return min(max(math.floor(higher), cutoff + 1), math.ceil(highest))
+            return min(max(math.floor(higher), cutoff + 1), math.ceil(highest) + 1, self._bound)
         return min(higher, highest)
 
     def _below(self, cutoff: float) -> float:
