@@ -64,7 +64,8 @@ class Pruning:
         self._max_rows = min(MAX_ROWS, min(limit_bytes, host.free_bytes()) / BYTES_PER_ROW)
         self._budget, self._bits = min(FIRST_ROWS, self._max_rows), [*map(math.log2, graph.extents)]
         self._steps, self._start, self._found = self._passes(), _Stage([]), list[Region]()
-        self._failed_cutoffs, self._afforded_gap = list[float](), math.inf
+        self._failed_cutoffs, self._failed_seconds = list[float](), 0.0
+        self._afforded_gap = math.inf  # when the latest pass first raised its cutoff
         self._is_over = not self.suits(graph) or graph.scores.size > self._max_rows
         self._bound = math.inf if self._is_over else math.fsum(graph.greatest.tolist())
         self.seconds, self.is_done = SECONDS_PER_TABLE * len(graph.scopes), False
@@ -94,7 +95,7 @@ class Pruning:
             return False
         elif cutoffs and cutoffs[0] > cutoffs[-1] and self.seconds > MIN_SHARE * allowed_seconds:
             passes = (cutoffs[-1] - self._cutoff) / (cutoffs[0] - cutoffs[-1]) * (len(cutoffs) - 1)
-            forecast *= BUDGET_GROWTH ** min(passes, 99) / PATIENCE
+            forecast = self._failed_seconds * BUDGET_GROWTH ** min(passes, 99) / PATIENCE
         return not self._is_over and max(self.seconds, forecast) < allowed_seconds
 
     def advance(self) -> None:
@@ -178,6 +179,7 @@ class Pruning:
             else:
                 return False
         self._failed_cutoffs.append(cutoff := max(self._cutoff, raised))
+        self._failed_seconds = self.seconds
         self._bound = min(self._bound, self._below(cutoff))
         self.is_done = raised <= self._cutoff
         return True
