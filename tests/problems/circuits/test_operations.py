@@ -174,6 +174,22 @@ def test_final_measurement_is_ignored_unless_its_bit_is_read():
 
 
 @pytest.mark.parametrize(
+    "add",
+    [
+        lambda x, bits, body: x.if_test((bits[1], 1), body, [3], []),
+        lambda x, bits, body: x.if_test(expr.lift(bits[1]), body, [3], []),
+        lambda x, bits, body: x.switch(bits, [((2, 3, 6, 7), body)], [3], []),
+        lambda x, bits, body: x.switch(expr.bit_and(bits, 2), [(2, body)], [3], []),
+    ],
+)
+def test_condition_may_read_bits_that_its_body_is_not_given(add):
+    (body := QuantumCircuit(1)).x(0)
+    circuit, bits = with_random_register()
+    add(circuit, bits, body)
+    assert_flips_if(circuit, lambda n: bool(n & 2))
+
+
+@pytest.mark.parametrize(
     ("change", "cause"),
     [
         (lambda x: x.reset(0), "a reset"),

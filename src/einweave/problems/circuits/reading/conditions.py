@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from einweave.problems.circuits.circuit import Bit
@@ -37,6 +37,19 @@ def branches(
             is_left = builder.logic(lambda left, taken: left and not taken, is_left, holds)
         found.append((holds, body))
     return found
+
+
+def bits_read(operation: Any) -> Sequence[Any]:
+    """List the bits of an `if`'s or a `switch`'s condition, which need not be among its own."""
+    from qiskit.circuit.classical import expr
+    from qiskit.circuit.controlflow import condition_resources, node_resources
+
+    match operation.name:
+        case "if_else":
+            return tuple(condition_resources(operation.condition).clbits)
+        case "switch_case":
+            return tuple(node_resources(expr.lift(operation.target)).clbits)
+    return ()
 
 
 def _truth(builder: WireBuilder, condition: Any, bits: Mapping[Any, int]) -> Bit:

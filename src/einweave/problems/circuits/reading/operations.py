@@ -10,7 +10,7 @@ from einweave.errors import ArgumentError
 from einweave.problems.circuits.angles import Angles
 from einweave.problems.circuits.circuit import Bit, Circuit, Wiring
 from einweave.problems.circuits.gates import fuse, is_simple, product
-from einweave.problems.circuits.reading.conditions import branches
+from einweave.problems.circuits.reading.conditions import bits_read, branches
 from einweave.problems.circuits.reading.library import (
     FREQUENCIES,
     UnusableOperationError,
@@ -80,6 +80,8 @@ def _final_measurements(program: Any) -> dict[int, Any]:
                 final[position] = instruction
             elif not (instruction.is_directive() or instruction.name == "delay"):
                 used.update(own)
+            if instruction.is_control_flow():
+                used.update(bits_read(instruction.operation))
     return final
 
 
