@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
-from qiskit.circuit import Gate, Instruction, Parameter, library
+from qiskit.circuit import Gate, Instruction, Measure, Parameter, Reset, library
 from qiskit.circuit.classical import expr
 from qiskit.quantum_info import (
     SparsePauliOp,
@@ -291,3 +291,27 @@ def test_faint_noise_is_not_dropped(aer):
     (circuit := QuantumCircuit(1)).x(0)
     found = whole_density(circuit, noise=model)[0, 0].real
     assert found == pytest.approx(3e-7 + 2e-10, rel=1e-6, abs=0)
+
+
+def flipping_after(aer, *names):
+    (model := aer.noise.NoiseModel()).add_all_qubit_quantum_error(
+        aer.noise.pauli_error([("X", 1)]), names
+    )
+    return model
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("measure", lambda x: (x.measure(0, 0), x.measure(0, 1))),
+        ("delay", lambda x: (x.measure(0, 0), x.delay(10, 0))),
+        ("measure", lambda x: x.append(Measure(label="mine"), [0], [0])),
+        ("reset", lambda x: (x.append(Reset(label="mine"), [0]), x.measure(0, 0))),
+        ("x", lambda x: (x.pauli("XX", [0, 1]), x.measure([0, 1], [0, 1]))),
+    ],
+)
+def test_errors_come_where_aer_puts_them(aer, name, change):
+    change(circuit := QuantumCircuit(2, 2))
+    model = flipping_after(aer, name)
+    (word,) = aer.AerSimulator(noise_model=model).run(circuit, shots=5).result().get_counts()
+    assert sample(circuit, 5, noise=model).counts == {word[::-1]: 5}

@@ -42,7 +42,10 @@ class Noise:
 
         return PassManager(list(self._passes)).run(program) if self._passes else program
 
-    def channel(self, name: str, qubits: Sequence[int]) -> Array | None:
+    def channel(self, instruction: Any, qubits: Sequence[int]) -> Array | None:
+        """Give the Kraus operators of an instruction's error, if it has one."""
+        name = instruction.name
+        name = name if name in ("measure", "reset") else instruction.label or name
         error = self._errors.get((name, tuple(qubits)), self._errors.get((name, None)))
         if error is not None and error.id not in self._kraus:
             self._kraus[error.id] = kraus_operators(error)
@@ -50,6 +53,15 @@ class Noise:
 
     def confusion(self, qubit: int) -> Array | None:
         return self._readouts.get((qubit,), self._readouts.get(None))
+
+
+def is_native_to_aer(instruction: Any) -> bool:
+    """Say whether Aer applies an instruction whole, without the errors of its definition."""
+    from qiskit_aer.backends.backend_utils import BASIS_GATES
+
+    # Aer expands an initialize that has a label or a number for its state, and so do we.
+    is_listed = instruction.name in BASIS_GATES[None] and instruction.name != "initialize"
+    return is_listed or instruction.is_standard_gate()
 
 
 def error_of(instruction: Any) -> Any:

@@ -21,7 +21,12 @@ from einweave.problems.circuits.reading.library import (
     standard_classes,
     standard_gates,
 )
-from einweave.problems.circuits.reading.noise import Noise, error_of, kraus_operators
+from einweave.problems.circuits.reading.noise import (
+    Noise,
+    error_of,
+    is_native_to_aer,
+    kraus_operators,
+)
 from einweave.problems.circuits.reading.prescan import MAX_GATES
 from einweave.problems.circuits.reading.wires import WireBuilder
 from einweave.semiring import Array
@@ -45,7 +50,7 @@ def converted(
     """Make a circuit of Qiskit's, which must not change afterwards. Names are unique in QASM."""
     noisy = noise.inserted(program) if noise else program
     expansion = _Expansion(noisy, Angles(program.parameters), is_qasm, noise)
-    builder, final = expansion.builder, _final_measurements(noisy)
+    builder, final = expansion.builder, _final_measurements(noisy, noise)
     places = _places(noisy, range(noisy.num_qubits), range(noisy.num_clbits))
     expansion.add_phase(noisy.global_phase)
     for position, instruction in enumerate(noisy.data):
@@ -70,7 +75,7 @@ def _places(program: Any, qubits: Sequence[int], bits: Sequence[int]) -> Places:
     return dict(zip([*program.qubits, *program.clbits], [*qubits, *bits], strict=True))
 
 
-def _final_measurements(program: Any) -> dict[int, Any]:
+def _final_measurements(program: Any, noise: Noise | None) -> dict[int, Any]:
     """Find the measurements after which nothing else uses their qubit or their bit, last first."""
     final, used = {}, set[Any]()
     if program.num_clbits:
@@ -82,6 +87,10 @@ def _final_measurements(program: Any) -> dict[int, Any]:
                 used.update(own)
             if instruction.is_control_flow():
                 used.update(bits_read(instruction.operation))
+            if noise:
+                qubits = [program.find_bit(qubit).index for qubit in instruction.qubits]
+                if noise.channel(instruction, qubits) is not None:
+                    used.update(instruction.qubits)
     return final
 
 
@@ -103,11 +112,11 @@ class _Expansion:
             return self.measure(instruction, places, noise, is_final=False)
         if name == "store" or name.startswith("set_"):
             raise UnusableOperationError(f"{name!r} is not supported")
-        kraus = noise.channel(instruction.label or name, qubits) if noise else None
+        kraus = noise.channel(instruction, qubits) if noise else None
         if name == "reset":
             self.builder.reset(*qubits)
         elif not (instruction.is_directive() or self._add_directly(operation, qubits)):
-            is_whole = kraus is not None or instruction.is_standard_gate()
+            is_whole = kraus is not None or (noise and is_native_to_aer(instruction))
             bits = [places[bit] for bit in instruction.clbits]
             self._add_definition(operation, qubits, bits, None if is_whole else noise)
         return self._add_channel(qubits, kraus)
@@ -117,7 +126,7 @@ class _Expansion:
     ) -> None:
         qubit, bit = places[instruction.qubits[0]], places[instruction.clbits[0]]
         if noise:
-            self._add_channel([qubit], noise.channel(instruction.label or "measure", [qubit]))
+            self._add_channel([qubit], noise.channel(instruction, [qubit]))
         self.builder.measure(qubit, bit, noise.confusion(qubit) if noise else None, is_final)
         self.has_measured = True
 
