@@ -80,6 +80,13 @@ def test_initialize_resets_qubits_that_are_in_use(route):
     np.testing.assert_allclose(whole_density(circuit), density_of(expected).data, atol=1e-12)
 
 
+def test_initialize_may_follow_a_gate_that_leaves_its_qubit_alone():
+    (part := QuantumCircuit(2)).x(0)
+    (circuit := QuantumCircuit(2)).append(part.to_gate(), [0, 1])
+    circuit.initialize([0.6, 0.8], 1)
+    np.testing.assert_allclose(whole_state(circuit), [[0, 0], [0.6, 0.8]], atol=1e-15)
+
+
 def test_gates_with_one_name_are_told_apart():
     circuit = QuantumCircuit(2)
     for qubit, name in enumerate("xh"):

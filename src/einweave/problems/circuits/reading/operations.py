@@ -216,6 +216,8 @@ class _Expansion:
         if len(qubits) > MAX_FUSED_QUBITS or len(builder.gates) - start > MAX_FUSED_GATES:
             return None
         parts, is_plain = builder.gates[start:], builder.condition is True and not bits
+        # A wire that the definition leaves alone must stay unused, since a state may yet make it.
+        is_plain &= {wire for part in parts for wire in part.outputs} == set(wires)
         if is_plain and wires == builder.wires(qubits) and all(x.is_square for x in parts):
             whole = product(parts, wires)
             if len(qubits) == 1 or is_simple(whole):
