@@ -112,6 +112,29 @@ def test_circuit_that_has_changed_is_read_again():
         np.testing.assert_allclose(whole_state(circuit), state_of(circuit), rtol=0, atol=1e-14)
 
 
+class TurnByMatrix(Gate):
+    def __init__(self, angle):
+        super().__init__("turn", 1, [])
+        self.angle = angle
+
+    def __array__(self, dtype=None, copy=None):
+        return library.RYGate(self.angle).to_matrix()
+
+
+def turn_named_unitary(angle):
+    (part := QuantumCircuit(1, name="unitary")).ry(angle, 0)
+    return part.to_gate()
+
+
+@pytest.mark.parametrize("turn", [TurnByMatrix, turn_named_unitary])
+def test_users_gate_is_told_from_another_of_its_name(turn):
+    circuit = QuantumCircuit(1)
+    for angle in 1, 2:
+        circuit.clear()
+        circuit.append(turn(angle), [0])
+        assert expectation(circuit, "Z").value == pytest.approx(np.cos(angle))
+
+
 def test_threads_may_share_a_circuit_and_it_may_be_pickled():
     circuit = ew.problems.parse_circuit(
         'OPENQASM 3; include "stdgates.inc"; input float a; qubit q; ry(a) q;'

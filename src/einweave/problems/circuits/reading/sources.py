@@ -1,5 +1,6 @@
 """Takes a circuit in any of its forms, and finds the one that einweave made of it before."""
 
+import contextlib
 import importlib
 import re
 import sys
@@ -13,6 +14,7 @@ from einweave._support.files import FilePath, read_text
 from einweave.errors import ArgumentError, ArgumentTypeError, EinweaveError, reason_for
 from einweave.planner.executable import BYTES_PER_STEP
 from einweave.problems.circuits.circuit import Circuit, program_of, remembered_by, wiring_of
+from einweave.problems.circuits.reading.library import UnusableOperationError, definition_of
 from einweave.problems.circuits.reading.noise import Noise
 from einweave.problems.circuits.reading.operations import converted
 from einweave.problems.circuits.reading.qasm import parse_qasm
@@ -27,7 +29,7 @@ _WORDS_OF_3 = re.compile(r"stdgates\.inc|(?:\A|[;}])\s*qubit[\s\[]")
 _QSIM = re.compile(r"(?:\s|#.*\n)*+[0-9]")
 
 # Qiskit compares other operations by their definitions, which for these are slow to make.
-_MADE_OF_PARAMETERS = "unitary", "initialize"
+_MADE_OF_PARAMETERS = "UnitaryGate", "Initialize"
 MAX_CACHE_SHARE = 1 / 4  # that a circuit counts for, so that a large one leaves room for its calls
 
 CircuitLike = Any  # a `Circuit`, Qiskit's, or a file's name
@@ -118,12 +120,14 @@ def _contents(program: Any) -> list[Any]:
         operation = instruction.operation
         found += instruction.name, instruction.qubits, instruction.clbits
         found += [_exactly(value) for value in getattr(operation, "params", ())]
-        if instruction.name in _MADE_OF_PARAMETERS:
+        kind = type(operation)
+        if kind.__name__ in ("Gate", "Instruction") or not kind.__module__.startswith("qiskit"):
+            # The user's own may have changed in place, or differ in what `==` does not look at.
+            with contextlib.suppress(UnusableOperationError):
+                found.append(_exactly(definition_of(operation)))
+        elif kind.__name__ in _MADE_OF_PARAMETERS:
             continue
         found.append(operation)
-        # One of the user's own is the same object still, whatever is done to its definition.
-        if type(operation).__name__ in ("Gate", "Instruction"):
-            found.append(_exactly(operation.definition))
     return found
 
 
