@@ -1,5 +1,6 @@
 """The angles of a circuit's rotations, as functions of its unbound parameters."""
 
+import contextlib
 import math
 import numbers
 import random
@@ -40,13 +41,15 @@ class Angles:
     def add(self, expression: Any, scale: float) -> Entries:
         """Add a multiple of an expression as an angle, and give its input."""
         number, offset = len(self), 0.0
-        if expression.is_symbol():
+        if (
+            expression.is_symbol() and expression in self._columns
+        ):  # Qiskit calls a + 0 * b one too.
             self._entries.append((number, self._columns[expression], scale))
-        elif (slopes := _constant_slopes(expression)) is None:
+        elif (affine := _offset_and_slopes(expression)) is None:
             self._curved[number] = scale * expression
         else:
-            offset = scale * _evaluated(expression, dict.fromkeys(slopes, 0.0))
-            self._entries += [(number, self._columns[x], scale * y) for x, y in slopes.items()]
+            offset = scale * affine[0]
+            self._entries += [(number, self._columns[x], scale * y) for x, y in affine[1].items()]
         self._offsets.append(offset)
         return input_entries(number, self._random.uniform(0.3, 1.2))
 
@@ -134,12 +137,15 @@ class Angles:
         return [by_name[name] for name in names]
 
 
-def _constant_slopes(expression: Any) -> dict[Any, float] | None:
-    try:
+def _offset_and_slopes(expression: Any) -> tuple[float, dict[Any, float]] | None:
+    """Give these if the expression is affine."""
+    with contextlib.suppress(
+        RuntimeError, ArgumentError
+    ):  # It has no derivative, or no value at 0.
         slopes = {x: expression.gradient(x) for x in sorted(expression.parameters, key=str)}
-    except RuntimeError:  # It has no derivative.
-        return None
-    return slopes if all(isinstance(x, numbers.Real) for x in slopes.values()) else None
+        if all(isinstance(x, numbers.Real) for x in slopes.values()):
+            return _evaluated(expression, dict.fromkeys(slopes, 0.0)), slopes
+    return None
 
 
 def _evaluated(expression: Any, bound: Mapping[Any, float]) -> float:
