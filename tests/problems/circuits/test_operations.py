@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,6 +19,7 @@ from qiskit.quantum_info import (
 
 import einweave as ew
 from einweave.problems import amplitude, density_matrix, expectation, sample
+from einweave.runtime.cache import CALLS
 from tests.problems.circuits.programs import (
     GATES,
     assert_drawn_from,
@@ -140,6 +142,22 @@ def test_users_gate_is_told_from_another_of_its_name(turn):
         circuit.clear()
         circuit.append(turn(angle), [0])
         assert expectation(circuit, "Z").value == pytest.approx(np.cos(angle))
+
+
+@pytest.mark.parametrize(("question", "qubits"), [(whole_state, 16), (whole_density, 8)])
+def test_circuits_keep_no_arrays_that_the_cache_does_not_count(question, qubits):
+    circuits = [line(qubits, 1, seed) for seed in range(6)]
+    CALLS.clear()
+    question(circuits.pop())
+    counted = CALLS.size_bytes
+    tracemalloc.start()
+    try:
+        for circuit in circuits:
+            question(circuit)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < CALLS.size_bytes - counted + (2 << 20)
 
 
 def test_threads_may_share_a_circuit_and_it_may_be_pickled():

@@ -21,6 +21,7 @@ from einweave.problems.circuits.simulation import (
     WholeState,
 )
 from einweave.problems.circuits.sweeps import Sizing
+from einweave.runtime.cache import CALLS
 from einweave.semiring import Array
 
 STATE_COPIES = 4
@@ -64,7 +65,7 @@ class _Routes:
         allowed = SEARCH_SHARE * swept.seconds - SETUP_SECONDS_PER_GATE * len(gates)
         self._batches = self._network(simulation, allowed) if allowed > 0 else None
         is_swept = swept.seconds < (self._batches.seconds if self._batches else math.inf)
-        self._latest: dict[bytes, Array] = {}  # the last state, by its angles
+        self._state_key = object()  # of the last state, in the cache that all circuits share
         self._state = WholeState(gates, live, False, simulation.dtype) if is_swept else None
 
     def run(self, simulation: Simulation, angles: Array, bits: Array) -> tuple[Array, int]:
@@ -86,12 +87,11 @@ class _Routes:
 
     def _looked_up(self, whole: WholeState, angles: Array, bits: Array) -> Array:
         (given, _, opened, _), device = self._question, self._swept.device
-        state = self._latest.pop(angles.tobytes(), None)
-        self._latest.clear()
-        if state is None:
+        last_angles, state = CALLS.get(self._state_key) or (None, None)
+        if last_angles != angles.tobytes():
             state = whole.run(angles, device, [x for x in (*given, *opened) if x in whole.wires])
-        if state.nbytes <= MAX_KEPT_BYTES:
-            self._latest[angles.tobytes()] = state
+            if state.nbytes <= MAX_KEPT_BYTES:
+                CALLS.put(self._state_key, (angles.tobytes(), state), state.nbytes)
         is_live = np.isin(given, whole.wires)  # The others have no gates, and are still 0.
         rows = arrays.moved(as_numbers(bits[:, is_live]), device)
         found = arrays.moved(state.reshape(-1, 1 << len(opened))[rows], CPU)

@@ -20,9 +20,7 @@ class Measurement:
         self._has_gradient = has_gradient
         tensors = [tensor for route in self._routes for tensor in route.tensors]
         self._loader = Loader(tensors, simulation.dtype)
-        every = [each for route in self._routes for each in route.terms]
-        self._coefficients = np.concatenate([[], *(each.coefficients for each in every)])
-        self._owners = np.concatenate([np.zeros(0, int), *(each.owners for each in every)])
+        self._terms = [each for route in self._routes for each in route.terms]
         is_wanted = [route.differentiates(x) for route in self._routes for x in route.tensors]
         sizes = np.diff(self._loader.replay.bounds)
         self._is_differentiated = np.array(is_wanted, bool).repeat(sizes)
@@ -43,7 +41,9 @@ class Measurement:
             gradients += own_gradients
         with simulation.solver.timing("run"):
             sums = np.zeros(count, complex)
-            np.add.at(sums, self._owners, self._coefficients * gathered(rows))
+            coefficients = np.concatenate([[], *(each.coefficients for each in self._terms)])
+            owners = np.concatenate([np.zeros(0, int), *(each.owners for each in self._terms)])
+            np.add.at(sums, owners, coefficients * gathered(rows))
             if not self._has_gradient:
                 return sums, None
             cotangent = np.zeros_like(values)

@@ -128,8 +128,12 @@ class DensityElements(TermSet):
 
     def __init__(self, wires: Wires) -> None:
         self.reach = dict.fromkeys(wires, False)
-        self.owners = np.arange(4 ** len(wires))
-        self.coefficients = np.broadcast_to(1.0, self.owners.shape)
+        self.coefficients = np.broadcast_to(1.0, 4 ** len(wires))
+
+    @property
+    def owners(self) -> Array:  # type: ignore[override]
+        """These are made anew, so that a circuit keeps nothing of the matrix's size."""
+        return np.arange(len(self.coefficients))
 
     def network(self, cone: Sequence[Gate]) -> tuple[Equation, list[Entries]]:
         equation, tensors = _opened(cone, self.reach)
