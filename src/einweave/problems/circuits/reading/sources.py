@@ -120,7 +120,7 @@ def _contents(program: Any) -> list[Any]:
         operation = instruction.operation
         found += instruction.name, instruction.qubits, instruction.clbits
         found += [_exactly(value) for value in getattr(operation, "params", ())]
-        kind = type(operation)
+        kind = getattr(operation, "base_class", type(operation))
         if kind.__name__ in ("Gate", "Instruction") or not kind.__module__.startswith("qiskit"):
             # The user's own may have changed in place, or differ in what `==` does not look at.
             with contextlib.suppress(UnusableOperationError):
