@@ -67,6 +67,8 @@ def test_library_operations_keep_their_phases(route):
         library.MCPhaseGate(angle, 3),
         library.PauliEvolutionGate(SparsePauliOp(["XXI", "YYZ", "III"]), angle),
         library.SXGate().control(1, annotated=True).inverse(annotated=True),
+        library.RYGate(angle).control(2, ctrl_state=1, annotated=True),
+        library.RZZGate(angle).control(1, annotated=True).inverse(annotated=True),
         library.PermutationGate([2, 0, 1]),
         library.DiagonalGate(np.exp(1j * np.arange(4))),
         library.StatePreparation(random_statevector(4, seed=1)),

@@ -27,10 +27,13 @@ def is_unbound(angle: Any) -> bool:
 def definition_of(operation: Any) -> Any:
     """Give the circuit that an operation stands for, or None if it does nothing."""
     from qiskit import QiskitError, QuantumCircuit
+    from qiskit.circuit import AnnotatedOperation
     from qiskit.quantum_info import Operator
 
     name, width = operation.name, operation.num_qubits
     try:
+        if isinstance(operation, AnnotatedOperation) and _lacks_matrix(operation):
+            return _synthesised(operation)
         if (definition := getattr(operation, "definition", None)) is not None or name == "delay":
             return definition
     except QiskitError as error:
@@ -48,6 +51,20 @@ def definition_of(operation: Any) -> Any:
     except (QiskitError, TypeError):
         pass
     raise UnusableOperationError(f"gate {name!r} is opaque; give it a definition, or transpile it")
+
+
+def _lacks_matrix(operation: Any) -> bool:
+    is_wide = operation.num_qubits > MAX_OPERATOR_QUBITS
+    return is_wide or any(map(is_unbound, getattr(operation, "params", ())))
+
+
+def _synthesised(operation: Any) -> Any:
+    """Spell out an annotated operation's controls, inverses and powers."""
+    from qiskit import QuantumCircuit
+    from qiskit.transpiler.passes import HighLevelSynthesis
+
+    (program := QuantumCircuit(operation.num_qubits)).append(operation, program.qubits)
+    return HighLevelSynthesis(qubits_initially_zero=False)(program)
 
 
 @functools.cache
