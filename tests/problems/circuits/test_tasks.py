@@ -169,7 +169,8 @@ def test_commands_give_expectations_and_samples(saved, capsys):
     assert found["gradient"] == pytest.approx([-0.5 * math.cos(1), 10 * math.sin(2)])
     found = solve("sample", "--samples=3", f"--parameters={math.pi},0", "--dtype=complex64")
     assert (found["counts"], found["samples"]) == ({"10": 3}, ["10"] * 3)
-    for flags in [], ["--observable=ZI IZ"], ["--observable=ZI", "--parameters=1;2"]:
+    misnamed = (["--observable=ZI", f"--parameters={x}"] for x in ("a=1,b=2,a=3", "a=1,2"))
+    for flags in [], ["--observable=ZI IZ"], *misnamed, ["--observable=ZI", "--parameters=1;2"]:
         assert main(["solve", "expectation", path, *flags]) == 2
 
 

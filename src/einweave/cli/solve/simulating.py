@@ -78,7 +78,11 @@ def _values(text: str) -> list[float] | dict[str, float]:
     except ValueError:
         raise ArgumentError("--parameters takes numbers, as in 0.1,2 or a=0.1,b=2") from None
     names = [name.strip() for name, _, _ in pairs]
-    return dict(zip(names, values, strict=True)) if any(names) else values
+    if not any(names):
+        return values
+    if len(set(names) - {""}) < len(names):
+        raise ArgumentError("--parameters must name each value once, or none of them")
+    return dict(zip(names, values, strict=True))
 
 
 _FLAGS = "parameters", "dtype"
