@@ -12,6 +12,7 @@ from qiskit.circuit import Gate, Instruction, Measure, Parameter, Reset, library
 from qiskit.circuit.classical import expr
 from qiskit.quantum_info import (
     SparsePauliOp,
+    Statevector,
     random_clifford,
     random_statevector,
     random_unitary,
@@ -89,6 +90,14 @@ def test_initialize_resets_qubits_that_are_in_use(route):
     for each in circuit, expected:
         each.append(random_clifford(3, seed=0), range(3))
     np.testing.assert_allclose(whole_density(circuit), density_of(expected).data, atol=1e-12)
+
+
+@routes("density matrix")
+def test_wide_unitary_acts_on_each_side_of_a_density_matrix_in_turn(route):
+    (circuit := line(9, 1)).unitary(random_unitary(512, seed=0), range(9))
+    circuit.h(3)
+    expected = Statevector(circuit).expectation_value(observable := SparsePauliOp("XYZ" * 3))
+    assert expectation(circuit, observable).value == pytest.approx(expected)
 
 
 def test_initialize_may_follow_a_gate_that_leaves_its_qubit_alone():

@@ -124,9 +124,10 @@ def doubled(gate: Gate, traced: Collection[int]) -> list[Gate]:
 
     Wire w of the state becomes wire 2w of the rows, and wire 2w + 1 of the columns.
     """
-    if gate.is_square and len(gate.outputs) > MAX_DOUBLED_WIRES:
+    # A product's outputs need not be in the order of its inputs.
+    if set(gate.outputs) == set(gate.inputs) and len(gate.outputs) > MAX_DOUBLED_WIRES:
         sides = [
-            Gate(tuple([2 * wire + side for wire in gate.outputs]), matrix)
+            Gate(_on_side(gate.outputs, side), matrix, _on_side(gate.inputs, side))
             for side, matrix in enumerate([gate.matrix, gate.matrix.conj()])
         ]
         return sides + [x for wire in traced for x in doubled(idle(wire), [wire])]
@@ -143,3 +144,7 @@ def doubled(gate: Gate, traced: Collection[int]) -> list[Gate]:
     axes = [*map(both.labels.index, kept)]
     matrix = both.tensor.viewed(lambda x: x.transpose(axes).reshape(1 << len(outputs), -1))
     return [Gate(outputs, matrix, inputs)]
+
+
+def _on_side(wires: Wires, side: int) -> Wires:
+    return tuple([2 * wire + side for wire in wires])
