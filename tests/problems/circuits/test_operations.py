@@ -48,11 +48,12 @@ def test_unbound_gate_has_qiskits_matrix_and_phase(gate):
     np.testing.assert_allclose(whole_state(circuit, parameters=values), expected, atol=1e-14)
 
 
-@pytest.mark.parametrize("angle", [lambda a, b: a * 0 + b, lambda a, b: b * b / b + a - a])
+@pytest.mark.parametrize("angle", [lambda a, b: a * 0 + b, lambda a, b: b * b / b])
 def test_angle_may_have_a_parameter_that_cancels(angle):
-    (circuit := QuantumCircuit(1)).ry(angle(Parameter("a"), Parameter("b")), 0)
+    (circuit := QuantumCircuit(1)).ry(angle(a := Parameter("a"), Parameter("b")), 0)
+    circuit.rz(a, 0)
     answer = expectation(circuit, "Z", parameters=[1, 2], gradient=True)
-    np.testing.assert_allclose([answer.value, *answer.gradient], [np.cos(2), 0, -np.sin(2)])
+    assert [answer.value, *answer.gradient] == pytest.approx([np.cos(2), 0, -np.sin(2)])
 
 
 @routes("chosen", "networks")

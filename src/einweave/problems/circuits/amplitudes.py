@@ -88,7 +88,7 @@ class _Routes:
     def _looked_up(self, whole: WholeState, angles: Array, bits: Array) -> Array:
         (given, _, opened, _), device = self._question, self._swept.device
         last_angles, state = CALLS.get(self._state_key) or (None, None)
-        if last_angles != angles.tobytes():
+        if state is None or last_angles != angles.tobytes():
             state = whole.run(angles, device, [x for x in (*given, *opened) if x in whole.wires])
             if state.nbytes <= MAX_KEPT_BYTES:
                 CALLS.put(self._state_key, (angles.tobytes(), state), state.nbytes)

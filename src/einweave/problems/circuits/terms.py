@@ -131,7 +131,7 @@ class DensityElements(TermSet):
         self.coefficients = np.broadcast_to(1.0, 4 ** len(wires))
 
     @property
-    def owners(self) -> Array:  # type: ignore[override]
+    def owners(self) -> Array:
         """These are made anew, so that a circuit keeps nothing of the matrix's size."""
         return np.arange(len(self.coefficients))
 

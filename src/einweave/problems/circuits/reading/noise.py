@@ -1,5 +1,6 @@
 """Takes channels from Aer's noise models. Aer's private names are used only here."""
 
+import importlib
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -57,11 +58,10 @@ class Noise:
 
 def is_native_to_aer(instruction: Any) -> bool:
     """Say whether Aer applies an instruction whole, without the errors of its definition."""
-    from qiskit_aer.backends.backend_utils import BASIS_GATES
-
+    names = importlib.import_module("qiskit_aer.backends.backend_utils").BASIS_GATES[None]
     # Aer expands an initialize that has a label or a number for its state, and so do we.
-    is_listed = instruction.name in BASIS_GATES[None] and instruction.name != "initialize"
-    return is_listed or instruction.is_standard_gate()
+    is_listed = instruction.name in names and instruction.name != "initialize"
+    return is_listed or bool(instruction.is_standard_gate())
 
 
 def error_of(instruction: Any) -> Any:
