@@ -2,15 +2,17 @@
 
 import itertools
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
-from qiskit.circuit import Gate, Instruction, Parameter, library
+from qiskit.circuit import Gate, Instruction, Measure, Parameter, Reset, library
 from qiskit.circuit.classical import expr
 from qiskit.quantum_info import (
     SparsePauliOp,
+    Statevector,
     random_clifford,
     random_statevector,
     random_unitary,
@@ -18,6 +20,7 @@ from qiskit.quantum_info import (
 
 import einweave as ew
 from einweave.problems import amplitude, density_matrix, expectation, sample
+from einweave.runtime.cache import CALLS
 from tests.problems.circuits.programs import (
     GATES,
     assert_drawn_from,
@@ -45,6 +48,14 @@ def test_unbound_gate_has_qiskits_matrix_and_phase(gate):
     np.testing.assert_allclose(whole_state(circuit, parameters=values), expected, atol=1e-14)
 
 
+@pytest.mark.parametrize("angle", [lambda a, b: a * 0 + b, lambda a, b: b * b / b])
+def test_angle_may_have_a_parameter_that_cancels(angle):
+    (circuit := QuantumCircuit(1)).ry(angle(a := Parameter("a"), Parameter("b")), 0)
+    circuit.rz(a, 0)
+    answer = expectation(circuit, "Z", parameters=[1, 2], gradient=True)
+    assert [answer.value, *answer.gradient] == pytest.approx([np.cos(2), 0, -np.sin(2)])
+
+
 @routes("chosen", "networks")
 def test_library_operations_keep_their_phases(route):
     circuit, angle = QuantumCircuit(4, global_phase=1), Parameter("a")
@@ -58,6 +69,8 @@ def test_library_operations_keep_their_phases(route):
         library.MCPhaseGate(angle, 3),
         library.PauliEvolutionGate(SparsePauliOp(["XXI", "YYZ", "III"]), angle),
         library.SXGate().control(1, annotated=True).inverse(annotated=True),
+        library.RYGate(angle).control(2, ctrl_state=1, annotated=True),
+        library.RZZGate(angle).control(1, annotated=True).inverse(annotated=True),
         library.PermutationGate([2, 0, 1]),
         library.DiagonalGate(np.exp(1j * np.arange(4))),
         library.StatePreparation(random_statevector(4, seed=1)),
@@ -78,6 +91,21 @@ def test_initialize_resets_qubits_that_are_in_use(route):
     for each in circuit, expected:
         each.append(random_clifford(3, seed=0), range(3))
     np.testing.assert_allclose(whole_density(circuit), density_of(expected).data, atol=1e-12)
+
+
+@routes("density matrix")
+def test_wide_unitary_acts_on_each_side_of_a_density_matrix_in_turn(route):
+    (circuit := line(9, 1)).unitary(random_unitary(512, seed=0), range(9))
+    circuit.h(3)
+    expected = Statevector(circuit).expectation_value(observable := SparsePauliOp("XYZ" * 3))
+    assert expectation(circuit, observable).value == pytest.approx(expected)
+
+
+def test_initialize_may_follow_a_gate_that_leaves_its_qubit_alone():
+    (part := QuantumCircuit(2)).x(0)
+    (circuit := QuantumCircuit(2)).append(part.to_gate(), [0, 1])
+    circuit.initialize([0.6, 0.8], 1)
+    np.testing.assert_allclose(whole_state(circuit), [[0, 0], [0.6, 0.8]], atol=1e-15)
 
 
 def test_gates_with_one_name_are_told_apart():
@@ -103,6 +131,45 @@ def test_circuit_that_has_changed_is_read_again():
     ]:
         change()
         np.testing.assert_allclose(whole_state(circuit), state_of(circuit), rtol=0, atol=1e-14)
+
+
+class TurnByMatrix(Gate):
+    def __init__(self, angle):
+        super().__init__("turn", 1, [])
+        self.angle = angle
+
+    def __array__(self, dtype=None, copy=None):
+        return library.RYGate(self.angle).to_matrix()
+
+
+def turn_named_unitary(angle):
+    (part := QuantumCircuit(1, name="unitary")).ry(angle, 0)
+    return part.to_gate()
+
+
+@pytest.mark.parametrize("turn", [TurnByMatrix, turn_named_unitary])
+def test_users_gate_is_told_from_another_of_its_name(turn):
+    circuit = QuantumCircuit(1)
+    for angle in 1, 2:
+        circuit.clear()
+        circuit.append(turn(angle), [0])
+        assert expectation(circuit, "Z").value == pytest.approx(np.cos(angle))
+
+
+@pytest.mark.parametrize(("question", "qubits"), [(whole_state, 16), (whole_density, 8)])
+def test_circuits_keep_no_arrays_that_the_cache_does_not_count(question, qubits):
+    circuits = [line(qubits, 1, seed) for seed in range(6)]
+    CALLS.clear()
+    question(circuits.pop())
+    counted = CALLS.size_bytes
+    tracemalloc.start()
+    try:
+        for circuit in circuits:
+            question(circuit)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < CALLS.size_bytes - counted + (2 << 20)
 
 
 def test_threads_may_share_a_circuit_and_it_may_be_pickled():
@@ -171,6 +238,22 @@ def test_final_measurement_is_ignored_unless_its_bit_is_read():
     with circuit.if_test((0, 1)):
         circuit.z(1)
     assert expectation(circuit, "XI").value == pytest.approx(0)
+
+
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda x, bits, body: x.if_test((bits[1], 1), body, [3], []),
+        lambda x, bits, body: x.if_test(expr.lift(bits[1]), body, [3], []),
+        lambda x, bits, body: x.switch(bits, [((2, 3, 6, 7), body)], [3], []),
+        lambda x, bits, body: x.switch(expr.bit_and(bits, 2), [(2, body)], [3], []),
+    ],
+)
+def test_condition_may_read_bits_that_its_body_is_not_given(add):
+    (body := QuantumCircuit(1)).x(0)
+    circuit, bits = with_random_register()
+    add(circuit, bits, body)
+    assert_flips_if(circuit, lambda n: bool(n & 2))
 
 
 @pytest.mark.parametrize(
@@ -275,3 +358,27 @@ def test_faint_noise_is_not_dropped(aer):
     (circuit := QuantumCircuit(1)).x(0)
     found = whole_density(circuit, noise=model)[0, 0].real
     assert found == pytest.approx(3e-7 + 2e-10, rel=1e-6, abs=0)
+
+
+def flipping_after(aer, *names):
+    (model := aer.noise.NoiseModel()).add_all_qubit_quantum_error(
+        aer.noise.pauli_error([("X", 1)]), names
+    )
+    return model
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("measure", lambda x: (x.measure(0, 0), x.measure(0, 1))),
+        ("delay", lambda x: (x.measure(0, 0), x.delay(10, 0))),
+        ("measure", lambda x: x.append(Measure(label="mine"), [0], [0])),
+        ("reset", lambda x: (x.append(Reset(label="mine"), [0]), x.measure(0, 0))),
+        ("x", lambda x: (x.pauli("XX", [0, 1]), x.measure([0, 1], [0, 1]))),
+    ],
+)
+def test_errors_come_where_aer_puts_them(aer, name, change):
+    change(circuit := QuantumCircuit(2, 2))
+    model = flipping_after(aer, name)
+    (word,) = aer.AerSimulator(noise_model=model).run(circuit, shots=5).result().get_counts()
+    assert sample(circuit, 5, noise=model).counts == {word[::-1]: 5}

@@ -1,5 +1,6 @@
 """Takes channels from Aer's noise models. Aer's private names are used only here."""
 
+import importlib
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -42,7 +43,10 @@ class Noise:
 
         return PassManager(list(self._passes)).run(program) if self._passes else program
 
-    def channel(self, name: str, qubits: Sequence[int]) -> Array | None:
+    def channel(self, instruction: Any, qubits: Sequence[int]) -> Array | None:
+        """Give the Kraus operators of an instruction's error, if it has one."""
+        name = instruction.name
+        name = name if name in ("measure", "reset") else instruction.label or name
         error = self._errors.get((name, tuple(qubits)), self._errors.get((name, None)))
         if error is not None and error.id not in self._kraus:
             self._kraus[error.id] = kraus_operators(error)
@@ -50,6 +54,14 @@ class Noise:
 
     def confusion(self, qubit: int) -> Array | None:
         return self._readouts.get((qubit,), self._readouts.get(None))
+
+
+def is_native_to_aer(instruction: Any) -> bool:
+    """Say whether Aer applies an instruction whole, without the errors of its definition."""
+    names = importlib.import_module("qiskit_aer.backends.backend_utils").BASIS_GATES[None]
+    # Aer expands an initialize that has a label or a number for its state, and so do we.
+    is_listed = instruction.name in names and instruction.name != "initialize"
+    return is_listed or bool(instruction.is_standard_gate())
 
 
 def error_of(instruction: Any) -> Any:

@@ -10,7 +10,7 @@ from einweave.errors import ArgumentError
 from einweave.problems.circuits.angles import Angles
 from einweave.problems.circuits.circuit import Bit, Circuit, Wiring
 from einweave.problems.circuits.gates import fuse, is_simple, product
-from einweave.problems.circuits.reading.conditions import branches
+from einweave.problems.circuits.reading.conditions import bits_read, branches
 from einweave.problems.circuits.reading.library import (
     FREQUENCIES,
     UnusableOperationError,
@@ -21,7 +21,12 @@ from einweave.problems.circuits.reading.library import (
     standard_classes,
     standard_gates,
 )
-from einweave.problems.circuits.reading.noise import Noise, error_of, kraus_operators
+from einweave.problems.circuits.reading.noise import (
+    Noise,
+    error_of,
+    is_native_to_aer,
+    kraus_operators,
+)
 from einweave.problems.circuits.reading.prescan import MAX_GATES
 from einweave.problems.circuits.reading.wires import WireBuilder
 from einweave.semiring import Array
@@ -45,7 +50,7 @@ def converted(
     """Make a circuit of Qiskit's, which must not change afterwards. Names are unique in QASM."""
     noisy = noise.inserted(program) if noise else program
     expansion = _Expansion(noisy, Angles(program.parameters), is_qasm, noise)
-    builder, final = expansion.builder, _final_measurements(noisy)
+    builder, final = expansion.builder, _final_measurements(noisy, noise)
     places = _places(noisy, range(noisy.num_qubits), range(noisy.num_clbits))
     expansion.add_phase(noisy.global_phase)
     for position, instruction in enumerate(noisy.data):
@@ -70,7 +75,7 @@ def _places(program: Any, qubits: Sequence[int], bits: Sequence[int]) -> Places:
     return dict(zip([*program.qubits, *program.clbits], [*qubits, *bits], strict=True))
 
 
-def _final_measurements(program: Any) -> dict[int, Any]:
+def _final_measurements(program: Any, noise: Noise | None) -> dict[int, Any]:
     """Find the measurements after which nothing else uses their qubit or their bit, last first."""
     final, used = {}, set[Any]()
     if program.num_clbits:
@@ -80,6 +85,12 @@ def _final_measurements(program: Any) -> dict[int, Any]:
                 final[position] = instruction
             elif not (instruction.is_directive() or instruction.name == "delay"):
                 used.update(own)
+            if instruction.is_control_flow():
+                used.update(bits_read(instruction.operation))
+            if noise:
+                qubits = [program.find_bit(qubit).index for qubit in instruction.qubits]
+                if noise.channel(instruction, qubits) is not None:
+                    used.update(instruction.qubits)
     return final
 
 
@@ -101,11 +112,11 @@ class _Expansion:
             return self.measure(instruction, places, noise, is_final=False)
         if name == "store" or name.startswith("set_"):
             raise UnusableOperationError(f"{name!r} is not supported")
-        kraus = noise.channel(instruction.label or name, qubits) if noise else None
+        kraus = noise.channel(instruction, qubits) if noise else None
         if name == "reset":
             self.builder.reset(*qubits)
         elif not (instruction.is_directive() or self._add_directly(operation, qubits)):
-            is_whole = kraus is not None or instruction.is_standard_gate()
+            is_whole = kraus is not None or (noise and is_native_to_aer(instruction))
             bits = [places[bit] for bit in instruction.clbits]
             self._add_definition(operation, qubits, bits, None if is_whole else noise)
         return self._add_channel(qubits, kraus)
@@ -115,7 +126,7 @@ class _Expansion:
     ) -> None:
         qubit, bit = places[instruction.qubits[0]], places[instruction.clbits[0]]
         if noise:
-            self._add_channel([qubit], noise.channel(instruction.label or "measure", [qubit]))
+            self._add_channel([qubit], noise.channel(instruction, [qubit]))
         self.builder.measure(qubit, bit, noise.confusion(qubit) if noise else None, is_final)
         self.has_measured = True
 
@@ -205,6 +216,8 @@ class _Expansion:
         if len(qubits) > MAX_FUSED_QUBITS or len(builder.gates) - start > MAX_FUSED_GATES:
             return None
         parts, is_plain = builder.gates[start:], builder.condition is True and not bits
+        # A wire that the definition leaves alone must stay unused, since a state may yet make it.
+        is_plain &= {wire for part in parts for wire in part.outputs} == set(wires)
         if is_plain and wires == builder.wires(qubits) and all(x.is_square for x in parts):
             whole = product(parts, wires)
             if len(qubits) == 1 or is_simple(whole):
