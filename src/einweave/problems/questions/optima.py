@@ -94,9 +94,8 @@ def _long_assignment(solver: Solver, graph: FactorGraph) -> tuple[Array, Array]:
 
 
 def max_plus(graph: FactorGraph) -> Arithmetic:
-    """Give the arithmetic in which a graph's best score would be found. Long ones go by words."""
-    dtype = np.dtype(np.int64) if _is_long(graph) else narrowest(graph)[0].dtype
-    return choose_encoding(as_semiring("max-plus"), dtype).arithmetic
+    """Give the arithmetic in which a graph's best score would be found."""
+    return choose_encoding(as_semiring("max-plus"), narrowest(graph)[0].dtype).arithmetic
 
 
 def narrowest(graph: FactorGraph) -> tuple[Array, Any]:
