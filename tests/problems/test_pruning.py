@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -90,6 +91,21 @@ def test_pruning_keeps_just_the_entries_of_the_optima_and_bounds_them(monkeypatc
             for scope, table in zip(part.scopes, part.tables(part.is_allowed), strict=True):
                 assert {*map(tuple, np.argwhere(table))} == {*map(tuple, optima[:, list(scope)])}
     assert failures
+
+
+def test_huge_scores_that_nearly_tie_do_not_stall_a_pass(monkeypatch):
+    monkeypatch.setattr("einweave.problems.pruning.pairs.LEAF_BITS", 0)
+    monkeypatch.setattr(passes, "FIRST_ROWS", 8)
+    monkeypatch.setattr(passes, "annealed_states", lambda *_: None)
+    rng = np.random.default_rng(3)
+    for _ in range(30):
+        graph, rows, _ = random_graph(rng, 0)
+        graph = replace(graph, scores=graph.scores * 2**46 + rng.integers(2, size=graph.starts[-1]))
+        pruning = Pruning(graph, True, math.inf, 0)
+        for _ in itertools.takewhile(lambda _, x=pruning: x.is_worth(math.inf), range(300)):
+            pruning.advance()
+        assert pruning.is_done
+        assert pruning.score == graph.score(rows).max()
 
 
 def test_a_strip_is_seen_to_be_narrow_and_a_square_is_not():

@@ -261,7 +261,8 @@ class Pruning:
         gap = float(np.quantile(regrets, KEPT_SHARE, method="lower"))
         higher, highest = relaxation.bound - gap, self._bound - MIN_PROGRESS * gap
         if self.graph.is_whole:
-            return min(max(math.floor(higher), cutoff + 1), math.ceil(highest) + 1, self._bound)
+            step = math.ceil(self._rounding)  # Rows that are closer than this are kept anyway.
+            return min(max(math.floor(higher), cutoff + step), math.ceil(highest) + 1, self._bound)
         return min(higher, highest)
 
     def _below(self, cutoff: float) -> float:
