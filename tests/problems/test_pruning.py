@@ -174,6 +174,26 @@ def test_pruning_that_lacks_memory_leaves_the_contraction(long, monkeypatch):
     assert (answer.value, answer.count) == (wanted.value, wanted.count)
 
 
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_a_checkpoint_resumes_where_dropping_states_keeps_the_network(
+    is_pruned, long, monkeypatch, tmp_path
+):
+    def ring():
+        model = ew.problems.Model()
+        for variable in range(5):
+            model.add_variable(variable, 4)
+        for pair in itertools.pairwise([*range(5), 0]):
+            model.add_scores(pair, -np.eye(4))
+        model.add_scores([0], [0, 0, 0, -9])
+        return model
+
+    long()
+    monkeypatch.setattr(Pruning, "suits", staticmethod(lambda _: is_pruned))
+    for _ in range(2):
+        answer = ring().optimum(count=True, checkpoint=tmp_path / "saved")
+        assert answer.count == (3**5 - 3) * 3 // 4  # by the chromatic polynomial
+
+
 def test_a_join_with_too_many_ties_is_refused():
     flat = [Factor(tuple(range(start, start + 6)), np.zeros([2] * 6)) for start in (0, 4)]
     partners = Partners(*(Region.of([2] * 10, flat, [x]) for x in (0, 1)), (0, 9), math.inf)

@@ -77,12 +77,17 @@ def _searched(solver: Solver, prepared: Prepared, is_one: bool) -> Searched:
         is_wide = not is_narrow(graph) and allowance(price(graph, False), math.inf) > 0
         return is_wide and not solver.resumes(graph)
 
-    if is_long(graph := prepared.graph):
-        with solver.timing("plan"):
-            graph = without_equivalents(without_dominated(graph, is_one))
-        if is_long(graph) and (seconds := allowance(price(graph, True), solver.run_limit)):
-            return _pruned(solver, prepared, graph, is_one, seconds)
-    return Searched(Batch(graph))
+    if not is_long(whole := prepared.graph):
+        return Searched(Batch(whole))
+    with solver.timing("plan"):
+        graph = without_equivalents(without_dominated(whole, is_one))
+    found = Searched(Batch(graph))
+    if is_long(graph) and (seconds := allowance(price(graph, True), solver.run_limit)):
+        found = _pruned(solver, prepared, graph, is_one, seconds)
+    # A resumed run stops at the first of these whose network has begun, so this one must too.
+    left = found.batch.graph
+    first = next(x for x in (whole, graph, left) if x.equation == left.equation)
+    return found._replace(batch=Batch(first))
 
 
 def _pruned(
