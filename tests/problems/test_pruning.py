@@ -5,6 +5,7 @@ import json
 import math
 import tracemalloc
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -87,7 +88,7 @@ def test_pruning_keeps_just_the_entries_of_the_optima_and_bounds_them(monkeypatc
         assert pruning.is_done or graph.has_forbidden_table
         assert pruning.score == pytest.approx(scores.max())
         if is_whole and pruning.best is not None:
-            part, optima = pruning.optimal_part(), rows[scores == scores.max()]
+            part, optima = pruning.optimal_part(graph), rows[scores == scores.max()]
             for scope, table in zip(part.scopes, part.tables(part.is_allowed), strict=True):
                 assert {*map(tuple, np.argwhere(table))} == {*map(tuple, optima[:, list(scope)])}
     assert failures
@@ -152,6 +153,34 @@ def test_a_glass_has_the_ground_states_of_plain_contraction(field, long, device)
     assert (answer.value, answer.count) == (wanted.value, wanted.count)
     assert answer.cost.multiply_adds < wanted.cost.multiply_adds / 10
     assert {energy(edges, up) for up in [answer.solution, *answer.samples]} == {wanted.value}
+
+
+@pytest.mark.parametrize("count", [False, True])
+def test_real_couplings_are_pruned_and_still_compared_exactly(count, long, device):
+    """Fields that floats would lose break the ties of a glass."""
+    rng, edges = np.random.default_rng(0), glass(12, 0)[:-144]
+    edges += [(x, x, rng.normal() * 1e-16) for x in range(0, 144, 9)]
+    wanted = ew.problems.spin_glass(edges, count=True, device=device)
+    long()
+    answer = ew.problems.spin_glass(edges, count=count, device=device)
+    exact = [(u, v, Fraction(str(x))) for u, v, x in edges]
+    assert energy(exact, answer.solution) == energy(exact, wanted.solution)
+    assert answer.count == (wanted.count if count else None)
+    assert answer.cost.multiply_adds < wanted.cost.multiply_adds / 10
+
+
+@pytest.mark.parametrize("count", [False, True])
+def test_a_model_that_pruning_shows_impossible_is_not_contracted(count, long):
+    model = ew.problems.Model()
+    for variable in range(4):
+        model.add_variable(variable, 3)
+    for pair in itertools.combinations(range(4), 2):
+        model.add_weights(pair, 1 - np.eye(3))
+    long()
+    with pytest.warns(match="impossible"):
+        answer = model.optimum(count=count)
+    assert answer.value == -math.inf
+    assert answer.cost.multiply_adds < 9
 
 
 def test_pruning_gives_one_solution_on_any_number_of_threads(long, monkeypatch):

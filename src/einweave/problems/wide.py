@@ -7,6 +7,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from einweave._support.terminal import StatusLine
@@ -70,7 +71,7 @@ def _searched(solver: Solver, prepared: Prepared, is_one: bool) -> Searched:
     """Drop a long contraction's dominated states, and prune it if it is still long."""
 
     def price(graph: FactorGraph, is_annealed: bool) -> float:
-        arithmetic = max_plus(graph) if is_one else max_count()
+        arithmetic = max_plus(_in_floats(graph)) if is_one else max_count()
         return solver.contraction_seconds(graph, arithmetic, is_annealed)
 
     def is_long(graph: FactorGraph) -> bool:
@@ -96,12 +97,15 @@ def _pruned(
     from einweave.problems.branching.incumbent import Incumbent
     from einweave.problems.pruning.passes import ANNEALING_SHARE, Pruning
 
-    pruning = Pruning(graph, is_one, solver.limit_bytes, solver.seed)
+    # Where floats round the scores, all that may be an optimum is left to an exact contraction.
+    is_exact = (floats := _in_floats(graph)) is graph
+    pruning = Pruning(floats, is_one and is_exact, solver.limit_bytes, solver.seed)
 
     def standing() -> Standing | None:
         if pruning.best is None:
             return None
-        return Standing(pruning.best, *map(prepared.value, (pruning.score, pruning.bound)))
+        (score,) = prepared.graph.score(pruning.best[None])
+        return Standing(pruning.best, *map(prepared.value, (score, max(score, pruning.bound))))
 
     with solver.timing("run"), _carrying(prepared, standing):
         # Conflicts have an annealer of their own, since one bit at a time does badly on them.
@@ -114,10 +118,18 @@ def _pruned(
                 pruning.advance()
                 if status.is_due() and (now := standing()):
                     status.draw(f"pruning: best {now.value}, bound {now.bound}")
-        if pruning.is_done and not is_one:
-            graph = without_equivalents(pruning.optimal_part())
+        states = pruning.best if pruning.is_done and is_exact else None
+        if pruning.is_done and (states is None or not is_one):
+            graph = without_equivalents(pruning.optimal_part(graph))
     pruning.close()
-    return Searched(Batch(graph), pruning.best if pruning.is_done else None, standing())
+    return Searched(Batch(graph), states, standing())
+
+
+def _in_floats(graph: FactorGraph) -> FactorGraph:
+    """Round scores that are too long for floats, as those of random real numbers are."""
+    if graph.scores.dtype != object:
+        return graph
+    return replace(graph, scores=graph.scores.astype(float), is_whole=False)
 
 
 @contextlib.contextmanager

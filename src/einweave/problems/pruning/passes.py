@@ -57,7 +57,10 @@ class _Stage(NamedTuple):
 
 
 class Pruning:
-    """Finds one optimum or all. Its time is counted work, so it depends on no clock or thread."""
+    """Finds one optimum or all. Its time is counted work, so it depends on no clock or thread.
+
+    If the scores are not whole, "all" takes in whatever rounding cannot tell from an optimum.
+    """
 
     def __init__(self, graph: FactorGraph, is_one: bool, limit_bytes: float, seed: int) -> None:
         self.graph, self._is_one, self._seed = graph, is_one, seed
@@ -79,7 +82,7 @@ class Pruning:
 
     @property
     def bound(self) -> float:
-        return max(self._bound, self.score)
+        return max(self._bound, self.score) + self._margin
 
     def offer(self, states: Array | None) -> None:
         """Keep a row of states if it is the best so far."""
@@ -106,12 +109,13 @@ class Pruning:
         self._steps.close()
         self._start, self._is_over = _Stage([]), True
 
-    def optimal_part(self) -> FactorGraph:
-        """Give the graph with every entry forbidden that no optimum has."""
-        graph = self.graph
+    def optimal_part(self, graph: FactorGraph) -> FactorGraph:
+        """Forbid every entry that no optimum has, in the graph or in one with the same tables."""
+        if self.best is None:  # Nothing is allowed, and no network is needed to say so.
+            return FactorGraph.of(graph.extents, [Factor((), np.array(FORBIDDEN))], graph.is_whole)
         is_used = graph.tables(flags := np.zeros(graph.scores.size, bool))
         for region in self._found:
-            for tables, scope, states in optimal_rows(region, is_one=False):
+            for tables, scope, states in optimal_rows(region, False, self._margin):
                 for table in tables:
                     is_used[table][*(states[:, scope.index(x)] for x in graph.scopes[table])] = True
         return replace(graph, scores=np.where(flags, graph.scores, FORBIDDEN))
@@ -126,6 +130,11 @@ class Pruning:
     @cached_property
     def _rounding(self) -> float:
         return ROUNDING * float(np.maximum(-self.graph.least, self.graph.greatest).sum() + 1)
+
+    @property
+    def _margin(self) -> float:
+        """By how much a score may fall short, and still tie."""
+        return 0.0 if self.graph.is_whole or self._is_one else self._rounding
 
     def _passes(self) -> Generator[bool, None, None]:
         graph = self.graph
@@ -230,7 +239,9 @@ class Pruning:
         """Give the regions that these joins leave, or none if their ties have no room."""
         spare = TIES_PER_ROW * self._max_rows - sum(region.ties for region in regions)
         share = spare / (1 + sum(join.pairs for join in joins.values()))
-        made = parallel_map(lambda x: x.joined(self._is_one, share * x.pairs), [*joins.values()])
+        made = parallel_map(
+            lambda x: x.joined(self._is_one, share * x.pairs, self._margin), [*joins.values()]
+        )
         if spare < 0 or not all(made):
             return []
         taken = {number for pair in joins for number in pair}

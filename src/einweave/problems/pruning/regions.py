@@ -102,8 +102,11 @@ class Partners:
         self.pairs = int((stops - starts).sum())
         self.max_rows = min(self.pairs, major_count * self._minor_count)
 
-    def joined(self, is_one: bool, max_ties: float) -> Region | None:
-        """Keep one best pair or all for each state of the kept variables, unless too many tie."""
+    def joined(self, is_one: bool, max_ties: float, margin: float = 0.0) -> Region | None:
+        """Keep one best pair or all for each state of the kept variables, unless too many tie.
+
+        Scores within the margin count as ties.
+        """
         (first, second), (left, right) = self._regions, self._orders
         room = min(self.max_rows * (1 if is_one else USUAL_TIES), self.pairs)
         scores, ties, counts = (
@@ -115,27 +118,31 @@ class Partners:
             if counts[1] > max(room, max_ties):
                 return None
             ties = np.empty((3, counts[1]), np.int32)
-            _join(self._pairs, int(is_one), np.full(self._minor_count, NONE), scores, ties, counts)
+            results = np.full(self._minor_count, NONE)
+            _join(self._pairs, int(is_one), margin, results, scores, ties, counts)
         left, right, results = left[ties[0, : counts[1]]], right[ties[1, : counts[1]]], ties[2]
         pairs = np.stack([first.numbers[left], second.numbers[right], results[: counts[1]]])
         chosen = np.empty(counts[0], np.int64)
         chosen[pairs[2]] = np.arange(counts[1])
         left, right, (own, rest) = left[chosen], right[chosen], self._scopes
+        scores, shifted = scores[: counts[0]].copy(), first.shifted[left] + second.shifted[right]
+        if margin:  # The chosen pair may fall short of the best.
+            shifted += scores - (first.scores[left] + second.scores[right])
         return Region(
             (*own, *rest),
             np.hstack([first.columns(own).take(left, 0), second.columns(rest).take(right, 0)]),
-            scores[: counts[0]].copy(),
-            first.shifted[left] + second.shifted[right],
+            scores,
+            shifted,
             np.arange(counts[0], dtype=np.int32),
             Join((first.origin, second.origin), pairs),
             first.ties + second.ties + int(counts[1]),
         )
 
 
-def optimal_rows(region: Region, is_one: bool) -> Iterator[Leaf]:
+def optimal_rows(region: Region, is_one: bool, margin: float = 0.0) -> Iterator[Leaf]:
     """Yield each leaf with only the rows that are in a region's best assignments, or in one."""
-    stop = 1 if is_one else None
-    waiting = [(region.origin, region.numbers[region.scores == region.scores.max()][:stop])]
+    stop, is_best = 1 if is_one else None, region.scores >= region.scores.max() - margin
+    waiting = [(region.origin, region.numbers[is_best][:stop])]
     while waiting:
         origin, numbers = waiting.pop()
         if isinstance(origin, Leaf):
@@ -196,7 +203,13 @@ def _cut_short(falling: Floats, least: Floats, starts: Integers, stops: Integers
 
 @kernel
 def _join(
-    pairs: _Pairs, is_one: int, results: Integers, scores: Floats, ties: Numbers, counts: Integers
+    pairs: _Pairs,
+    is_one: int,
+    margin: float,
+    results: Integers,
+    scores: Floats,
+    ties: Numbers,
+    counts: Integers,
 ) -> None:
     """Find the best score of each major and minor state, and then the pairs that have it.
 
@@ -217,8 +230,8 @@ def _join(
             stop += 1
         for left in range(start, stop):
             for right in range(starts[left], stops[left]):
-                result = results[minors[right]]
-                if result != NONE and first_scores[left] + second_scores[right] == scores[result]:
+                score, result = first_scores[left] + second_scores[right], results[minors[right]]
+                if result != NONE and score >= scores[result] - margin:
                     if tied < ties.shape[1]:
                         ties[0, tied], ties[1, tied], ties[2, tied] = left, right, result
                     tied += 1
