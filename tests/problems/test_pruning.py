@@ -260,6 +260,19 @@ def test_a_refusal_of_any_model_carries_the_best_so_far(monkeypatch):
     assert 700 * 4.5 < value == refusal.value.value < refusal.value.bound < 700 * 8
 
 
+def test_a_refusal_says_when_rounding_the_weights_would_let_it_branch(monkeypatch):
+    monkeypatch.setattr(wide, "allowance", lambda *_: 0)
+    rng = np.random.default_rng(0)
+    edges = [x for x in itertools.combinations(range(100), 2) if rng.random() < 0.15]
+    weights = rng.random(100) ** 2
+    with pytest.raises(ew.RunLimitError, match="round them"):
+        ew.problems.independent_set(
+            edges, weights=dict(enumerate(weights)), run_limit=1, time_limit=0
+        )
+    rounded = dict(enumerate(weights.round(9)))
+    assert ew.problems.independent_set(edges, weights=rounded, run_limit=1, time_limit=0).solution
+
+
 def test_a_refused_explanation_carries_the_best_so_far(monkeypatch):
     monkeypatch.setattr(wide, "allowance", lambda *_: 0.1)
     rng = np.random.default_rng(0)

@@ -21,6 +21,7 @@ from einweave.problems.problem import Prepared, Standing
 from einweave.problems.pruning import allowance
 from einweave.problems.questions.counts import max_count
 from einweave.problems.questions.optima import max_plus
+from einweave.problems.reduction.conflicts import has_too_many_digits
 from einweave.problems.solver import Solver
 from einweave.semiring import Array
 
@@ -45,9 +46,14 @@ def one_optimum(
         with _carrying(prepared, driver.standing):
             states = driver.optimum(prepared.once(solver, driver.search, "reduced"))
         yield Searched(batch, states)
-    else:  # If all the optima have been sought, there is no more to gain.
+        return
+    try:  # If all the optima have been sought, there is no more to gain.
         with optima(solver, prepared, batch, not prepared.has_searched(solver, "optima")) as found:
             yield found
+    except RunLimitError as error:
+        if is_reduced and has_too_many_digits(prepared.graph):
+            error.args = (f"{error}; branching needs scores with fewer digits, so round them",)
+        raise
 
 
 @contextlib.contextmanager

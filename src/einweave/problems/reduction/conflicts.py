@@ -61,6 +61,12 @@ def as_conflicts(graph: FactorGraph) -> Conflicts | None:
     return Conflicts(found, variables, chosen_states)
 
 
+def has_too_many_digits(graph: FactorGraph) -> bool:
+    """Say whether only the length of its scores keeps a graph from being recognised."""
+    is_long = graph.scores.dtype == object
+    return is_long and not as_conflicts(graph) and bool(as_conflicts(graph.unscored()))
+
+
 def _with_couplings(
     weights: Integers, edges: Integers, ends: Integers, couplings: Integers
 ) -> WeightedGraph:
