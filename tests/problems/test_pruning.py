@@ -4,6 +4,8 @@ import itertools
 import json
 import math
 import tracemalloc
+from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -86,10 +88,25 @@ def test_pruning_keeps_just_the_entries_of_the_optima_and_bounds_them(monkeypatc
         assert pruning.is_done or graph.has_forbidden_table
         assert pruning.score == pytest.approx(scores.max())
         if is_whole and pruning.best is not None:
-            part, optima = pruning.optimal_part(), rows[scores == scores.max()]
+            part, optima = pruning.optimal_part(graph), rows[scores == scores.max()]
             for scope, table in zip(part.scopes, part.tables(part.is_allowed), strict=True):
                 assert {*map(tuple, np.argwhere(table))} == {*map(tuple, optima[:, list(scope)])}
     assert failures
+
+
+def test_huge_scores_that_nearly_tie_do_not_stall_a_pass(monkeypatch):
+    monkeypatch.setattr("einweave.problems.pruning.pairs.LEAF_BITS", 0)
+    monkeypatch.setattr(passes, "FIRST_ROWS", 8)
+    monkeypatch.setattr(passes, "annealed_states", lambda *_: None)
+    rng = np.random.default_rng(3)
+    for _ in range(30):
+        graph, rows, _ = random_graph(rng, 0)
+        graph = replace(graph, scores=graph.scores * 2**46 + rng.integers(2, size=graph.starts[-1]))
+        pruning = Pruning(graph, True, math.inf, 0)
+        for _ in itertools.takewhile(lambda _, x=pruning: x.is_worth(math.inf), range(300)):
+            pruning.advance()
+        assert pruning.is_done
+        assert pruning.score == graph.score(rows).max()
 
 
 def test_a_strip_is_seen_to_be_narrow_and_a_square_is_not():
@@ -138,6 +155,34 @@ def test_a_glass_has_the_ground_states_of_plain_contraction(field, long, device)
     assert {energy(edges, up) for up in [answer.solution, *answer.samples]} == {wanted.value}
 
 
+@pytest.mark.parametrize("count", [False, True])
+def test_real_couplings_are_pruned_and_still_compared_exactly(count, long, device):
+    """Fields that floats would lose break the ties of a glass."""
+    rng, edges = np.random.default_rng(0), glass(12, 0)[:-144]
+    edges += [(x, x, rng.normal() * 1e-16) for x in range(0, 144, 9)]
+    wanted = ew.problems.spin_glass(edges, count=True, device=device)
+    long()
+    answer = ew.problems.spin_glass(edges, count=count, device=device)
+    exact = [(u, v, Fraction(str(x))) for u, v, x in edges]
+    assert energy(exact, answer.solution) == energy(exact, wanted.solution)
+    assert answer.count == (wanted.count if count else None)
+    assert answer.cost.multiply_adds < wanted.cost.multiply_adds / 10
+
+
+@pytest.mark.parametrize("count", [False, True])
+def test_a_model_that_pruning_shows_impossible_is_not_contracted(count, long):
+    model = ew.problems.Model()
+    for variable in range(4):
+        model.add_variable(variable, 3)
+    for pair in itertools.combinations(range(4), 2):
+        model.add_weights(pair, 1 - np.eye(3))
+    long()
+    with pytest.warns(match="impossible"):
+        answer = model.optimum(count=count)
+    assert answer.value == -math.inf
+    assert answer.cost.multiply_adds < 9
+
+
 def test_pruning_gives_one_solution_on_any_number_of_threads(long, monkeypatch):
     long()
     monkeypatch.setattr(relaxation, "MIN_SHARED_ENTRIES", 0)
@@ -156,6 +201,26 @@ def test_pruning_that_lacks_memory_leaves_the_contraction(long, monkeypatch):
     monkeypatch.setattr(passes, "BYTES_PER_ROW", 1 << 14)
     answer = ew.problems.spin_glass(edges, count=True, memory_limit="64 MiB")
     assert (answer.value, answer.count) == (wanted.value, wanted.count)
+
+
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_a_checkpoint_resumes_where_dropping_states_keeps_the_network(
+    is_pruned, long, monkeypatch, tmp_path
+):
+    def ring():
+        model = ew.problems.Model()
+        for variable in range(5):
+            model.add_variable(variable, 4)
+        for pair in itertools.pairwise([*range(5), 0]):
+            model.add_scores(pair, -np.eye(4))
+        model.add_scores([0], [0, 0, 0, -9])
+        return model
+
+    long()
+    monkeypatch.setattr(Pruning, "suits", staticmethod(lambda _: is_pruned))
+    for _ in range(2):
+        answer = ring().optimum(count=True, checkpoint=tmp_path / "saved")
+        assert answer.count == (3**5 - 3) * 3 // 4  # by the chromatic polynomial
 
 
 def test_a_join_with_too_many_ties_is_refused():
@@ -193,6 +258,19 @@ def test_a_refusal_of_any_model_carries_the_best_so_far(monkeypatch):
     states = {name: "abc".index(state) for name, state in refusal.value.solution.items()}
     value = sum(table[states[u], states[v]] for (u, v), table in tables)
     assert 700 * 4.5 < value == refusal.value.value < refusal.value.bound < 700 * 8
+
+
+def test_a_refusal_says_when_rounding_the_weights_would_let_it_branch(monkeypatch):
+    monkeypatch.setattr(wide, "allowance", lambda *_: 0)
+    rng = np.random.default_rng(0)
+    edges = [x for x in itertools.combinations(range(100), 2) if rng.random() < 0.15]
+    weights = rng.random(100) ** 2
+    with pytest.raises(ew.RunLimitError, match="round them"):
+        ew.problems.independent_set(
+            edges, weights=dict(enumerate(weights)), run_limit=1, time_limit=0
+        )
+    rounded = dict(enumerate(weights.round(9)))
+    assert ew.problems.independent_set(edges, weights=rounded, run_limit=1, time_limit=0).solution
 
 
 def test_a_refused_explanation_carries_the_best_so_far(monkeypatch):

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from einweave._support.terminal import StatusLine
@@ -20,6 +21,7 @@ from einweave.problems.problem import Prepared, Standing
 from einweave.problems.pruning import allowance
 from einweave.problems.questions.counts import max_count
 from einweave.problems.questions.optima import max_plus
+from einweave.problems.reduction.conflicts import has_too_many_digits
 from einweave.problems.solver import Solver
 from einweave.semiring import Array
 
@@ -44,9 +46,14 @@ def one_optimum(
         with _carrying(prepared, driver.standing):
             states = driver.optimum(prepared.once(solver, driver.search, "reduced"))
         yield Searched(batch, states)
-    else:  # If all the optima have been sought, there is no more to gain.
+        return
+    try:  # If all the optima have been sought, there is no more to gain.
         with optima(solver, prepared, batch, not prepared.has_searched(solver, "optima")) as found:
             yield found
+    except RunLimitError as error:
+        if is_reduced and has_too_many_digits(prepared.graph):
+            error.args = (f"{error}; branching needs scores with fewer digits, so round them",)
+        raise
 
 
 @contextlib.contextmanager
@@ -70,19 +77,24 @@ def _searched(solver: Solver, prepared: Prepared, is_one: bool) -> Searched:
     """Drop a long contraction's dominated states, and prune it if it is still long."""
 
     def price(graph: FactorGraph, is_annealed: bool) -> float:
-        arithmetic = max_plus(graph) if is_one else max_count()
+        arithmetic = max_plus(_in_floats(graph)) if is_one else max_count()
         return solver.contraction_seconds(graph, arithmetic, is_annealed)
 
     def is_long(graph: FactorGraph) -> bool:
         is_wide = not is_narrow(graph) and allowance(price(graph, False), math.inf) > 0
         return is_wide and not solver.resumes(graph)
 
-    if is_long(graph := prepared.graph):
-        with solver.timing("plan"):
-            graph = without_equivalents(without_dominated(graph, is_one))
-        if is_long(graph) and (seconds := allowance(price(graph, True), solver.run_limit)):
-            return _pruned(solver, prepared, graph, is_one, seconds)
-    return Searched(Batch(graph))
+    if not is_long(whole := prepared.graph):
+        return Searched(Batch(whole))
+    with solver.timing("plan"):
+        graph = without_equivalents(without_dominated(whole, is_one))
+    found = Searched(Batch(graph))
+    if is_long(graph) and (seconds := allowance(price(graph, True), solver.run_limit)):
+        found = _pruned(solver, prepared, graph, is_one, seconds)
+    # A resumed run stops at the first of these whose network has begun, so this one must too.
+    left = found.batch.graph
+    first = next(x for x in (whole, graph, left) if x.equation == left.equation)
+    return found._replace(batch=Batch(first))
 
 
 def _pruned(
@@ -91,12 +103,15 @@ def _pruned(
     from einweave.problems.branching.incumbent import Incumbent
     from einweave.problems.pruning.passes import ANNEALING_SHARE, Pruning
 
-    pruning = Pruning(graph, is_one, solver.limit_bytes, solver.seed)
+    # Where floats round the scores, all that may be an optimum is left to an exact contraction.
+    is_exact = (floats := _in_floats(graph)) is graph
+    pruning = Pruning(floats, is_one and is_exact, solver.limit_bytes, solver.seed)
 
     def standing() -> Standing | None:
         if pruning.best is None:
             return None
-        return Standing(pruning.best, *map(prepared.value, (pruning.score, pruning.bound)))
+        (score,) = prepared.graph.score(pruning.best[None])
+        return Standing(pruning.best, *map(prepared.value, (score, max(score, pruning.bound))))
 
     with solver.timing("run"), _carrying(prepared, standing):
         # Conflicts have an annealer of their own, since one bit at a time does badly on them.
@@ -109,10 +124,18 @@ def _pruned(
                 pruning.advance()
                 if status.is_due() and (now := standing()):
                     status.draw(f"pruning: best {now.value}, bound {now.bound}")
-        if pruning.is_done and not is_one:
-            graph = without_equivalents(pruning.optimal_part())
+        states = pruning.best if pruning.is_done and is_exact else None
+        if pruning.is_done and (states is None or not is_one):
+            graph = without_equivalents(pruning.optimal_part(graph))
     pruning.close()
-    return Searched(Batch(graph), pruning.best if pruning.is_done else None, standing())
+    return Searched(Batch(graph), states, standing())
+
+
+def _in_floats(graph: FactorGraph) -> FactorGraph:
+    """Round scores that are too long for floats, as those of random real numbers are."""
+    if graph.scores.dtype != object:
+        return graph
+    return replace(graph, scores=graph.scores.astype(float), is_whole=False)
 
 
 @contextlib.contextmanager
