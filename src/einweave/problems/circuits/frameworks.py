@@ -87,6 +87,8 @@ def _torch_node() -> Any:
 def _through_jax(function: Function, parameters: Any, has_gradient: bool) -> tuple[Any, Any]:
     import jax
 
+    from einweave.interop.jax.internals import Tracer
+
     dtype = jax.numpy.result_type(parameters, float)
 
     def evaluated(values: Any, is_differentiated: bool) -> Any:
@@ -94,7 +96,7 @@ def _through_jax(function: Function, parameters: Any, has_gradient: bool) -> tup
             found = function(np.asarray(given), is_differentiated)[: 1 + is_differentiated]
             return [np.asarray(each, dtype) for each in found]
 
-        if not isinstance(values, jax.core.Tracer):  # Errors then come as they are.
+        if not isinstance(values, Tracer):  # Errors then come as they are.
             return [*map(jax.numpy.asarray, call(values))]
         shapes = [jax.ShapeDtypeStruct(shape, dtype) for shape in ((), values.shape)]
         shapes = shapes[: 1 + is_differentiated]
@@ -110,7 +112,7 @@ def _through_jax(function: Function, parameters: Any, has_gradient: bool) -> tup
 
     mean.defjvp(slope)
     parameters = parameters.astype(dtype)
-    if has_gradient and not isinstance(parameters, jax.core.Tracer):
+    if has_gradient and not isinstance(parameters, Tracer):
         return tuple(evaluated(parameters, True))
     return mean(parameters), both(jax.lax.stop_gradient(parameters))[1] if has_gradient else None
 
