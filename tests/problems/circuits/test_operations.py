@@ -382,3 +382,19 @@ def test_errors_come_where_aer_puts_them(aer, name, change):
     model = flipping_after(aer, name)
     (word,) = aer.AerSimulator(noise_model=model).run(circuit, shots=5).result().get_counts()
     assert sample(circuit, 5, noise=model).counts == {word[::-1]: 5}
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize("as_list", [False, True])
+def test_an_evolution_whose_terms_do_not_commute_is_exact_or_refused(as_list):
+    terms = [SparsePauliOp("XI", 0.7), SparsePauliOp("ZY", -0.4)]
+    energies, states = np.linalg.eigh(sum(terms).to_matrix())
+    want = states @ (np.exp(-1.3j * energies) * states[0].conj())
+    time, circuit = Parameter("t"), QuantumCircuit(2)
+    circuit.append(library.PauliEvolutionGate(terms if as_list else sum(terms), time), [0, 1])
+    bound = circuit.assign_parameters([1.3])
+    np.testing.assert_allclose(ew.problems.amplitude(bound, "**").value.T.ravel(), want, atol=1e-12)
+    with pytest.raises(ValueError, match="do not commute"):
+        ew.problems.amplitude(circuit, parameters=[1.3])
+    got = ew.problems.amplitude(circuit.decompose("PauliEvolution"), "**", parameters=[1.3]).value
+    np.testing.assert_allclose(got.T.ravel(), Statevector(bound.decompose()).data, atol=1e-12)

@@ -28,9 +28,12 @@ def definition_of(operation: Any) -> Any:
     """Give the circuit that an operation stands for, or None if it does nothing."""
     from qiskit import QiskitError, QuantumCircuit
     from qiskit.circuit import AnnotatedOperation
+    from qiskit.circuit.library import PauliEvolutionGate
     from qiskit.quantum_info import Operator
 
     name, width = operation.name, operation.num_qubits
+    if isinstance(operation, PauliEvolutionGate) and not _commute(operation.operator):
+        return _exact_evolution(operation)
     try:
         if isinstance(operation, AnnotatedOperation) and _lacks_matrix(operation):
             return _synthesised(operation)
@@ -56,6 +59,35 @@ def definition_of(operation: Any) -> Any:
 def _lacks_matrix(operation: Any) -> bool:
     is_wide = operation.num_qubits > MAX_OPERATOR_QUBITS
     return is_wide or any(map(is_unbound, getattr(operation, "params", ())))
+
+
+def _commute(operators: Any) -> bool:
+    """Say whether all the terms of an evolution commute, so that its product formula is exact."""
+    from qiskit.quantum_info import SparseObservable, SparsePauliOp
+
+    listed = operators if isinstance(operators, list) else [operators]
+    if sum(map(len, listed)) == 1:
+        return True
+    convert = SparsePauliOp.from_sparse_observable
+    parts = [convert(x) if isinstance(x, SparseObservable) else x for x in listed]
+    paulis = SparsePauliOp.sum(parts).paulis
+    return len(paulis.commutes_with_all(paulis)) == len(paulis)
+
+
+def _exact_evolution(operation: Any) -> Any:
+    """Give the exponential itself, which the gate's definition only approximates."""
+    from qiskit import QuantumCircuit
+
+    if _lacks_matrix(operation):
+        raise UnusableOperationError(
+            f"{operation.name!r} has terms that do not commute, so it is exact only with a bound"
+            f" time and on up to {MAX_OPERATOR_QUBITS} qubits; for its product formula, pass"
+            " circuit.decompose('PauliEvolution')"
+        )
+    (definition := QuantumCircuit(operation.num_qubits)).unitary(
+        operation.to_matrix(), definition.qubits
+    )
+    return definition
 
 
 def _synthesised(operation: Any) -> Any:
