@@ -26,7 +26,7 @@ def is_unbound(angle: Any) -> bool:
 
 def definition_of(operation: Any) -> Any:
     """Give the circuit that an operation stands for, or None if it does nothing."""
-    from qiskit import QiskitError, QuantumCircuit
+    from qiskit import QiskitError
     from qiskit.circuit import AnnotatedOperation
     from qiskit.circuit.library import PauliEvolutionGate
     from qiskit.quantum_info import Operator
@@ -49,8 +49,7 @@ def definition_of(operation: Any) -> Any:
         return operation.to_circuit()
     try:
         if width <= MAX_OPERATOR_QUBITS:
-            (definition := QuantumCircuit(width)).unitary(Operator(operation), range(width))
-            return definition
+            return _as_one_gate(Operator(operation), width)
     except (QiskitError, TypeError):
         pass
     raise UnusableOperationError(f"gate {name!r} is opaque; give it a definition, or transpile it")
@@ -76,17 +75,20 @@ def _commute(operators: Any) -> bool:
 
 def _exact_evolution(operation: Any) -> Any:
     """Give the exponential itself, which the gate's definition only approximates."""
-    from qiskit import QuantumCircuit
-
     if _lacks_matrix(operation):
         raise UnusableOperationError(
             f"{operation.name!r} has terms that do not commute, so it is exact only with a bound"
             f" time and on up to {MAX_OPERATOR_QUBITS} qubits; for its product formula, pass"
             " circuit.decompose('PauliEvolution')"
         )
-    (definition := QuantumCircuit(operation.num_qubits)).unitary(
-        operation.to_matrix(), definition.qubits
-    )
+    return _as_one_gate(operation.to_matrix(), operation.num_qubits)
+
+
+def _as_one_gate(matrix: Any, width: int) -> Any:
+    """Give the circuit whose only gate is a unitary matrix on all of its qubits."""
+    from qiskit import QuantumCircuit
+
+    (definition := QuantumCircuit(width)).unitary(matrix, range(width))
     return definition
 
 
