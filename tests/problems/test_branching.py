@@ -105,9 +105,9 @@ def test_equal_components_are_solved_once(monkeypatch):
 
 
 def test_narrowing_is_forecast_to_save_work(monkeypatch):
-    slow, solver = Rates(1e6, 1e6, 0.0), Solver({"time_limit": 0.3})
+    slow, solver = Rates(1e6, 1e6, 0.0), Solver({})  # No clock, so the same tree in every run.
     monkeypatch.setattr(type(CPU), "search_rates", lambda *_: slow)
-    graph = plain_graph(nx.random_regular_graph(3, 150, 0))
+    graph = plain_graph(nx.random_regular_graph(3, 170, 1))
     tree = narrowing.NarrowingTree(graph, as_factor_graph(graph), solver)
     whole = SlicedTree(tree.root().made.tree).run_seconds(slow)
     assert 1 < tree.forecast([tree.root()], 0, math.inf).seconds_left < whole / 2
